@@ -1,0 +1,52 @@
+"""Tools for testing agents without a key: a strict, scripted Messages API and what goes with it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from turnlog.testing.server.message import signed_message as signed_message
+    from turnlog.testing.server.request import Request as Request
+    from turnlog.testing.server.script import Cut as Cut
+    from turnlog.testing.server.script import Disconnect as Disconnect
+    from turnlog.testing.server.script import HTTPError as HTTPError
+    from turnlog.testing.server.script import RawStream as RawStream
+    from turnlog.testing.server.script import Reply as Reply
+    from turnlog.testing.server.script import Stall as Stall
+    from turnlog.testing.server.script import StreamError as StreamError
+    from turnlog.testing.server.script import call as call
+    from turnlog.testing.server.script import raw_call as raw_call
+    from turnlog.testing.server.script import thinking as thinking
+    from turnlog.testing.server.server import ScriptedAPI as ScriptedAPI
+    from turnlog.testing.server.validation import refusal as refusal
+
+# Each name is imported on first use, so that using one part never needs another's dependencies.
+_EXPORTS = {
+    "Cut": "server.script",
+    "Disconnect": "server.script",
+    "HTTPError": "server.script",
+    "RawStream": "server.script",
+    "Reply": "server.script",
+    "Request": "server.request",
+    "ScriptedAPI": "server.server",
+    "Stall": "server.script",
+    "StreamError": "server.script",
+    "call": "server.script",
+    "raw_call": "server.script",
+    "refusal": "server.validation",
+    "signed_message": "server.message",
+    "thinking": "server.script",
+}
+
+if not TYPE_CHECKING:
+    __all__ = list(_EXPORTS)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_EXPORTS})

@@ -1,0 +1,55 @@
+"""Every rule on a request, in the order of checking."""
+
+from collections.abc import Collection, Container
+
+from turnlog.testing.server.binding import Binding
+from turnlog.testing.server.errors import Overflow, Refused
+from turnlog.testing.server.history import check_ending, check_pairing, check_roles
+from turnlog.testing.server.media import check_media
+from turnlog.testing.server.prompt import Prompt, read_prompt
+from turnlog.testing.server.shapes import JSON
+
+REQUEST_BYTES_MAX = 128 * 1024 * 1024
+
+
+def too_large(bytes_max: int) -> Refused:
+    return Refused(f"Request exceeds the maximum allowed number of bytes: {bytes_max}", status=413)
+
+
+def validate(prompt: Prompt, betas: Collection[str], paused: Container[bytes] = (), counting: bool = False) -> Binding:
+    """Raise `Refused` for anything but size, or return the binding that a reply's thinking continues."""
+    check_roles(prompt)
+    check_pairing(prompt)
+    check_ending(prompt, paused)
+    media = {
+        f"messages.{index}.{item.path}": item
+        for index, message in enumerate(prompt.messages)
+        if message.has_media
+        for block in message.blocks
+        for item in block.media
+    }
+    if media:
+        check_media(media, prompt.model.window)
+    binding = Binding(prompt)
+    if binding.refused:
+        raise binding.refused
+    return binding
+
+
+def check_window(prompt: Prompt, window: int | None) -> None:
+    window = window or prompt.model.window
+    if prompt.tokens > window:
+        raise Overflow(prompt.tokens, window)
+
+
+def refusal(body: bytes | JSON, *, window: int | None = None, betas: Collection[str] = ()) -> str | None:
+    """Why the API would refuse this body of `POST /v1/messages`, or None if it would accept it."""
+    try:
+        if len(body) > REQUEST_BYTES_MAX:
+            raise too_large(REQUEST_BYTES_MAX)
+        prompt = read_prompt(body)
+        validate(prompt, betas)
+        check_window(prompt, window)
+    except Refused as refused:
+        return refused.message
+    return None
