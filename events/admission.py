@@ -1,0 +1,79 @@
+"""What may enter the log from outside. Users and actors race with the session, so their events can be stale."""
+
+from turnlog.events import types as ev
+from turnlog.events.errors import Refused
+from turnlog.events.state import State
+
+_RESPONSES = (ev.BlocksReceived, ev.ModelResponded, ev.ModelFailed)
+
+
+def admit(state: State, event: ev.Event) -> ev.Event | None:
+    """The event to log, or None if it no longer means anything. Raises `Refused` where a user must be told."""
+    if isinstance(event, _RESPONSES):
+        attempt = state.attempt(event.request)
+        return event if attempt and attempt.in_flight else None
+    turn = state.turn
+    match event:
+        case ev.ToolFinished():
+            if _phase(state, event.call) in ("running", "reconciling"):
+                return event
+            return ev.LateResult(call=event.call, tool=event.tool, outcome=event.outcome, result=event.result)
+        case ev.CallChecked():
+            wanted = _phase(state, event.call) == "checking"
+        case ev.WritePlanned():
+            wanted = _phase(state, event.call) == "running"
+        case ev.CallReopened():
+            wanted = _phase(state, event.call) == "reconciling"
+        case ev.ProcessStarted():
+            wanted = _is_working(state, event.call)
+        case ev.ApprovalRequested():
+            wanted = _is_working(state, event.call) and state.approval(event.id) is None
+        case ev.TaskFinished() | ev.TaskStopRequested():
+            wanted = (task := state.task(event.call)) is not None and task.phase == "running"
+        case ev.HookFinished():
+            wanted = any(run.request.seq == event.request and not run.result for run in state.hooks)
+        case ev.InputPrepared():
+            wanted = any(queued.received.seq == event.input and queued.preparing for queued in state.queue)
+        case ev.InputReceived():
+            wanted = not (event.key and event.key in state.keys)
+            if wanted and len(state.queue) >= state.settings.queued_inputs_max:
+                raise Refused(f"{len(state.queue)} inputs are waiting already, which is the limit (queued_inputs_max)")
+        case ev.ApprovalAnswered():
+            if not any(request.id == event.id for request in state.pending):
+                raise Refused(f"session {state.session} has no call {event.id} that is waiting for an answer")
+            wanted = True
+        case ev.MessagesSeeded():
+            if state.view.length or state.turns or state.queue:
+                raise Refused(f"session {state.session} has begun, so it cannot start from given messages")
+            wanted = True
+        case ev.InterruptRequested():
+            wanted = turn is not None and event.turn in (0, turn.started.turn) and not turn.interrupted
+        case ev.TurnStopping():
+            wanted = turn is not None and turn.stopping is None
+        case ev.TurnUnparked():
+            wanted = turn is not None and turn.parked is not None and turn.parked.reason != "approval"
+        case ev.TimePassed():
+            wanted = state.deadline is not None
+        case ev.SubagentSpent():
+            wanted = turn is not None
+        case ev.WorkLost():
+            wanted = state.in_flight or (event.cause == "takeover" and _has_lost_work(state))
+        case ev.Configured():
+            wanted = event.config != state.logged_config
+        case _:
+            wanted = True
+    return event if wanted else None
+
+
+def _phase(state: State, number: int) -> str:
+    call = state.call(number)
+    return call.phase if call else ""
+
+
+def _is_working(state: State, number: int) -> bool:
+    task = state.task(number)
+    return (task.phase if task else _phase(state, number)) == "running"
+
+
+def _has_lost_work(state: State) -> bool:
+    return any(call.phase == "lost" for call in (state.turn.calls if state.turn else ()))

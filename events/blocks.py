@@ -1,0 +1,132 @@
+"""Blocks: the pieces of a conversation, each encoded once, exactly as the Messages API will receive it."""
+
+import base64
+import binascii
+import io
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from turnlog.events.content import Content, Json
+from turnlog.events.value import Value
+
+Origin = Literal["input", "instructions", "notice", "summary", "model", "result"]
+
+BYTES_PER_TOKEN = 3  # low on purpose: an estimate that is too small gets a request refused
+UNREADABLE_EDGE_PX = 1 << 30
+MEDIA = frozenset({"image", "document"})
+THINKING = frozenset({"thinking", "redacted_thinking"})
+NO_OUTPUT = "(no output)"
+_NAME_CHARS_MAX = 256
+
+
+class Block(Value, frozen=True):
+    """A content block, with the facts about it that rules need and that survive its erasure."""
+
+    origin: Origin
+    kind: str
+    content: Content
+    tokens: int
+    id: str = ""  # the call that it makes or answers, the input that it belongs to, or its source
+    name: str = ""
+    media: int = 0
+    edge_px: int = 0
+    malformed: bool = False  # a call whose input was not a complete JSON object
+
+    @classmethod
+    def of(cls, block: Json, origin: Origin, *, id: str = "", malformed: bool = False) -> "Block":
+        if "cache_control" in block:  # the renderer places the markers; the API allows only four
+            block = {key: value for key, value in block.items() if key != "cache_control"}
+        content = Content.of(block)
+        text_bytes, media_tokens, media, edge_px = content.size, 0, 0, 0
+        for item in _media_in(block):
+            size, tokens, edge = _measure(item)
+            text_bytes, media_tokens, media = text_bytes - size, media_tokens + tokens, media + 1
+            edge_px = max(edge_px, edge)
+        return cls(
+            origin,
+            block["type"],
+            content,
+            text_bytes // BYTES_PER_TOKEN + media_tokens,
+            id or _label(block.get("id") or block.get("tool_use_id")),
+            _label(block.get("name")),
+            media,
+            edge_px,
+            malformed,
+        )
+
+    @property
+    def role(self) -> str:
+        return "assistant" if self.origin == "model" else "user"
+
+    @property
+    def text(self) -> str:
+        """What a text block or a tool result says; empty for other kinds."""
+        if self.kind == "text":
+            return str(self.content.value["text"])
+        if self.kind == "tool_result":
+            return "\n".join(part["text"] for part in parts_of(self.content.value) if part.get("type") == "text")
+        return ""
+
+
+def text_block(text: str, origin: Origin, id: str = "") -> Block:
+    return Block.of({"type": "text", "text": text}, origin, id=id)
+
+
+def notice(text: str, id: str = "") -> Block:
+    """Words from the engine, set apart from the user's."""
+    return text_block(f"<notice>\n{text}\n</notice>", "notice", id)
+
+
+def result_block(call_id: str, output: str | Sequence[Json], *, is_error: bool = False) -> Block:
+    """A tool result that the API accepts, whatever the tool returned."""
+    content: str | list[Json]
+    if isinstance(output, str):
+        content = output if output and not output.isspace() else NO_OUTPUT
+    else:
+        texts = [part for part in output if part["type"] == "text" and part["text"].strip()]
+        content = (texts if is_error else [p for p in output if p["type"] != "text" or p in texts]) or NO_OUTPUT
+    block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+    if is_error:
+        block["is_error"] = True
+    return Block.of(block, "result")
+
+
+def parts_of(result: Json) -> list[Json]:
+    content = result.get("content") or []
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def text_of(blocks: Iterable[Block]) -> str:
+    return "".join(block.text for block in blocks if block.kind == "text")
+
+
+def is_media(block: Json) -> bool:
+    return block.get("type") in MEDIA and block.get("source", {}).get("type") not in ("text", "content")
+
+
+def _label(value: object) -> str:
+    return value[:_NAME_CHARS_MAX].encode(errors="replace").decode() if isinstance(value, str) else ""
+
+
+def _media_in(block: Json) -> list[Json]:
+    if block["type"] == "tool_result" and isinstance(block.get("content"), list):
+        return [part for part in block["content"] if is_media(part)]
+    return [block] if is_media(block) else []
+
+
+def _measure(media: Json) -> tuple[int, int, int]:
+    """Encoded bytes, estimated tokens and longest side."""
+    data = media.get("source", {}).get("data")
+    if not isinstance(data, str):  # a URL or an uploaded file: only the API can see it
+        return 0, 1600, 0
+    if media["type"] == "document":
+        return len(data), max(1600, len(data) // 60), 0
+    import imagesize
+
+    try:
+        width, height = imagesize.get(io.BytesIO(base64.b64decode(data)))
+    except (binascii.Error, ValueError):
+        width = height = -1
+    if width <= 0 or height <= 0:
+        return len(data), 1600, UNREADABLE_EDGE_PX
+    return len(data), min(4800, width * height // 750 + 1), max(width, height)

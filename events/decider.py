@@ -1,0 +1,68 @@
+"""`decide`: what should happen next, as events. It reads the state and nothing else.
+
+A rule returns the events to log, or `WAIT` if nothing after it may act until some outcome arrives, or None to
+pass. The first rule that does not pass decides, so the order below is the order of a turn.
+"""
+
+from turnlog.events.rules import (
+    approvals,
+    calls,
+    commands,
+    endings,
+    fitting,
+    hooks,
+    inputs,
+    requests,
+    responses,
+    results,
+    side_work,
+    summaries,
+    tasks,
+)
+from turnlog.events.rules.decision import WAIT, Rule
+from turnlog.events.state import State
+from turnlog.events.types import Event
+
+# Work that goes on beside a turn, or between turns.
+_ALWAYS: tuple[Rule, ...] = (
+    tasks.reap_orphans,
+    hooks.recover_lost,
+    summaries.take_in,
+    side_work.advance,
+)
+
+_IDLE: tuple[Rule, ...] = (
+    *_ALWAYS,
+    tasks.advance,
+    inputs.start_turn,
+)
+
+_TURN: tuple[Rule, ...] = (
+    *_ALWAYS,
+    hooks.announce_response,
+    endings.stop_if_told,
+    endings.wind_down,
+    endings.park_crash_loop,
+    tasks.advance,
+    approvals.ask_or_expire,
+    responses.handle,  # a request is open
+    calls.advance,  # its calls are
+    results.replace,
+    endings.finish,  # the model has stopped
+    requests.wait,  # from here on, the next request is being made ready
+    commands.run,
+    inputs.deliver,
+    requests.check_limits,
+    fitting.fit,
+    requests.send,
+)
+
+
+def decide(state: State) -> tuple[Event, ...]:
+    if state.logged_config is None:
+        return WAIT
+    for rule in _TURN if state.turn else _IDLE:
+        decision = rule(state)
+        if decision is not None:
+            return decision
+    return WAIT

@@ -1,0 +1,21 @@
+"""The errors of the pure core. Every error that turnlog raises on purpose is a `TurnlogError`."""
+
+
+class TurnlogError(Exception):
+    """Its message is one line that names the cause."""
+
+
+class ContentUnavailable(TurnlogError):
+    pass
+
+
+class IllegalEvent(TurnlogError):
+    """An event that cannot happen in the state that it met: a bug, or a forged log."""
+
+
+class Refused(TurnlogError):
+    """Input or an answer that the session cannot take. Nothing was logged."""
+
+
+class ConfigError(TurnlogError, ValueError):
+    pass

@@ -1,0 +1,84 @@
+"""Naming why a model request failed. The body's type outranks the status, since errors also arrive inside a 200."""
+
+import re
+from typing import Literal
+
+Failure = Literal[
+    "connection",
+    "rate_limit",
+    "overloaded",
+    "server_error",
+    "cut",
+    "stalled",
+    "too_long",
+    "too_large",
+    "media",
+    "history",
+    "output_cap",
+    "spend_limit",
+    "authentication",
+    "billing",
+    "forbidden",
+    "not_found",
+    "invalid",
+    "unpriced",
+    "cancelled",
+]
+
+TRANSIENT = frozenset({"connection", "rate_limit", "overloaded", "server_error", "cut", "stalled"})
+BROKEN_STREAM = frozenset({"cut", "stalled"})
+
+_BY_TYPE: dict[str, Failure] = {
+    "overloaded_error": "overloaded",
+    "rate_limit_error": "rate_limit",
+    "api_error": "server_error",
+    "timeout_error": "server_error",
+    "conflict_error": "server_error",
+    "authentication_error": "authentication",
+    "billing_error": "billing",
+    "permission_error": "forbidden",
+    "not_found_error": "not_found",
+    "request_too_large": "too_large",
+    "invalid_request_error": "invalid",
+    "exceed_context_size_error": "too_long",
+    "throttlingException": "rate_limit",
+}
+_BY_STATUS: dict[int, Failure] = {
+    200: "server_error",
+    401: "authentication",
+    402: "billing",
+    403: "forbidden",
+    404: "not_found",
+    408: "server_error",
+    409: "server_error",
+    413: "too_large",
+    429: "rate_limit",
+    529: "overloaded",
+}
+# The first that matches wins. Each reads the error code and the message together.
+_BAD_REQUESTS: tuple[tuple[re.Pattern[str], Failure], ...] = (
+    (re.compile(r"prompt is too long|input is too long|exceeds the available context", re.I), "too_long"),
+    (re.compile(r"You have reached your specified"), "spend_limit"),
+    (re.compile(r"credit balance", re.I), "billing"),
+    (re.compile(r"max_tokens: \d+ > \d+"), "output_cap"),
+    (re.compile(r"request_json_values_limit"), "too_large"),
+    (re.compile(r"(?<![a-z])(images?|media|pdf|document_text)(?![a-z])", re.I), "media"),
+    (re.compile(r"messages[.:]|signature|`tool_use|`tool_result|text content blocks|prefill|first message"), "history"),
+)
+_FIGURES = re.compile(r"(\d+)(?: tokens)? > (\d+)|\((\d+) tokens\) exceeds the available context size \((\d+)")
+
+
+def classify(status: int, type: str, code: str, message: str) -> Failure:
+    if code.endswith("spend_limit_reached"):
+        return "spend_limit"
+    failure = _BY_TYPE.get(type) or _BY_STATUS.get(status) or ("server_error" if status >= 500 else "invalid")
+    if failure == "invalid":
+        return next((named for pattern, named in _BAD_REQUESTS if pattern.search(f"{code} {message}")), failure)
+    return failure
+
+
+def figures(message: str) -> tuple[int, int]:
+    """How much was asked for and how much is allowed, where an error says so; else zeros."""
+    found = _FIGURES.search(message)
+    asked, allowed = (int(group[:12]) for group in found.groups() if group) if found else (0, 0)
+    return asked, allowed

@@ -1,0 +1,198 @@
+"""A request is a function of the log: a join of stored fragments, which this module never rewords.
+
+What is stable comes first and what varies last, so the digest of one request is a step from that of the last.
+Any change to the bytes that come out needs a new `VERSION`, with the old behaviour kept for old logs.
+"""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+
+import msgspec
+
+from turnlog.events.blocks import Block
+from turnlog.events.content import Content, Json
+from turnlog.events.errors import TurnlogError
+from turnlog.events.settings import Settings
+from turnlog.events.state import State
+from turnlog.events.types import ModelRequested
+
+VERSION = 1
+TASK_BUDGET_BETA = "task-budgets-2026-03-13"
+FAST_BETA = "fast-mode-2026-02-01"
+
+_MARKERS = {
+    "5m": b',"cache_control":{"type":"ephemeral"}}',
+    "1h": b',"cache_control":{"type":"ephemeral","ttl":"1h"}}',
+}
+_OPEN = {role: b'{"role":"%b","content":[' % role.encode() for role in ("user", "assistant")}
+_MARKABLE = frozenset({"text", "image", "document", "tool_use", "tool_result", "server_tool_use", "search_result"})
+_VISIBLE = re.compile(r"\S")
+
+
+class _Words(msgspec.Struct, gc=False):
+    text: str = ""
+    signature: str | None = None
+
+
+_decode_words = msgspec.json.Decoder(_Words).decode
+
+
+def sendable(block: Block) -> bool:
+    """The API streams blank text and unsigned thinking, but refuses to take either back."""
+    if block.kind == "text":
+        return _VISIBLE.search(_decode_words(block.content.data).text) is not None
+    return block.kind != "thinking" or bool(_decode_words(block.content.data).signature)
+
+
+def positions(blocks: Iterable[Block]) -> dict[tuple[int, int], int]:
+    """From the message and block numbers that the API would name, to the index in `blocks`."""
+    found, role, message, position = {}, "", -1, 0
+    for index, block in enumerate(blocks):
+        if sendable(block):
+            message, position = (message, position + 1) if block.role == role else (message + 1, 0)
+            found[message, position], role = index, block.role
+    return found
+
+
+def betas(state: State, request: ModelRequested) -> tuple[str, ...]:
+    settings = state.settings
+    if request.purpose == "side":
+        return ()
+    needed = [TASK_BUDGET_BETA] * bool(settings.task_budget) + [FAST_BETA] * settings.fast
+    return tuple(dict.fromkeys((*settings.betas, *needed)))
+
+
+def render(state: State, request: ModelRequested) -> bytes:
+    """The body of `request`, given the state just before it."""
+    return Renderer().render(state, request)[0]
+
+
+class Renderer:
+    """Renders a session's requests in order, keeping the work that each shares with the last."""
+
+    def __init__(self) -> None:
+        self._basis: object = None
+        self._body = _Body(b"")
+
+    def render(self, state: State, request: ModelRequested) -> tuple[bytes, str]:
+        """The body and its SHA-256."""
+        if request.renderer > VERSION:
+            raise TurnlogError(f"request {request.request} was rendered by a newer release of turnlog")
+        settings, purpose = state.settings, request.purpose
+        ending = _parameters(state, request)
+        if purpose == "side":
+            body = _Body(b"{")
+            body.extend(request.extra)
+            return body.finish((), None, ending)
+        if purpose == "summary":
+            body = _Body(_opening(state))
+            blocks = list(state.view.rewritten(request.splices)) if request.splices else list(state.view)
+            body.extend(blocks[: request.upto])
+            body.extend(request.extra)
+            return body.finish((request.cached,), settings.cache_ttl, ending)
+        basis = (state.logged_config, state.epoch, state.recall_offered)
+        if basis != self._basis or not self._body.can_reach(request.cached):
+            self._basis, self._body = basis, _Body(_opening(state))
+        self._body.extend(state.view.since(self._body.blocks))
+        # The first marker finds the last request's cache entry, however many blocks have come since.
+        return self._body.finish((request.cached, request.upto), settings.cache_ttl, ending)
+
+
+class _Body:
+    """A growing list of byte strings, with a digest of those that no later cache marker can touch."""
+
+    def __init__(self, opening: bytes) -> None:
+        self._pieces = [opening + b'"messages":[']
+        self._markable = [0]  # by number of blocks: the last piece among them that can take a marker
+        self._role = ""
+        self._digest = hashlib.sha256()
+        self._digested = 0
+
+    @property
+    def blocks(self) -> int:
+        return len(self._markable) - 1
+
+    def can_reach(self, blocks: int) -> bool:
+        return blocks > self.blocks or self._markable[blocks] >= self._digested
+
+    def extend(self, blocks: Iterable[Block]) -> None:
+        pieces, markable = self._pieces, self._markable
+        for block in blocks:
+            mark = markable[-1]
+            if sendable(block):
+                role = block.role
+                pieces.append(b"," if role == self._role else b"]}," + _OPEN[role] if self._role else _OPEN[role])
+                self._role = role
+                if block.kind in _MARKABLE:
+                    mark = len(pieces)
+                pieces.append(block.content.data)
+            markable.append(mark)
+
+    def finish(self, marked_blocks: Sequence[int], ttl: str | None, ending: bytes) -> tuple[bytes, str]:
+        marks = [self._markable[blocks] for blocks in marked_blocks]
+        stable = min(marks, default=0)
+        self._digest.update(b"".join(self._pieces[self._digested : stable]))
+        self._digested = stable
+        rest = self._pieces[stable:]
+        for mark in set(marks):
+            if mark and ttl:
+                rest[mark - stable] = _marked(self._pieces[mark], ttl)
+        rest += (b"]}]," if self._role else b"],", ending)
+        digest = self._digest.copy()
+        digest.update(b"".join(rest))
+        return b"".join(self._pieces[:stable] + rest), digest.hexdigest()
+
+
+def _marked(fragment: bytes, ttl: str) -> bytes:
+    return fragment[:-1] + _MARKERS[ttl]
+
+
+def _opening(state: State) -> bytes:
+    config, opening = state.config, b"{"
+    tools = [config.definitions.data[1:-1]] if config.definitions else []
+    if state.recall_offered and config.recall:
+        tools.append(config.recall.data)
+    if tools:
+        opening += b'"tools":[%b],' % b",".join(tools)
+    if system := [block.data for block in config.system]:
+        if ttl := config.settings.cache_ttl:  # this entry outlives boundaries
+            system[-1] = _marked(system[-1], ttl)
+        opening += b'"system":[%b],' % b",".join(system)
+    return opening
+
+
+def _parameters(state: State, request: ModelRequested) -> bytes:
+    fields: Json = {"model": request.model, "max_tokens": request.max_tokens}
+    if request.purpose != "side":
+        _add_settings(fields, state.settings, request)
+        _add_extra(fields, state.config.extra_body)
+    if request.no_tools:
+        fields["tool_choice"] = {"type": "none"}
+    fields["stream"] = request.stream
+    return msgspec.json.encode(fields)[1:]
+
+
+def _add_settings(fields: Json, settings: Settings, request: ModelRequested) -> None:
+    thinking = settings.thinking or ("adaptive" if settings.thinking_display else None)
+    if isinstance(thinking, int):
+        fields["thinking"] = {"type": "enabled", "budget_tokens": thinking}
+    elif thinking:
+        fields["thinking"] = {"type": thinking}
+    if settings.thinking_display and thinking != "disabled":
+        fields["thinking"]["display"] = settings.thinking_display
+    if settings.effort:
+        fields["output_config"] = {"effort": settings.effort}
+    if settings.task_budget:
+        budget = {"type": "tokens", "total": settings.task_budget}
+        if request.budget_left is not None:
+            budget["remaining"] = request.budget_left
+        fields.setdefault("output_config", {})["task_budget"] = budget
+    if settings.fast:
+        fields["speed"] = "fast"
+
+
+def _add_extra(fields: Json, extra: Content | None) -> None:
+    for name, value in (extra.value if extra else {}).items():
+        mergeable = isinstance(value, dict) and isinstance(fields.get(name), dict)
+        fields[name] = fields[name] | value if mergeable else value

@@ -1,0 +1,1 @@
+"""The rules behind `decide`. Each is a pure function of the state."""

@@ -1,0 +1,219 @@
+"""The way to a call: schema check, PreToolUse hooks, rules and mode, approval, and then the tool.
+
+Calls that only read run side by side. One that changes something runs alone, in its order, and only once its
+response is final.
+"""
+
+import msgspec
+
+from turnlog.events import types as ev
+from turnlog.events import words
+from turnlog.events.blocks import result_block
+from turnlog.events.content import Content, Json
+from turnlog.events.permissions import Reach, Verdict, judge, policy_of
+from turnlog.events.rules import approvals, hooks
+from turnlog.events.rules.decision import WAIT, Decision
+from turnlog.events.settings import HookPoint, ToolSpec
+from turnlog.events.state import Call, State
+
+Events = tuple[ev.Event, ...]
+_NO_REACH = Reach()
+_decode_reach = msgspec.json.Decoder(Reach).decode
+
+
+def advance(state: State) -> Decision:
+    turn = state.open_turn
+    if not turn.calls:
+        return None
+    busy, settings = 0, state.settings
+    for call in turn.calls:
+        after = _after(state, call) if call.finished else None
+        if call.finished and after is None:
+            continue
+        spec = state.spec(call)
+        alone = spec is not None and not (spec.read_only or spec.delegates)
+        limit = settings.parallel_subagents_max if spec and spec.delegates else settings.parallel_calls_max
+        if call.phase == "new" and (busy >= limit or (busy and alone)):
+            break
+        if events := after if call.finished else _step(state, call, spec):
+            return events
+        busy += 1
+        if alone:
+            break
+    return (approvals.park(state, waiting=busy) or WAIT) if busy else None
+
+
+def start_early(state: State) -> Decision:
+    """While the response streams: reads that come before any other call, and need no hook or approval."""
+    busy = 0
+    for call in state.open_turn.calls:
+        spec = state.spec(call)
+        if spec is None or not spec.read_only or call.block.malformed or busy >= state.settings.parallel_calls_max:
+            break
+        if call.phase == "new":
+            if hooks.matching(state, "PreToolUse", spec.name) or (call.check and call.check.problem):
+                break
+            if spec.inspects and call.check is None:
+                return (ev.CheckRequested(call=call.number),)
+            verdict = _judge(state, call, spec, "")
+            if verdict.behavior != "allow":
+                break
+            return (_start(state, call, spec, verdict),)
+        busy += call.phase != "done"
+    return None
+
+
+def finish(call: Call, outcome: ev.Outcome, text: str, basis: str = "", rule: str = "") -> ev.ToolFinished:
+    """The result of a call that did not run, or never reported."""
+    return ev.ToolFinished(
+        call=call.number,
+        tool=call.block.name,
+        outcome=outcome,
+        result=result_block(call.block.id, text, is_error=True),
+        basis=basis,
+        rule=Content.of(rule) if rule else None,
+    )
+
+
+def hook_payload(call: Call) -> Json:
+    return {"tool_name": call.block.name, "tool_input": call.input, "tool_use_id": call.block.id}
+
+
+def post_hook_point(finished: ev.ToolFinished) -> HookPoint:
+    return "PostToolUse" if finished.outcome == "ok" else "PostToolUseFailure"
+
+
+def _after(state: State, call: Call) -> Decision:
+    """A finished call is still busy until its hooks have run: one may reformat the file that it wrote."""
+    finished = call.finished
+    if not state.config.hooks or finished is None or call.started is None or finished.outcome == "invalid":
+        return None
+
+    def payload() -> Json:
+        if finished.outcome == "ok":
+            return hook_payload(call) | {"tool_response": finished.result.content.value["content"]}
+        return hook_payload(call) | {"error": finished.result.text}
+
+    verdict = hooks.gate(state, post_hook_point(finished), call.block.name, call.number, payload)
+    return verdict if isinstance(verdict, tuple) else None
+
+
+def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
+    if call.phase == "lost":
+        return WAIT if state.orphans else (_recover(call, spec),)
+    if call.phase != "new":
+        return WAIT
+    if spec is None:
+        return (finish(call, "invalid", words.unknown_tool(call.block.name)),)
+    if call.block.malformed:
+        return (finish(call, "invalid", words.CALL_MALFORMED),)
+    if call.check is None and (spec.inspects or hooks.matching(state, "PreToolUse", spec.name)):
+        return (ev.CheckRequested(call=call.number),)
+    if call.check and call.check.problem:
+        return (finish(call, "invalid", call.check.problem.value),)
+
+    guard = hooks.gate(state, "PreToolUse", spec.name, call.number, lambda: hook_payload(call))
+    if isinstance(guard, tuple):
+        return guard
+    if objection := _obey(call, guard):
+        return objection
+    verdict = _judge(state, call, spec, "ask" if guard.decision == "defer" else guard.decision)
+    if verdict.behavior == "deny":
+        return (finish(call, "denied", words.denied(verdict.basis, verdict.rule), verdict.basis, verdict.rule),)
+    approval = state.approval(call.block.id)
+    if verdict.behavior == "allow" and not (approval and approval.answer):
+        return (_start(state, call, spec, verdict),)
+    return _seek_approval(state, call, spec, verdict)
+
+
+def _obey(call: Call, hook: ev.HookFinished) -> Events:
+    """A hook's block ends the call. Its new input goes through the check and the rules like the model's own."""
+    if hook.decision == "block":
+        basis = "hook_failure" if hook.failed else "hook"
+        return (finish(call, "denied", words.blocked(hooks.reason_of(hook, "no reason was given")), basis),)
+    if hook.updated and (call.check is None or call.check.seq < hook.seq):
+        return (ev.CheckRequested(call=call.number, input=hook.updated if call.started is None else None),)
+    return ()
+
+
+def _seek_approval(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -> Events:
+    check = call.check
+    if check is None:  # nobody is asked about a call that could not run anyway
+        return (ev.CheckRequested(call=call.number),)
+    approval = state.approval(call.block.id)
+    if approval is None:
+        hook = hooks.gate(state, "PermissionRequest", spec.name, call.number, lambda: hook_payload(call))
+        if isinstance(hook, tuple):
+            return hook
+        if objection := _obey(call, hook):
+            return objection
+        if hook.decision == "allow":
+            return (_start(state, call, spec, Verdict("allow", "hook")),)
+        return (
+            ev.ApprovalRequested(
+                id=call.block.id,
+                call=call.number,
+                tool=spec.name,
+                input=Content.of(call.input),
+                basis=verdict.basis,
+                rule=Content.of(verdict.rule) if verdict.rule else None,
+                reach=check.reach,
+            ),
+        )
+    answer = approval.answer
+    if answer is None:
+        return WAIT
+    if answer.behavior == "deny":
+        return (finish(call, "denied", words.refused(answer.message.value if answer.message else ""), "approval"),)
+    if check.seq < answer.seq:  # days may have passed, and links may point elsewhere
+        return (ev.CheckRequested(call=call.number, input=answer.input),)
+    asked = approval.request
+    same_input = answer.input is None or answer.input.value == asked.input.value
+    if same_input and _reach(asked.reach) != _reach(check.reach):
+        return (finish(call, "denied", words.TARGET_CHANGED, "approval"),)
+    return (_start(state, call, spec, Verdict("allow", "approval")),)
+
+
+def _reach(content: Content | None) -> Reach:
+    return _decode_reach(content.data) if content else _NO_REACH
+
+
+def _judge(state: State, call: Call, spec: ToolSpec, hook: str) -> Verdict:
+    return judge(policy_of(state.config.policy), spec, _reach(call.check.reach if call.check else None), hook)
+
+
+def _start(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -> ev.ToolStarted:
+    return ev.ToolStarted(
+        call=call.number,
+        tool=spec.name,
+        key=_idempotency_key(state, call),
+        basis=verdict.basis,
+        rule=Content.of(verdict.rule) if verdict.rule else None,
+        read_only=spec.read_only,
+        idempotent=spec.idempotent,
+    )
+
+
+def _idempotency_key(state: State, call: Call) -> str:
+    if call.started:
+        return call.started.key
+    for earlier in state.uncertain:
+        block = earlier.block
+        if block.name == call.block.name and block.content.value["input"] == call.block.content.value["input"]:
+            return earlier.key
+    return f"{state.nonce}-{call.number}"
+
+
+def _recover(call: Call, spec: ToolSpec | None) -> ev.Event:
+    """A call that started and never finished runs again only if that was safe then and still is."""
+    started = call.started
+    if started and spec:
+        # A subagent's log is fenced like any other, so it can carry on even after a takeover.
+        if (started.read_only and spec.read_only) or (spec.delegates and call.loss != "fork"):
+            return ev.CallReopened(call=call.number, why="repeatable")
+        if call.loss not in ev.FINAL_LOSSES:
+            if (started.read_only or started.idempotent) and spec.repeatable:
+                return ev.CallReopened(call=call.number, why="repeatable")
+            if spec.reconciles:
+                return ev.ReconcileRequested(call=call.number)
+    return finish(call, "unknown", words.OUTCOME_UNKNOWN)

@@ -1,0 +1,84 @@
+"""The layers that need no model: snipping dead weight, clearing old results, and dropping the oldest steps."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from turnlog.events import types as ev
+from turnlog.events import words
+from turnlog.events.blocks import Block, notice, result_block
+from turnlog.events.rules import history, media
+from turnlog.events.state import State
+from turnlog.events.view import STUB_TOKENS, Splice
+
+# A boundary makes the server cache everything after it again, which pays only if this much of the view goes.
+WORTHWHILE_SHARE = 0.3
+
+
+def snip_or_clear(state: State, keep: int) -> ev.HistoryRewritten | None:
+    worthwhile = WORTHWHILE_SHARE * state.estimate
+    if state.view.bulk_tokens < worthwhile:
+        return None
+    blocks = list(state.view)
+    old = _old_results(blocks, keep)
+    dead = _dead_weight(blocks)
+    for reason, chosen in (("snip", dead), ("microcompact", dead | old)):
+        if sum(blocks[index].tokens for index in chosen) >= worthwhile:
+            splices = (Splice(index, index + 1, _stub(state, blocks[index])) for index in chosen)
+            return history.rewrite(state, "snip" if reason == "snip" else "microcompact", splices)
+    return None
+
+
+def _seen(blocks: Sequence[Block]) -> int:
+    """How many blocks come before the model's last words. What it has not read yet is never cleared."""
+    return next((index for index in range(len(blocks) - 1, -1, -1) if blocks[index].origin == "model"), 0)
+
+
+def _old_results(blocks: Sequence[Block], keep: int) -> set[int]:
+    bulky = [index for index, block in enumerate(blocks) if block.origin == "result" or block.media]
+    latest_input = next((block.id for block in reversed(blocks) if block.origin == "input"), None)
+    seen = _seen(blocks)
+    return {
+        index
+        for index in bulky[: max(0, len(bulky) - keep)]
+        if index < seen and blocks[index].tokens > STUB_TOKENS and blocks[index].id != latest_input
+    }
+
+
+def _dead_weight(blocks: Sequence[Block]) -> set[int]:
+    """Reads that a later read of the same lines has superseded, and notices from before the user's last message."""
+    last_input = max((index for index, block in enumerate(blocks) if block.origin == "input"), default=0)
+    dead = {
+        index
+        for index, block in enumerate(blocks[:last_input])
+        if block.origin == "notice" and not block.id and blocks[index - 1].origin != "model" and index
+    }
+    reads: dict[str, bytes] = {}
+    newest: dict[bytes, int] = {}
+    for index, block in enumerate(blocks):
+        if block.kind == "tool_use" and block.name == "Read":
+            reads[block.id] = msgspec.json.encode(block.content.value["input"], order="sorted")
+        elif block.kind == "tool_result" and block.id in reads and block.tokens > STUB_TOKENS:
+            if reads[block.id] in newest:
+                dead.add(newest[reads[block.id]])
+            newest[reads[block.id]] = index
+    return dead
+
+
+def _stub(state: State, block: Block) -> tuple[Block, ...]:
+    if block.kind == "tool_result":
+        failed = bool(block.content.value.get("is_error"))
+        return (result_block(block.id, words.result_cleared(history.recall_from(state, block)), is_error=failed),)
+    return (media.without_media(block, words.MEDIA_OLD),) if block.media else ()
+
+
+def truncate(state: State, upto: int) -> ev.HistoryRewritten | None:
+    """The last resort. It keeps the latest summary if there is room for it."""
+    blocks = list(state.view)
+    summaries = [block for block in blocks[:upto] if block.origin == "summary"][-1:]
+    gap = notice(words.steps_dropped(history.can_recall(state)), "dropped")
+    for account in ((*summaries, gap), (gap,)):
+        splice = history.replace_head(state, upto, *account)
+        if state.view.rewritten([splice]).tokens < state.view.tokens:
+            return history.rewrite(state, "truncate", [splice])
+    return None

@@ -1,0 +1,131 @@
+"""What follows from a request that did not simply succeed: every retry, repair and second chance."""
+
+from turnlog.events import types as ev
+from turnlog.events import words
+from turnlog.events.blocks import notice
+from turnlog.events.content import Content
+from turnlog.events.failures import TRANSIENT
+from turnlog.events.rules import calls, media, repair
+from turnlog.events.rules.decision import WAIT, Decision, stop
+from turnlog.events.state import Attempt, State
+
+OVERFLOWS_MAX = 3  # one for a staged summary, one for clearing results, one for a fresh summary
+Events = tuple[ev.Event, ...]
+
+
+def handle(state: State) -> Decision:
+    attempt = state.open_turn.attempt
+    if attempt is None:
+        return None
+    if attempt.lost:
+        return (discard(state, attempt, "lost"),)
+    if attempt.outcome is None:
+        return calls.start_early(state) or WAIT
+    if isinstance(attempt.outcome, ev.ModelFailed):
+        return (discard(state, attempt, attempt.outcome.failure), *_recover(state, attempt, attempt.outcome))
+    return _stopped_short(state, attempt, attempt.outcome)
+
+
+def discard(state: State, attempt: Attempt, reason: str) -> ev.ResponseDiscarded:
+    working = tuple(call.number for call in state.open_turn.calls if call.phase in ("checking", "running"))
+    return ev.ResponseDiscarded(request=attempt.request.request, reason=reason, calls=working)
+
+
+def _stopped_short(state: State, attempt: Attempt, reply: ev.ModelResponded) -> Events:
+    reason = reply.stop_reason
+    discarded = discard(state, attempt, reason)
+    match reason:
+        case "max_tokens" | "server_timeout":
+            return _cut_off(state, attempt, discarded)
+        case "model_context_window_exceeded" if _can_shrink(state):
+            return (discarded,)
+        case "model_context_window_exceeded":
+            return (discarded, stop("prompt_too_long", "The response ran past the end of the context window.", reason))
+        case "schema_enforcement_failed" if state.open_turn.tries.discards < state.settings.output_retries_max:
+            return (discarded,)
+        case "refusal":
+            details = (reply.details.value.get("stop_details") if reply.details else None) or {}
+            category = f" (category: {details['category']})" if details.get("category") else ""
+            return (discarded, stop("refusal", f"The model declined to answer{category}.", reason))
+    return (discarded, stop("model_error", f"The model stopped with the reason {reason!r}.", reason))
+
+
+def _cut_off(state: State, attempt: Attempt, discarded: ev.ResponseDiscarded) -> Events:
+    turn, settings, request = state.open_turn, state.settings, attempt.request
+    ceiling = state.limits_of(request.model).max_output
+    if discarded.reason == "max_tokens" and settings.max_tokens is None and request.max_tokens < ceiling:
+        return (discarded, ev.OutputLimitRaised(max_tokens=ceiling))
+    events: list[ev.Event] = [ev.ResponseKept(request=request.request)]
+    last = turn.calls[-1] if turn.calls else None
+    if last and last.block == attempt.blocks[-1] and last.started is None:  # even if its input happens to parse
+        events.append(calls.finish(last, "cut", words.CALL_CUT_OFF))
+    if turn.counters.continuations >= settings.continuations_max:
+        detail = f"The response was cut off at {request.max_tokens} tokens, {settings.continuations_max + 1} times."
+        events.append(stop("max_output_tokens", detail, discarded.reason))
+    elif last is None:
+        events.append(ev.ModelPrompted(reason="cut_off", block=notice(words.CONTINUE)))
+    return tuple(events)
+
+
+def _can_shrink(state: State) -> bool:
+    tries = state.open_turn.tries
+    return tries.overflows <= OVERFLOWS_MAX and not (tries.overflows > 1 and tries.summarised_afresh)
+
+
+def _recover(state: State, attempt: Attempt, failed: ev.ModelFailed) -> Events:
+    """What to log after the tombstone. Nothing at all means that the request is made again."""
+    turn = state.open_turn
+    if failed.should_retry or (failed.failure in TRANSIENT and failed.should_retry is None):
+        return _retry(state, failed)
+    match failed.failure:
+        case "too_large" | "media" if eviction := media.after_refusal(state, failed):
+            return (eviction,)
+        case "too_long" | "too_large":
+            return () if _can_shrink(state) else (give_up(failed, "prompt_too_long"),)
+        case "history" | "media" if not turn.tries.repairs:
+            return (repair.repair(state),)
+        case "output_cap" if 0 < failed.allowed < attempt.request.max_tokens:
+            return ()
+    return (give_up(failed),)
+
+
+def _retry(state: State, failed: ev.ModelFailed) -> Events:
+    turn, settings = state.open_turn, state.settings
+    if turn.tries.overloads >= settings.overloads_before_fallback and (model := _next_model(state)):
+        return (ev.ModelSwitched(model=model),)
+    if failed.retry_after_s > settings.retry_after_max_s:
+        if settings.park_on_rate_limit:
+            return (ev.TurnParked(reason="rate_limit", until=failed.at + failed.retry_after_s),)
+        return (give_up(failed),)
+    if turn.tries.retries >= settings.retries_max:
+        return (give_up(failed, tried=turn.tries.retries + 1),)
+    return (schedule_retry(state, failed),)
+
+
+def schedule_retry(state: State, failed: ev.ModelFailed) -> ev.RetryScheduled:
+    settings, retries = state.settings, state.open_turn.tries.retries
+    backoff = min(settings.retry_base_s * 2 ** min(retries, 30), settings.retry_cap_s)
+    asked = min(failed.retry_after_s, settings.retry_after_max_s)
+    # Jitter only lengthens a wait that the server asked for, and by little.
+    delay = asked + failed.jitter * min(asked / 4, 1.0) if asked else backoff * (1 - failed.jitter / 4)
+    return ev.RetryScheduled(
+        attempt=retries + 1,
+        attempts_max=settings.retries_max,
+        delay_s=delay,
+        failure=failed.failure,
+        status=failed.status,
+    )
+
+
+def _next_model(state: State) -> str:
+    models = list(dict.fromkeys((state.settings.model, *state.settings.fallback_models)))
+    later = models[models.index(state.model) + 1 :] if state.model in models else []
+    return later[0] if later else ""
+
+
+def give_up(failed: ev.ModelFailed, reason: ev.Reason = "api_error", tried: int = 1) -> ev.TurnStopping:
+    retry_at = failed.at + failed.retry_after_s if failed.retry_after_s else 0.0
+    detail = words.failure(failed.failure, failed.status, failed.message.value, tried, retry_at)
+    return ev.TurnStopping(
+        reason=reason, detail=Content.of(detail), failure=failed.failure, status=failed.status, retry_at=retry_at
+    )

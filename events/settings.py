@@ -1,0 +1,157 @@
+"""Settings: every figure that a rule consults. They are logged, so a replay meets the same ones."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+from turnlog.events.content import Content
+from turnlog.events.value import Value
+
+DEFAULT_MODEL = "claude-sonnet-5-6"
+
+Count = Annotated[int, msgspec.Meta(ge=0)]
+Positive = Annotated[int, msgspec.Meta(ge=1)]
+Amount = Annotated[float, msgspec.Meta(gt=0)]
+Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
+SideKind = Literal["batch_summary", "next_prompt", "job_state", "extract_memories", "consolidate_memories"]
+HookPoint = Literal[
+    "SessionStart",
+    "UserPromptSubmit",
+    "PreToolUse",
+    "PermissionRequest",
+    "PostToolUse",
+    "PostToolUseFailure",
+    "PostResponse",
+    "PreCompact",
+    "PostCompact",
+    "Stop",
+    "StopFailure",
+    "SubagentStart",
+    "SubagentStop",
+    "TaskCompleted",
+    "TeammateIdle",
+    "Notification",
+    "SessionEnd",
+]
+
+
+class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """Stored by name and in full, so that a default can change without changing what an old log means."""
+
+    # The model
+    model: Annotated[str, msgspec.Meta(min_length=1)] = DEFAULT_MODEL
+    fallback_models: tuple[str, ...] = ()
+    max_tokens: Positive | None = None  # None: start at 32,000 and raise it when a response is cut off
+    thinking: Literal["adaptive", "disabled", "between_tools"] | Annotated[int, msgspec.Meta(ge=1024)] | None = None
+    thinking_display: Literal["summarized", "omitted"] | None = None
+    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    fast: bool = False
+    cache_ttl: Literal["5m", "1h"] | None = "5m"
+    betas: tuple[str, ...] = ()
+    tell_date: bool = True
+
+    # Limits on the work
+    max_turns: Positive | None = None
+    max_budget_usd: Amount | None = None
+    task_budget: Annotated[int, msgspec.Meta(ge=20_000)] | None = None
+    token_budget: Positive | None = None
+    parallel_calls_max: Positive = 10
+    queued_inputs_max: Positive = 1000
+    subagent_depth_max: Count = 3
+    subagents_max: Count = 50
+    parallel_subagents_max: Positive = 10
+
+    # Recovery
+    retries_max: Count = 10
+    retry_base_s: Amount = 0.5
+    retry_cap_s: Amount = 32.0
+    retry_after_max_s: Amount = 600.0
+    park_on_rate_limit: bool = False
+    overloads_before_fallback: Positive = 3
+    breaks_before_unstreamed: Positive = 3
+    silence_timeout_s: Amount = 90.0
+    progress_timeout_s: Amount = 600.0
+    continuations_max: Count = 3
+    pauses_max: Count = 10
+    output_retries_max: Count = 5
+    stop_blocks_max: Count = 8
+    crashes_max: Positive = 5
+
+    # Approvals
+    on_ask: Literal["park", "deny"] = "park"
+    approval_timeout_s: Amount | None = None
+
+    # Fitting the context
+    context_window: Annotated[int, msgspec.Meta(ge=1000)] | None = None
+    result_chars_max: Annotated[int, msgspec.Meta(ge=500)] = 30_000
+    batch_chars_max: Annotated[int, msgspec.Meta(ge=500)] = 200_000
+    clear_trigger_tokens: Positive | None = 100_000
+    clear_keep_results: Count = 5
+    collapse_at: Share | None = 0.7
+    compact_at: Share = 0.85
+    autocompact: bool = True
+    summary_failures_max: Positive = 3
+    media_max: Positive = 100
+    request_bytes_max: Positive = 24_000_000
+
+    # Side work
+    side_work: tuple[SideKind, ...] = ()
+    side_model: str = "claude-haiku-5-5"
+    consolidate_every_turns: Positive = 20
+
+
+class ToolSpec(Value, frozen=True):
+    """What the rules know of a tool."""
+
+    name: str
+    source: Literal["function", "builtin", "mcp"] = "function"
+    read_only: bool = False
+    idempotent: bool = False
+    needs_approval: bool = False
+    inspects: bool = False  # its input names paths or commands, which permission rules must see resolved
+    reconciles: bool = False  # it can find out whether a lost call took effect
+    delegates: bool = False  # it runs a subagent: beside others of its kind, and the turn waits for its tasks
+    result_chars_max: int = 0  # 0: the setting
+
+    @property
+    def repeatable(self) -> bool:
+        return self.read_only or self.idempotent
+
+
+class HookSpec(Value, frozen=True):
+    point: HookPoint
+    matcher: str = ""
+
+
+class Config(Value, frozen=True, kw_only=True):
+    """All that a process brings to a session, as far as it can be written down."""
+
+    settings: Settings
+    policy: Content  # a `permissions.Policy`
+    system: tuple[Content, ...] = ()  # text blocks
+    definitions: Content | None = None  # the request's `tools`
+    recall: Content | None = None  # one more definition, offered once something has left the view
+    tools: tuple[ToolSpec, ...] = ()
+    hooks: tuple[HookSpec, ...] = ()
+    extra_body: Content | None = None
+    output_schema: Content | None = None
+    context: Content | None = None  # for tools; the model never sees it
+    options: Content | None = None  # as given to the engine
+    overrides: Content | None = None  # as given to this session; they outlive the process
+    commands: Content | None = None  # the user's slash commands: name to description
+    inventory: Content | None = None  # for people: the servers, agents, skills and hooks found, and any warnings
+    tokens: int = 0  # the estimate for `system` and `definitions`
+    prepares: bool = False  # input passes through the context loader
+    looks_up: bool = False  # there are memories or skills to look up
+    has_approver: bool = False
+    agent: str = ""  # the kind of subagent; empty at the root
+    background: bool = False
+    folder: str = ""  # a digest of the working folder
+    engine_version: str = ""
+    app_version: str = ""
+
+    def tool(self, name: str) -> ToolSpec | None:
+        for spec in self.tools:
+            if spec.name == name:
+                return spec
+        return None

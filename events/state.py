@@ -1,0 +1,310 @@
+"""The state of a session: all that the log has said so far and that still matters. Deeply immutable."""
+
+from typing import Literal
+
+from turnlog.events import types as ev
+from turnlog.events.blocks import Block
+from turnlog.events.content import Content, Json
+from turnlog.events.errors import IllegalEvent
+from turnlog.events.models import ModelLimits, assumed_limits
+from turnlog.events.settings import Config, Settings, ToolSpec
+from turnlog.events.usage import Ledger, total
+from turnlog.events.value import Value
+from turnlog.events.view import View
+
+Status = Literal["idle", "running", "parked"]
+
+
+class Queued(Value, frozen=True):
+    received: ev.InputReceived
+    preparing: bool = False
+    prepared: ev.InputPrepared | None = None
+
+    @property
+    def blocks(self) -> tuple[Block, ...]:
+        return self.prepared.blocks if self.prepared and self.prepared.blocks else self.received.blocks
+
+
+class Attempt(Value, frozen=True):
+    """One model request, from its intent until its response is kept or discarded."""
+
+    request: ev.ModelRequested
+    blocks: tuple[Block, ...] = ()
+    outcome: ev.ModelResponded | ev.ModelFailed | None = None
+    lost: bool = False
+    stale: bool = False  # a boundary has passed since it was sent
+
+    @property
+    def in_flight(self) -> bool:
+        return self.outcome is None and not self.lost
+
+
+class Call(Value, frozen=True):
+    number: int
+    block: Block
+    phase: Literal["new", "checking", "running", "lost", "reconciling", "done"] = "new"
+    started: ev.ToolStarted | None = None
+    finished: ev.ToolFinished | None = None
+    given_input: Content | None = None
+    check: ev.CallChecked | None = None
+    plan: Content | None = None
+    loss: ev.Loss | None = None
+    replacement: Block | None = None
+    replaced_by: str = ""
+
+    @property
+    def input(self) -> Json:
+        """What the tool gets. The model's own block goes back to it untouched."""
+        content = (self.check and self.check.input) or self.given_input
+        value: Json = content.value if content else self.block.content.value["input"]
+        return value
+
+    @property
+    def result(self) -> Block:
+        if self.finished is None:
+            raise IllegalEvent(f"call {self.number} has no result yet")
+        return self.replacement or self.finished.result
+
+
+class Task(Value, frozen=True):
+    """A call whose work outlives its result."""
+
+    call: Call
+    delegates: bool
+    phase: Literal["new", "running", "lost"] = "new"
+    loss: ev.Loss | None = None
+
+
+class Approval(Value, frozen=True):
+    request: ev.ApprovalRequested
+    approver: Literal["unasked", "asked", "deferred"] = "unasked"
+    answer: ev.ApprovalAnswered | None = None
+
+
+class HookRun(Value, frozen=True):
+    request: ev.HookRequested
+    result: ev.HookFinished | None = None
+    lost: bool = False
+
+
+class Tries(Value, frozen=True):
+    """What has gone wrong since the last good response."""
+
+    retries: int = 0
+    overloads: int = 0
+    breaks: int = 0
+    unstreamed: bool = False
+    overflows: int = 0
+    must_shrink: bool = False
+    summaries: int = 0
+    summarised_afresh: bool = False  # in answer to an overflow
+    repairs: int = 0
+    discards: int = 0
+
+
+class Counters(Value, frozen=True):
+    """How often the turn has used each of its second chances."""
+
+    continuations: int = 0
+    output_retries: int = 0
+    stop_blocks: int = 0
+    nudged_at: tuple[int, ...] = ()  # the turn's output tokens at each nudge
+    tokens_rewritten: int = 0
+
+
+class Turn(Value, frozen=True):
+    started: ev.TurnStarted
+    ledger_before: Ledger
+    inputs: tuple[int, ...] = ()
+    attempt: Attempt | None = None
+    calls: tuple[Call, ...] = ()  # of the current step
+    reply: ev.ModelResponded | None = None  # the last one kept
+    answer: tuple[Block, ...] = ()  # its blocks, after those of any responses that it continues
+    answered: bool = False  # the model has stopped and nothing has sent it back
+    continuing: bool = False
+    announced: int = 0  # the last request whose response the hooks have been told of
+    steps: int = 0
+    pauses: int = 0
+    crowded_steps: int = 0  # steps in a row that began with a summary
+    output_tokens: int = 0
+    model_s: float = 0.0
+    tries: Tries = Tries()
+    counters: Counters = Counters()
+    model: str = ""  # a fallback
+    max_tokens: int = 0  # a raised limit
+    wait_until: float = 0.0
+    crashes: int = 0  # since the last progress
+    interrupted: bool = False
+    stopping: ev.TurnStopping | None = None
+    parked: ev.TurnParked | None = None
+    denials: tuple[Block, ...] = ()
+    children: tuple[ev.SubagentSpent, ...] = ()
+
+
+class Workspace(Value, frozen=True):
+    """What the model has been told about its surroundings."""
+
+    files: tuple[Content, ...] = ()
+    shell_cwd: Content | None = None
+    todos: Content | None = None
+    instructions: tuple[Block, ...] = ()  # the newest from each source
+
+
+class Compaction(Value, frozen=True):
+    staged: ev.SummaryStaged | None = None
+    failures: int = 0  # in a row
+    failed: ev.SummaryFailed | None = None
+    halvings: int = 0  # summary requests in a row that were themselves too long
+    density: float = 1.0  # real tokens for each estimated one, as last seen
+
+
+class Uncertain(Value, frozen=True):
+    """A changing call whose outcome nobody knows."""
+
+    block: Block
+    key: str
+
+
+class State(Value, frozen=True):
+    session: str = ""
+    nonce: str = ""
+    seq: int = 0
+    at: float = 0.0
+    logged_config: Config | None = None
+    turn: Turn | None = None
+    last: ev.TurnEnded | None = None
+    turns: int = 0
+    forked: bool = False  # and no turn has started since
+    requests: int = 0
+    calls: int = 0
+    ledger: Ledger = ()
+
+    view: View = View()
+    epoch: int = 0  # counts boundaries
+    cached: int = 0  # blocks that the last good request sent
+    measured: int = 0  # the context's size as the server last counted it; 0 after a boundary
+    estimated: int = 0  # our estimate at that moment
+    prompt_changed: bool = False  # the system prompt or the tools did, and a boundary is due
+    recall_offered: bool = False
+    repairs: int = 0  # since the last good response
+    compaction: Compaction = Compaction()
+    limits: tuple[ModelLimits, ...] = ()
+    workspace: Workspace = Workspace()
+
+    queue: tuple[Queued, ...] = ()
+    keys: tuple[str, ...] = ()
+    notices: tuple[Block, ...] = ()
+    approvals: tuple[Approval, ...] = ()
+    hooks: tuple[HookRun, ...] = ()
+    background: tuple[Attempt, ...] = ()  # summaries and side work
+    material: tuple[ev.LookupFinished, ...] = ()
+    tasks: tuple[Task, ...] = ()
+    processes: tuple[ev.ProcessStarted, ...] = ()
+    orphans: tuple[ev.ProcessStarted, ...] = ()
+    reaping: bool = False
+    uncertain: tuple[Uncertain, ...] = ()
+
+    @property
+    def config(self) -> Config:
+        if self.logged_config is None:
+            raise IllegalEvent(f"session {self.session} has not been configured")
+        return self.logged_config
+
+    @property
+    def settings(self) -> Settings:
+        return self.config.settings
+
+    @property
+    def open_turn(self) -> Turn:
+        if self.turn is None:
+            raise IllegalEvent("no turn is open")
+        return self.turn
+
+    @property
+    def status(self) -> Status:
+        if self.turn is None:
+            return "running" if self.queue else "idle"
+        return "parked" if self.turn.parked else "running"
+
+    @property
+    def cost_usd(self) -> float | None:
+        """Of the whole session, subagents included; None if a price is unknown."""
+        return total(self.ledger).cost_usd
+
+    @property
+    def pending(self) -> tuple[ev.ApprovalRequested, ...]:
+        return tuple(approval.request for approval in self.approvals if approval.answer is None)
+
+    @property
+    def model(self) -> str:
+        return (self.turn and self.turn.model) or self.settings.model
+
+    @property
+    def window(self) -> int:
+        """The setting, unless the server has shown that it allows less."""
+        model, given = self.model, self.settings.context_window
+        for limits in self.limits:
+            if limits.model == model:
+                return min(given or limits.window, limits.window)
+        return given or assumed_limits(model).window
+
+    @property
+    def estimate(self) -> int:
+        return self.config.tokens + self.view.tokens
+
+    @property
+    def context_tokens(self) -> int:
+        if self.measured:
+            return self.measured + self.estimate - self.estimated
+        return int(self.estimate * self.compaction.density)
+
+    @property
+    def deadline(self) -> float | None:
+        """When the session must hear that time has passed."""
+        if self.turn is None:
+            return None
+        times = [self.turn.wait_until]
+        if self.approvals and (timeout := self.settings.approval_timeout_s):
+            times += [request.at + timeout for request in self.pending]
+        return min((time for time in times if time > self.at), default=None)
+
+    @property
+    def in_flight(self) -> bool:
+        """Whether some actor owes the log an outcome."""
+        turn = self.turn
+        return bool(
+            (turn and turn.attempt and turn.attempt.in_flight)
+            or (turn and any(call.phase in ("checking", "running", "reconciling") for call in turn.calls))
+            or any(attempt.in_flight for attempt in self.background)
+            or any(run.result is None and not run.lost for run in self.hooks)
+            or any(task.phase == "running" for task in self.tasks)
+            or any(queued.preparing for queued in self.queue)
+            or any(approval.approver == "asked" and not approval.answer for approval in self.approvals)
+            or self.reaping
+        )
+
+    def limits_of(self, model: str) -> ModelLimits:
+        return next((limits for limits in self.limits if limits.model == model), None) or assumed_limits(model)
+
+    def call(self, number: int) -> Call | None:
+        """A call of the current step."""
+        calls = self.turn.calls if self.turn else ()
+        for call in calls:
+            if call.number == number:
+                return call
+        return None
+
+    def task(self, number: int) -> Task | None:
+        return next((task for task in self.tasks if task.call.number == number), None)
+
+    def spec(self, call: Call) -> ToolSpec | None:
+        return self.config.tool(call.block.name)
+
+    def approval(self, id: str) -> Approval | None:
+        return next((approval for approval in self.approvals if approval.request.id == id), None)
+
+    def attempt(self, request: int) -> Attempt | None:
+        main = self.turn and self.turn.attempt
+        if main and main.request.request == request:
+            return main
+        return next((attempt for attempt in self.background if attempt.request.request == request), None)

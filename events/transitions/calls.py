@@ -1,0 +1,209 @@
+"""Tool calls, with their approvals, their processes and the tasks that outlive them.
+
+new ──► checking ──► new ──► running ──► done
+                      ▲         │          ▲
+                      └─────── lost ──► reconciling
+"""
+
+from msgspec.structs import replace
+
+from turnlog.events import types as ev
+from turnlog.events.errors import IllegalEvent
+from turnlog.events.state import Approval, Call, State, Task, Uncertain
+from turnlog.events.transitions.table import on
+from turnlog.events.usage import add, since
+
+FILES_REMEMBERED = 512
+UNCERTAIN_CALLS_REMEMBERED = 64
+DENIALS_LISTED = 1000
+
+
+def _call(state: State, number: int, *phases: str) -> Call:
+    call = state.call(number)
+    if call is None or call.phase not in phases:
+        raise IllegalEvent(f"call {number} is {call.phase if call else 'not open'}")
+    return call
+
+
+def _update(state: State, old: Call, new: Call) -> State:
+    turn = state.open_turn
+    calls = (new,) if len(turn.calls) == 1 else tuple(new if call is old else call for call in turn.calls)
+    return replace(state, turn=replace(turn, calls=calls))
+
+
+def _release(state: State, call: int) -> State:
+    """A call or a task has ended, and so have its processes and its open questions."""
+    state = _wake(state)
+    if not (state.processes or state.approvals):
+        return state
+    return replace(
+        state,
+        processes=tuple(process for process in state.processes if process.call != call),
+        approvals=tuple(approval for approval in state.approvals if approval.request.call != call),
+    )
+
+
+def _wake(state: State) -> State:
+    """Something has moved, so a turn that was parked for approval is not. It parks again if it must."""
+    turn = state.turn
+    if turn and turn.parked and turn.parked.reason == "approval":
+        return replace(state, turn=replace(turn, parked=None))
+    return state
+
+
+@on(ev.CheckRequested)
+def _check_requested(state: State, event: ev.CheckRequested) -> State:
+    call = _call(state, event.call, "new")
+    return _update(
+        state, call, replace(call, phase="checking", check=None, given_input=event.input or call.given_input)
+    )
+
+
+@on(ev.CallChecked)
+def _checked(state: State, event: ev.CallChecked) -> State:
+    call = _call(state, event.call, "checking")
+    return _update(state, call, replace(call, phase="new", check=event))
+
+
+@on(ev.ToolStarted)
+def _tool_started(state: State, event: ev.ToolStarted) -> State:
+    call = _call(state, event.call, "new")
+    if state.approvals:  # a change of rules can overtake the call's own question
+        approvals = (a for a in state.approvals if a.answer or a.request.origin or a.request.call != event.call)
+        state = replace(_wake(state), approvals=tuple(approvals))
+    return _update(state, call, replace(call, phase="running", started=event, plan=None))
+
+
+@on(ev.WritePlanned)
+def _write_planned(state: State, event: ev.WritePlanned) -> State:
+    call = _call(state, event.call, "running")
+    return _update(state, call, replace(call, plan=event.plan))
+
+
+@on(ev.ReconcileRequested)
+def _reconciling(state: State, event: ev.ReconcileRequested) -> State:
+    call = _call(state, event.call, "lost")
+    return _update(state, call, replace(call, phase="reconciling"))
+
+
+@on(ev.CallReopened)
+def _reopened(state: State, event: ev.CallReopened) -> State:
+    call = _call(state, event.call, "lost", "reconciling")
+    return _update(state, call, replace(call, phase="new", check=None, loss=None))
+
+
+@on(ev.ToolFinished)
+def _tool_finished(state: State, event: ev.ToolFinished) -> State:
+    call = _call(state, event.call, "new", "checking", "running", "lost", "reconciling")
+    done = replace(call, phase="done", finished=event)
+    state = _release(_update(state, call, done), event.call)
+    turn = state.open_turn
+    if event.outcome == "denied":
+        state = replace(state, turn=replace(turn, denials=(*turn.denials[1 - DENIALS_LISTED :], call.block)))
+    elif turn.crashes and call.phase == "running" and turn.attempt is None:
+        state = replace(state, turn=replace(turn, crashes=0))
+    if call.started and (state.uncertain or event.outcome == "unknown"):
+        state = _track_uncertainty(state, call.started, done)
+    if event.detached:
+        spec = state.spec(call)
+        state = replace(state, tasks=(*state.tasks, Task(done, delegates=bool(spec and spec.delegates))))
+    return state if turn.attempt else settle(state, done)
+
+
+def _track_uncertainty(state: State, started: ev.ToolStarted, call: Call) -> State:
+    """A repeat keeps the key of an unknown outcome until one of its tries has succeeded."""
+    outcome = call.finished and call.finished.outcome
+    others = tuple(entry for entry in state.uncertain if entry.key != started.key)
+    if outcome == "unknown":
+        return replace(state, uncertain=(*others[1 - UNCERTAIN_CALLS_REMEMBERED :], Uncertain(call.block, started.key)))
+    return replace(state, uncertain=others) if outcome == "ok" else state
+
+
+def settle(state: State, *finished: Call) -> State:
+    """Once their response is kept, finished calls leave their traces; and when all are done, their results."""
+    calls = state.open_turn.calls
+    for call in finished:
+        if call.finished and call.finished.traces:
+            state = _leave_traces(state, call.finished.traces)
+    for call in calls:
+        if call.finished is None:
+            return state
+    return replace(state, view=state.view.extended([call.result for call in calls]))
+
+
+def _leave_traces(state: State, traces: ev.Traces) -> State:
+    old = state.workspace
+    workspace = replace(
+        old,
+        files=(old.files + traces.files)[-FILES_REMEMBERED:],
+        shell_cwd=traces.shell_cwd or old.shell_cwd,
+        todos=traces.todos or old.todos,
+    )
+    return replace(state, workspace=workspace, notices=state.notices + traces.notices)
+
+
+@on(ev.ProcessStarted)
+def _process_started(state: State, event: ev.ProcessStarted) -> State:
+    return replace(state, processes=(*state.processes, event))
+
+
+@on(ev.ReapRequested)
+def _reaping(state: State, event: ev.ReapRequested) -> State:
+    return replace(state, reaping=True)
+
+
+@on(ev.OrphansReaped)
+def _reaped(state: State, event: ev.OrphansReaped) -> State:
+    return replace(state, reaping=False, orphans=())
+
+
+@on(ev.TaskStarted)
+def _task_started(state: State, event: ev.TaskStarted) -> State:
+    tasks = (replace(task, phase="running") if task.call.number == event.call else task for task in state.tasks)
+    return replace(state, tasks=tuple(tasks))
+
+
+@on(ev.TaskFinished)
+def _task_finished(state: State, event: ev.TaskFinished) -> State:
+    task, turn = state.task(event.call), state.turn
+    if task is None:
+        raise IllegalEvent(f"call {event.call} has no task")
+    if turn and task.delegates:  # the model was waiting for this
+        turn = replace(turn, answered=False)
+    tasks = tuple(other for other in state.tasks if other is not task)
+    return replace(_release(state, event.call), tasks=tasks, turn=turn, notices=(*state.notices, event.notice))
+
+
+@on(ev.SubagentSpent)
+def _subagent_spent(state: State, event: ev.SubagentSpent) -> State:
+    turn = state.open_turn
+    before = next((child.usage for child in turn.children if child.child == event.child), ())
+    children = (*(child for child in turn.children if child.child != event.child), event)
+    turn = replace(turn, children=children, crashes=0 if event.usage != before else turn.crashes)
+    return replace(state, turn=turn, ledger=add(state.ledger, since(event.usage, before)))
+
+
+@on(ev.ApprovalRequested)
+def _approval_requested(state: State, event: ev.ApprovalRequested) -> State:
+    others = (approval for approval in state.approvals if approval.request.id != event.id)
+    return replace(state, approvals=(*others, Approval(event)))
+
+
+def _update_approval(state: State, id: str, **changes: object) -> State:
+    old = state.approval(id)
+    if old is None or old.answer:
+        raise IllegalEvent(f"{id} is not waiting for an answer")
+    return replace(state, approvals=tuple(replace(a, **changes) if a is old else a for a in state.approvals))
+
+
+@on(ev.ApproverAsked)
+def _approver_asked(state: State, event: ev.ApproverAsked) -> State:
+    return _update_approval(state, event.id, approver="asked")
+
+
+@on(ev.ApprovalAnswered)
+def _approval_answered(state: State, event: ev.ApprovalAnswered) -> State:
+    if event.behavior == "defer":
+        return _update_approval(state, event.id, approver="deferred")
+    state = _wake(_update_approval(state, event.id, answer=event))
+    return replace(state, turn=replace(state.open_turn, interrupted=True)) if event.interrupt else state
