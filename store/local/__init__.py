@@ -1,0 +1,1 @@
+"""The default backend: LMDB in a folder on this machine."""

@@ -1,0 +1,174 @@
+"""The log: sessions as chains of records, on any backend."""
+
+import getpass
+import os
+import re
+import socket
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Self
+
+import msgspec
+
+from turnlog.events.admission import admit
+from turnlog.events.chain import GENESIS, AnyEvent, Record
+from turnlog.events.content import Content
+from turnlog.events.errors import ConfigError, Refused
+from turnlog.events.reducer import fold, reduce
+from turnlog.events.state import State
+from turnlog.events.types import Event, SessionForked
+from turnlog.store import packing, snapshots
+from turnlog.store.backend import Append, Backend, Head
+from turnlog.store.errors import Conflict, SessionBusy, UnknownSession
+from turnlog.store.reader import Reader
+
+SUBAGENT_MARK = "~"  # a subagent's id is its parent's, this, and the number of the call that made it
+_SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}(~\d{1,10}){0,16}")
+
+
+def check_id(session: str) -> str:
+    if not isinstance(session, str) or not _SESSION_ID.fullmatch(session):
+        raise ConfigError(f"{session!r:.140} is not a session id: use up to 128 letters, digits and _ . : @ -")
+    return session
+
+
+def root_of(session: str) -> str:
+    return session.partition(SUBAGENT_MARK)[0]
+
+
+def os_user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user often has no name
+        return f"uid {os.getuid()}"
+
+
+class Batch(msgspec.Struct, frozen=True, gc=False):
+    """One session's part of a commit."""
+
+    previous: Head | None  # for a fork's first batch, its parent's head
+    records: Sequence[Record]
+    state: State  # after the last record
+    consumed: Sequence[int] = ()
+    fork: SessionForked | None = None
+
+
+class Log:
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.writer = f"{os_user()}@{socket.gethostname()} (pid {os.getpid()})"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.backend.close()
+
+    def head(self, session: str) -> Head:
+        head = self.backend.head(check_id(session))
+        if head is None:
+            raise UnknownSession(f"there is no session {session} in {self.backend.location}")
+        if head.deleted_by:
+            raise UnknownSession(f"session {session} was deleted by {head.deleted_by}")
+        return head
+
+    def sessions(self, prefix: str = "") -> Iterator[Head]:
+        return (head for head in self.backend.heads(prefix) if not head.deleted_by)
+
+    def reader(self, session: str) -> Reader:
+        return Reader(self.backend, self.head(session))
+
+    def events(self, session: str, after: int = 0, upto: int | None = None, *, content: bool = True) -> Iterator[Event]:
+        return self.reader(session).events(after, upto, content=content)
+
+    def state(self, session: str, at: int | None = None, *, content: bool = True) -> State:
+        """The fold of the log, up to event `at` if given."""
+        return self.fold(self.reader(session), at, content=content)
+
+    def fold(self, reader: Reader, at: int | None = None, *, content: bool = True) -> State:
+        state, upto = State(), reader.head.seq if at is None else min(at, reader.head.seq)
+        if upto >= snapshots.EVERY_EVENTS and (cached := snapshots.decode(self.backend.snapshot(reader.head.session))):
+            record_hash, snapshot = cached
+            if snapshot.seq <= upto and reader.hash_at(snapshot.seq) == record_hash:
+                state = snapshot
+        state = fold(reader.events(state.seq, upto, content=False), state)
+        return reader.load(state) if content else state
+
+    def commit(self, batches: Sequence[Batch]) -> list[Head | Conflict]:
+        """One synced transaction for them all."""
+        appends = [self.prepare(batch) for batch in batches]
+        return [
+            append.head if stored else Conflict(f"session {append.head.session} has been written to by another owner")
+            for append, stored in zip(appends, self.backend.append(appends), strict=True)
+        ]
+
+    def append(self, batch: Batch) -> Head:
+        [head] = self.commit([batch])
+        if isinstance(head, Conflict):
+            raise head
+        return head
+
+    def prepare(self, batch: Batch) -> Append:
+        previous, state, fork = batch.previous, batch.state, batch.fork
+        continued = None if fork else previous
+        blobs: list[tuple[bytes, bytes]] = []
+        rows = [packing.pack(record, blobs) for record in batch.records]
+        parked = state.turn and state.turn.parked
+        head = Head(
+            session=state.session,
+            seq=state.seq,
+            hash=batch.records[-1].hash if batch.records else continued.hash if continued else GENESIS,
+            family=previous.family if previous else state.session,
+            created_at=continued.created_at if continued else fork.at if fork else state.at,
+            updated_at=state.at,
+            status=state.status,
+            parked_for=parked.reason if parked else "",
+            wake_at=(parked and state.deadline) or 0.0,
+            turns=state.turns,
+            cost_usd=state.cost_usd,
+            folder=state.logged_config.folder if state.logged_config else "",
+            fork_of=fork.parent if fork else continued.fork_of if continued else "",
+            fork_seq=fork.parent_seq if fork else continued.fork_seq if continued else 0,
+            writer=self.writer,
+        )
+        due = state.seq // snapshots.EVERY_EVENTS > (continued.seq if continued else 0) // snapshots.EVERY_EVENTS
+        snapshot = snapshots.encode(state, head.hash) if due else None
+        return Append(continued.hash if continued else None, head, rows, blobs, batch.consumed, snapshot)
+
+    def acquire(self, session: str) -> None:
+        root = root_of(session)
+        if not self.backend.acquire(root):
+            head = self.backend.head(root)
+            raise SessionBusy(session, head.writer if head else "")
+
+    def release(self, session: str) -> None:
+        self.backend.release(root_of(session))
+
+    @contextmanager
+    def owning(self, session: str) -> Iterator[None]:
+        self.acquire(session)
+        try:
+            yield
+        finally:
+            self.release(session)
+
+    def post(self, session: str, event: Event) -> None:
+        """Leave an event for the session's owner, or for whoever opens it next."""
+        self.backend.post(session, msgspec.msgpack.encode(event, enc_hook=lambda content: content.data))
+
+    def inbox(self, session: str) -> list[tuple[int, Event]]:
+        return [(number, _decode_message(message)) for number, message in self.backend.inbox(session)]
+
+    def with_inbox(self, state: State) -> State:
+        """The state as it will be once the inbox has been taken in, before anything is decided."""
+        for _, event in self.inbox(state.session):
+            with suppress(Refused):
+                if admitted := admit(state, event):
+                    state = reduce(state, msgspec.structs.replace(admitted, seq=state.seq + 1))
+        return state
+
+
+_decode_message = msgspec.msgpack.Decoder(AnyEvent, dec_hook=lambda _, data: Content.encoded(data)).decode

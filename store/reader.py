@@ -1,0 +1,174 @@
+"""Reading one session as of one head, with every hash checked: the database checks none."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+from itertools import islice
+from typing import TypeVar
+
+import msgspec
+
+from turnlog.events.chain import GENESIS, Record, digest_of_hashes, envelope_decoder, peek
+from turnlog.events.content import Content, contents_of, map_content
+from turnlog.events.types import EVENT_TYPES, Event
+from turnlog.store import packing
+from turnlog.store.backend import Backend, Head, Row
+from turnlog.store.errors import Damaged, UnknownEvent
+
+T = TypeVar("T")
+_PAGE_RECORDS = 1024
+_CONTENT_PAGE_RECORDS = 128
+_decode = envelope_decoder()
+
+
+class Reader:
+    def __init__(self, backend: Backend, head: Head) -> None:
+        self.head = head
+        self._backend = backend
+        self._parts: dict[int, list[packing.Part] | Damaged | None] = {}
+        # A fork's early records belong to its ancestors: (session, first, last), oldest first.
+        self.spans: list[tuple[str, int, int]] = []
+        link: Head | None = head
+        last = head.seq
+        while link:
+            if link.fork_seq < last:
+                self.spans.insert(0, (link.session, link.fork_seq + 1, last))
+            last = min(last, link.fork_seq)
+            link = backend.head(link.fork_of) if link.fork_of else None
+
+    def envelopes(self, after: int = 0, upto: int | None = None) -> Iterator[bytes]:
+        """As stored, unchecked."""
+        upto = self.head.seq if upto is None else upto
+        for session, first, last in self.spans:
+            for start in range(max(first, after + 1), min(last, upto) + 1, _PAGE_RECORDS):
+                yield from self._backend.envelopes(session, start, min(start + _PAGE_RECORDS - 1, last, upto))
+
+    def hash_at(self, seq: int) -> bytes | None:
+        return next((sha256(envelope).digest() for envelope in self.envelopes(seq - 1, seq)), None)
+
+    def events(self, after: int = 0, upto: int | None = None, *, content: bool = True) -> Iterator[Event]:
+        """Each event is given out once the record after it, or the head, has vouched for it."""
+        upto = self.head.seq if upto is None else min(upto, self.head.seq)
+        events = self._chained(after, upto)
+        return self._with_content(events) if content else events
+
+    def _chained(self, after: int, upto: int) -> Iterator[Event]:
+        seq, expected = after, GENESIS if after == 0 else None
+        held: Event | None = None
+        for envelope in self.envelopes(after, upto + 1):
+            seq += 1
+            previous: bytes | None
+            event: Event | Damaged
+            try:
+                previous, _, event = _decode(envelope)
+                found = event.seq
+            except (msgspec.DecodeError, TypeError, UnicodeDecodeError):
+                previous, found, event = self._undecodable(envelope, seq, expected)
+            if found != seq:
+                event = self._damaged(seq, f"it is missing, and event {found} stands in its place")
+            elif previous != expected and expected is not None:
+                raise self._damaged(max(seq - 1, 1), "its hash is not the one that the next record names")
+            if held is not None:
+                yield held
+            if seq > upto:
+                return
+            if not isinstance(event, Event):
+                raise event
+            held, expected = event, sha256(envelope).digest()
+        if after < upto and seq < self.head.seq:
+            raise self._damaged(seq + 1, "it is missing")
+        if held is not None:
+            if expected != self.head.hash:
+                raise self._damaged(seq, "its hash is not the session's head")
+            yield held
+
+    def _undecodable(self, envelope: bytes, seq: int, expected: bytes | None) -> tuple[bytes | None, int, Damaged]:
+        try:
+            previous, _, tag, found = peek(envelope)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return expected, seq, self._damaged(seq, "its envelope cannot be decoded")
+        if tag in EVENT_TYPES:
+            return previous, found, self._damaged(seq, f"its fields are not those of a {tag} event")
+        problem = f"its type {tag!r} is unknown to this release of turnlog"
+        return previous, found, UnknownEvent(self.head.session, seq, problem)
+
+    def _with_content(self, events: Iterator[Event]) -> Iterator[Event]:
+        for event in events:
+            if event.seq not in self._parts:
+                self._parts.clear()
+                self._fetch(range(event.seq, min(event.seq + _CONTENT_PAGE_RECORDS, self.head.seq + 1)))
+            yield self.load(event)
+
+    def load(self, value: T) -> T:
+        """An event or a state with its content. What has been erased stays unavailable."""
+        contents = contents_of(value)
+        if not contents:
+            return value
+        self._fetch({content.seq for content in contents} - self._parts.keys())
+        return map_content(value, self._load)
+
+    def load_all(self, values: Sequence[T]) -> list[T]:
+        """As `load`, in one trip to the database, and keeping nothing of earlier calls."""
+        self._parts.clear()
+        self._fetch({content.seq for content in contents_of(values)})
+        return [self.load(value) for value in values]
+
+    def records(self, after: int = 0) -> Iterator[Record]:
+        """Whole records, content checked but envelopes undecoded, so that any session can be exported."""
+        seqs = iter(range(after + 1, self.head.seq + 1))
+        while page := list(islice(seqs, _CONTENT_PAGE_RECORDS)):
+            rows = {row.seq: row for row in self._rows(page)}
+            for seq in page:
+                if seq not in rows:
+                    raise self._damaged(seq, "it is missing")
+                salt, parts = self._unpack(rows[seq]) or (b"", [])
+                yield Record(seq, rows[seq].envelope, salt, tuple(self._bytes(seq, part) for part in parts))
+
+    def _load(self, content: Content) -> Content:
+        parts = self._parts.get(content.seq)
+        if isinstance(parts, Damaged):
+            raise parts
+        if parts is None:
+            return content
+        if not 0 <= content.slot < len(parts):
+            raise self._damaged(content.seq, f"it has no content {content.slot}, which a later event refers to")
+        return Content(self._bytes(content.seq, parts[content.slot]), *content.reference())
+
+    def _rows(self, seqs: Iterable[int]) -> Iterator[Row]:
+        wanted = sorted(seqs)
+        for session, first, last in self.spans:
+            if own := [seq for seq in wanted if first <= seq <= last]:
+                yield from self._backend.rows(session, own)
+
+    def _fetch(self, seqs: Iterable[int]) -> None:
+        for row in self._rows(seqs):
+            try:
+                unpacked = self._unpack(row)
+                self._parts[row.seq] = unpacked and unpacked[1]
+            except Damaged as damage:  # raised when it is reached, so that the events before it can be read
+                self._parts[row.seq] = damage
+
+    def _unpack(self, row: Row) -> tuple[bytes, list[packing.Part]] | None:
+        if row.content is None:
+            return None
+        try:
+            salt, parts = packing.unpack(row.content)
+            sound = digest_of_hashes(salt, map(packing.part_hash, parts)) == peek(row.envelope)[1]
+        except ValueError:
+            sound = False
+        if not sound:
+            raise self._damaged(row.seq, "its content does not match its digest")
+        return salt, parts
+
+    def _bytes(self, seq: int, part: packing.Part) -> bytes:
+        if isinstance(part, bytes):
+            return part
+        try:
+            data = packing.decompress(self._backend.blob(self.head.family, part[0]) or b"")
+            if sha256(data).digest() == part[0]:
+                return data
+        except ValueError:
+            pass
+        raise self._damaged(seq, "a blob of its content is missing or does not match its digest")
+
+    def _damaged(self, seq: int, problem: str) -> Damaged:
+        return Damaged(self.head.session, seq, problem)
