@@ -1,0 +1,1 @@
+"""The compactor: it writes the summaries that the rules ask for."""

@@ -1,0 +1,1 @@
+"""The context loader: instruction files, commands, attachments, memories and skills."""

@@ -1,0 +1,58 @@
+"""What a process brings to a session: the logged `Config`, and the live things that it describes."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from turnlog.events import types as ev
+from turnlog.events.blocks import Block
+from turnlog.events.content import Json
+from turnlog.events.errors import TurnlogError
+from turnlog.events.permissions import Policy
+from turnlog.events.settings import Config
+from turnlog.events.state import State
+
+if TYPE_CHECKING:
+    from turnlog.actors.hooks.hook import Hook
+    from turnlog.actors.tools.base import Tool
+
+
+class MissingTools(TurnlogError):
+    """The open turn belongs to a program with functions that this one lacks."""
+
+
+class ContextSource(Protocol):
+    """The files around a session. Each method runs on a thread, and may block."""
+
+    def prepare(self, state: State, received: ev.InputReceived) -> ev.InputPrepared: ...
+
+    def instructions_near(self, state: State, paths: Sequence[str]) -> tuple[Block, ...]:
+        """Instruction files that apply to files which the model has just read, and that it has not seen."""
+
+    def look_up(self, state: State, kind: str, query: tuple[Block, ...]) -> tuple[Block, ...]:
+        """For "relevant", the memories and skills to show. For a kind of side work, the memory files."""
+
+    def remember(self, state: State, kind: str, answer: str) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Equipment:
+    config: Config
+    policy: Policy
+    tools: Mapping[str, "Tool"]
+    environment: Callable[[], dict[str, str]]  # for commands, hooks and servers: free of credentials
+    hooks: Sequence["Hook"] = ()  # in the order of `config.hooks`
+    approver: Callable[..., Any] | None = None
+    summariser: Callable[..., Any] | None = None
+    check_output: Callable[[str], object] | None = None  # the parsed answer; raises ValueError if it does not fit
+    context: ContextSource | None = None
+    prices: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    sandbox: bool = False
+    releases: Sequence[Callable[[], None]] = ()  # called when the session unloads; they must not block
+
+    def release(self) -> None:
+        for release in self.releases:
+            release()
+
+
+Equip = Callable[[State, Json], Awaitable[Equipment]]  # from a session's state and any new overrides

@@ -1,0 +1,123 @@
+"""How events and signals get from the actors' loop to a subscriber on any thread or loop."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from turnlog.events.signals import Signal
+from turnlog.events.state import State
+from turnlog.events.types import Event
+
+ITEMS_MAX = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Standstill:
+    """The session is idle or parked."""
+
+    state: State
+
+
+@dataclass(frozen=True, slots=True)
+class Lagged:
+    """The subscriber fell behind. Signals are gone for good, and events can be read from the log."""
+
+
+Item = Event | Signal | Standstill | Lagged | Exception
+
+
+class Feed:
+    """A bounded queue for one subscriber. With `only`, it takes just those events, and no signals."""
+
+    def __init__(self, *, only: tuple[type, ...] = (), raw: bool = False, items_max: int = ITEMS_MAX) -> None:
+        self.only = only
+        self.raw = raw
+        self._items_max = items_max
+        self._items: list[Item] = []
+        self._lock = threading.Lock()
+        self._wake: Callable[[], None] | None = None
+
+    def push(self, items: Sequence[Item]) -> None:
+        if self.only:
+            kinds = (*self.only, Standstill, Exception)
+            if not (items := [item for item in items if isinstance(item, kinds)]):
+                return
+        with self._lock:
+            if len(self._items) > self._items_max:
+                notes = [item for item in self._items if isinstance(item, Standstill | Exception)]
+                self._items = [Lagged(), *notes[-1:]]
+            self._items += items
+            wake, self._wake = self._wake, None
+        if wake:
+            wake()
+
+    def take(self, timeout_s: float | None = None) -> list[Item]:
+        """All that is waiting; empty if nothing came in time."""
+        ready = threading.Lock()
+        ready.acquire()
+        if not self._has_items(else_wake=ready.release):
+            ready.acquire(timeout=-1 if timeout_s is None else timeout_s)
+        return self._drain()
+
+    async def atake(self, timeout_s: float | None = None) -> list[Item]:
+        loop = asyncio.get_running_loop()
+        ready = loop.create_future()
+
+        def resolve() -> None:
+            if not ready.done():
+                ready.set_result(None)
+
+        def wake() -> None:
+            with suppress(RuntimeError):  # the subscriber's loop has closed
+                loop.call_soon_threadsafe(resolve)
+
+        if not self._has_items(else_wake=wake):
+            timer = None if timeout_s is None else loop.call_later(timeout_s, resolve)
+            try:
+                await ready
+            finally:
+                if timer:
+                    timer.cancel()
+        return self._drain()
+
+    def _has_items(self, else_wake: Callable[[], None]) -> bool:
+        with self._lock:
+            self._wake = None if self._items else else_wake
+            return bool(self._items)
+
+    def _drain(self) -> list[Item]:
+        with self._lock:
+            items, self._items, self._wake = self._items, [], None
+        return items
+
+
+class Feeds:
+    """The subscribers of each session. They come and go on any thread."""
+
+    def __init__(self) -> None:
+        self._by_session: dict[str, tuple[Feed, ...]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, session: str, feed: Feed) -> None:
+        with self._lock:
+            self._by_session[session] = (*self.of(session), feed)
+
+    def remove(self, session: str, feed: Feed) -> None:
+        with self._lock:
+            if others := tuple(other for other in self.of(session) if other is not feed):
+                self._by_session[session] = others
+            else:
+                self._by_session.pop(session, None)
+
+    def of(self, session: str) -> tuple[Feed, ...]:
+        return self._by_session.get(session, ())
+
+    def publish(self, session: str, items: Sequence[Item]) -> None:
+        for feed in self.of(session):
+            feed.push(items)
+
+    def fail_all(self, error: Exception) -> None:
+        for session in list(self._by_session):
+            self.publish(session, [error])

@@ -1,0 +1,19 @@
+"""Structured logs through the standard `turnlog` logger. The library configures neither logging nor structlog."""
+
+import logging
+from functools import cache
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from structlog.stdlib import BoundLogger
+
+standard = logging.getLogger("turnlog")
+
+
+@cache
+def logger() -> "BoundLogger":
+    import structlog  # only once there is something to say: it is slow to import
+
+    return structlog.stdlib.BoundLogger(
+        standard, [structlog.stdlib.filter_by_level, structlog.stdlib.render_to_log_kwargs], {}
+    )

@@ -1,0 +1,53 @@
+"""The model stream actor."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from turnlog.actors.link import Submit
+from turnlog.actors.model import errors
+from turnlog.actors.model.exchange import Exchange
+from turnlog.actors.worker import Job, Worker
+from turnlog.events import types as ev
+from turnlog.events.blocks import Block, text_of
+from turnlog.events.content import Content
+from turnlog.events.models import assumed_limits
+
+# Below this the window cannot matter for any model in the table, so the first requests do not wait to learn it.
+DESCRIBE_FROM_TOKENS = 50_000
+
+
+class ModelStream(Worker):
+    async def work(self, job: Job) -> ev.Event:
+        request = job.event
+        assert isinstance(request, ev.ModelRequested)
+        if request.purpose != "main":
+            return await Exchange(job, request).run()
+        try:
+            await _learn_limits(job, request.model)
+        except asyncio.CancelledError:
+            return errors.failed(request.request, "cancelled", "it was cancelled")
+        exchange = Exchange(job, request)
+        outcome = await exchange.run()
+        if job.equipment.check_output and isinstance(outcome, ev.ModelResponded):
+            return _with_output(job, outcome, exchange.blocks)
+        return outcome
+
+
+async def _learn_limits(job: Job, model: str) -> None:
+    state = job.state
+    if state.settings.context_window or any(limits.model == model for limits in state.limits):
+        return
+    matters = state.context_tokens >= DESCRIBE_FROM_TOKENS or not assumed_limits(model).known
+    if matters and (limits := await job.runtime.model.describe(model)):
+        job.session.tell(Submit([ev.ModelDescribed(limits=limits)]))
+
+
+def _with_output(job: Job, reply: ev.ModelResponded, blocks: list[Block]) -> ev.ModelResponded:
+    turn, check = job.state.open_turn, job.equipment.check_output
+    if check is None or reply.stop_reason not in ev.ORDINARY_STOPS or any(block.kind == "tool_use" for block in blocks):
+        return reply
+    try:
+        return replace(reply, output=Content.of(check(text_of([*(turn.answer if turn.continuing else ()), *blocks]))))
+    except ValueError as problem:
+        return replace(reply, output_problem=Content.of(str(problem)[:2000]))

@@ -1,0 +1,161 @@
+"""One request and its response. Whatever happens, cancellation included, it ends in one outcome."""
+
+import asyncio
+
+from msgspec.structs import replace
+
+from turnlog.actors.link import Submit
+from turnlog.actors.model import errors, pricing
+from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError
+from turnlog.actors.model.client import NoCredentials, Response
+from turnlog.actors.worker import Job
+from turnlog.events import render
+from turnlog.events import types as ev
+from turnlog.events.blocks import Block
+from turnlog.events.content import Content, Json, clean
+from turnlog.events.failures import Failure
+from turnlog.events.signals import Signal
+from turnlog.events.usage import Ledger, Usage
+
+CLOSING_WAIT_S = 1.0  # for the end of a body whose message has stopped, so that its connection can be used again
+_IN_THE_ENVELOPE = frozenset({"id", "type", "role", "model", "usage", "stop_reason"})
+
+
+class Exchange:
+    def __init__(self, job: Job, request: ev.ModelRequested) -> None:
+        self._job = job
+        self._request = request
+        self._settings = job.state.settings
+        self._gathered = Accumulator(request.request)
+        self._response: Response | None = None
+        self._sent = False
+        self._logged = 0
+        self._first_byte_s = 0.0
+
+    @property
+    def blocks(self) -> list[Block]:
+        return self._gathered.blocks
+
+    async def run(self) -> ev.ModelResponded | ev.ModelFailed:
+        job, request = self._job, self._request
+        if self._settings.max_budget_usd and not pricing.has_price(request.model, job.equipment.prices, request.at):
+            return self._failed("unpriced", f"the price of {request.model} is unknown, so no budget can be kept")
+        try:
+            async with job.runtime.model.slot(request.model):
+                await self._converse()
+            problem = self._failed("cut", "the stream ended before its stop reason")
+        except asyncio.CancelledError:
+            problem = self._failed("cancelled", "it was cancelled")
+        except Exception as error:
+            problem = self._explain(error)
+        finally:
+            if self._response:
+                await self._response.close()
+        self._gathered.finish()
+        if self._gathered.stop_reason:
+            return self._responded()
+        if problem.failure == "rate_limit":
+            job.runtime.model.slow_down(request.model, problem.retry_after_s or self._settings.retry_base_s)
+        unbilled = not self._sent or problem.status >= 400 or problem.failure in ("connection", "authentication")
+        return replace(
+            problem,
+            blocks=tuple(self.blocks[self._logged :]),
+            usage=() if unbilled else self._charges(incomplete=True),
+            request_id=problem.request_id or self._request_id(),
+        )
+
+    async def _converse(self) -> None:
+        job, request, settings = self._job, self._request, self._settings
+        client, loop = job.runtime.model, asyncio.get_running_loop()
+        sdk = await client.sdk()
+        headers = {"x-turnlog-purpose": request.purpose}
+        if betas := render.betas(job.state, request):
+            headers["anthropic-beta"] = ",".join(betas)
+        began = progressed = loop.time()
+        patience = settings.silence_timeout_s if request.stream else settings.progress_timeout_s
+        async with asyncio.timeout(patience) as watchdog:
+            self._sent = True
+            self._response = await client.post(sdk, job.body, headers)
+            if not request.stream:
+                self._gathered.take_whole(b"".join([chunk async for chunk in self._response.chunks()]))
+                return
+            async for chunk in self._response.chunks():
+                now, before = loop.time(), self._gathered.progress
+                self._take(chunk)
+                if self._gathered.progress > before:  # a ping shows that the line is alive, but not the model
+                    progressed, self._first_byte_s = now, self._first_byte_s or now - began
+                wait = CLOSING_WAIT_S if self._gathered.stopped else patience
+                watchdog.reschedule(min(now + wait, progressed + settings.progress_timeout_s))
+
+    def _take(self, chunk: bytes) -> None:
+        job, gathered = self._job, self._gathered
+        if self._request.purpose != "main":
+            gathered.feed(chunk)
+            return
+        listeners = [feed for feed in job.runtime.feeds.of(job.state.session) if not feed.only]
+        signals: list[Signal] = []
+        try:
+            gathered.feed(chunk, signals if listeners else None, any(feed.raw for feed in listeners))
+        finally:
+            if signals:
+                job.publish(signals)
+        if len(gathered.blocks) > self._logged and not gathered.stop_reason:
+            finished = tuple(gathered.blocks[self._logged :])
+            self._logged = len(gathered.blocks)
+            job.session.tell(Submit([ev.BlocksReceived(request=self._request.request, blocks=finished)]))
+
+    def _explain(self, error: Exception) -> ev.ModelFailed:
+        import anthropic
+
+        number, now = self._request.request, self._job.runtime.clock()
+        match error:
+            case anthropic.APIStatusError():
+                return errors.refused(number, error.status_code, error.body, error.response.headers, now)
+            case StreamError():
+                return errors.refused(number, 200, error.body, {}, now)
+            case TimeoutError():
+                return self._failed("stalled", "the server went quiet")
+            case MalformedStream():
+                return self._failed("cut", str(error))
+            case anthropic.APIConnectionError() if self._response is None:
+                return self._failed("connection", str(error.__cause__ or error) or "the connection failed")
+            case NoCredentials() | anthropic.AnthropicError() if self._response is None:
+                return self._failed("authentication", str(error))
+        if self._response is None:  # a cloud client's own credentials, or a base URL that is none
+            return self._failed("invalid", f"the client could not send the request: {error!r}")
+        return self._failed("cut", f"the stream broke: {error!r}")
+
+    def _failed(self, failure: Failure, message: str) -> ev.ModelFailed:
+        return errors.failed(self._request.request, failure, message)
+
+    def _responded(self) -> ev.ModelResponded:
+        gathered = self._gathered
+        details: Json = {k: v for k, v in gathered.message.items() if v is not None and k not in _IN_THE_ENVELOPE}
+        return ev.ModelResponded(
+            request=self._request.request,
+            blocks=tuple(gathered.blocks[self._logged :]),
+            stop_reason=_label(gathered.stop_reason),
+            usage=self._charges(),
+            context_tokens=pricing.context_tokens(gathered.usage),
+            message_id=_label(gathered.message.get("id") or ""),
+            request_id=self._request_id(),
+            first_byte_ms=round(self._first_byte_s * 1000),
+            details=Content.of(details) if details else None,
+            withdrawn=gathered.withdrawn(),
+        )
+
+    def _charges(self, incomplete: bool = False) -> Ledger:
+        message, request = self._gathered.message, self._request
+        if not self._gathered.usage:
+            return (Usage(request.model, incomplete=1),)
+        model, given = _label(message.get("model") or request.model), self._job.equipment.prices
+        model = request.model if request.model in given else model
+        return pricing.charges(model, self._gathered.usage, given, request.at, incomplete=incomplete)
+
+    def _request_id(self) -> str:
+        return _label(self._response.headers.get("request-id", "")) if self._response else ""
+
+
+def _label(value: object) -> str:
+    text = str(value)[:200]
+    return text if text.isascii() else clean(text)

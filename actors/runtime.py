@@ -1,0 +1,334 @@
+"""The runtime: it loads a session when something arrives for it, supervises it, and lets it go when it is idle.
+
+Everything here runs on the actors' loop.
+"""
+
+import asyncio
+import importlib
+import os
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
+from typing import Any
+from weakref import WeakValueDictionary
+
+import pykka
+
+from turnlog.actors import logs
+from turnlog.actors.equipment import Equip, Equipment, MissingTools
+from turnlog.actors.feeds import Feeds, Item
+from turnlog.actors.journal import Journal
+from turnlog.actors.link import Events, Leave, Link, Receipt, Submit
+from turnlog.actors.model.client import ModelClient
+from turnlog.actors.secrets import Secrets
+from turnlog.actors.session import CANCEL_WAIT_S, SessionActor
+from turnlog.actors.threads import Threads, UserCode
+from turnlog.events import types as ev
+from turnlog.events.chain import GENESIS, Sealer
+from turnlog.events.content import Content, Json, map_content
+from turnlog.events.errors import TurnlogError
+from turnlog.events.machine import Machine
+from turnlog.events.state import State
+from turnlog.store import Head, Log, SessionBusy, StoreError
+from turnlog.store.log import root_of
+from turnlog.store.reader import Reader
+
+INBOX_POLL_S = 0.1
+WAKE_RETRY_S = 5.0
+RECENT_SESSIONS_MAX = 32  # unloaded, but kept for a moment in case their next turn follows at once
+RECENT_SESSION_S = 5.0
+FAULTS_IN_A_ROW_MAX = 2
+_WORKERS = {
+    "model": "turnlog.actors.model.actor:ModelStream",
+    "compactor": "turnlog.actors.compactor.actor:Compactor",
+    "tools": "turnlog.actors.tools.executor:ToolExecutor",
+    "hooks": "turnlog.actors.hooks.actor:HookRunner",
+    "context": "turnlog.actors.context.actor:ContextLoader",
+}
+
+
+class EngineClosed(TurnlogError):
+    def __init__(self) -> None:
+        super().__init__("the engine has closed; an unfinished turn can be resumed")
+
+
+class Runtime:
+    def __init__(
+        self,
+        log: Log,
+        equip: Equip,
+        *,
+        client: Any,
+        clock: Callable[[], float],
+        ids: Callable[[], str],
+        secrets: Secrets,
+        requests_max: int,
+    ) -> None:
+        self.log, self.clock, self.secrets = log, clock, secrets
+        self.feeds = Feeds()
+        self.threads = Threads()
+        self.user_code = UserCode(self.threads)
+        self.model = ModelClient(client, self.threads, secrets, requests_max)
+        self.journal = Journal(log)
+        self.live: dict[str, Link] = {}
+        self.observers: list[Callable[[str, Sequence[Item]], None]] = []  # see every commit; they must not block
+        self.on_close: list[Callable[[], Awaitable[None]]] = []
+        self._equip, self._ids = equip, ids
+        self._workers: dict[str, pykka.ActorRef[Any]] = {}
+        self._owned: Counter[str] = Counter()
+        self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._recent: dict[str, tuple[Machine, asyncio.TimerHandle]] = {}
+        self._alarms: dict[str, asyncio.TimerHandle] = {}
+        self._faults: Counter[str] = Counter()
+        self._unwakeable: set[str] = set()
+        self._chores: set[asyncio.Task[None]] = set()
+        self._poller: asyncio.Task[None] | None = None
+        self._serving = self._closed = False
+
+    async def submit(
+        self, session: str, events: Events = (), *, overrides: Json | None = None, create: bool = False,
+        loss: ev.Loss = "crash",
+    ) -> Receipt:  # fmt: skip
+        """Log events, loading the session if need be, and return once they are on disk."""
+        reply: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        if overrides is None and (link := self.live.get(session)) and link.accepting:
+            link.submit(Submit(events, reply))
+        else:  # as a task of its own, so that a caller who gives up leaves nothing half open
+            self.chore(self._admit(session, Submit(events, reply), overrides, create, loss))
+        return await reply
+
+    async def _admit(self, session: str, first: Submit, overrides: Json | None, create: bool, loss: ev.Loss) -> None:
+        equipment = None
+        try:
+            async with self._opening.setdefault(root_of(session), asyncio.Lock()):
+                if overrides is not None and (link := self.live.get(session)):
+                    equipment = await self._equip(link.state, overrides)
+                while (link := self.live.get(session)) and not link.accepting:
+                    await asyncio.shield(link.left)
+                if link is None:
+                    await self._open(session, first, overrides or {}, create, loss)
+                    return
+                prelude = [ev.Configured(config=equipment.config)] if equipment else []
+                link.submit(Submit(first.events, first.reply, equipment, prelude=prelude))
+                equipment = None
+        except BaseException as error:
+            if first.reply and not first.reply.done():
+                first.reply.set_exception(error if isinstance(error, Exception) else EngineClosed())
+        finally:
+            if equipment:
+                equipment.release()
+
+    async def _open(self, session: str, first: Submit, overrides: Json, create: bool, loss: ev.Loss) -> None:
+        if self._closed:
+            raise EngineClosed
+        root = root_of(session)
+        self._owned[root] += 1
+        try:
+            recent = self._forget(session)
+            head, machine, mail = await self.threads.run(self._load, session, self._owned[root] == 1, recent, create)
+            equipment = await self._equip(machine.state, overrides)
+            if self._closed:
+                equipment.release()
+                raise EngineClosed
+        except BaseException:
+            self._disown(session)
+            raise
+        if head and self.log.backend.last_writer_may_live(head):
+            loss = "takeover"
+        opening = ev.WorkLost(cause=loss) if head else ev.SessionStarted(session=session, nonce=self._ids()[-17:])
+        prelude = (opening, ev.Configured(config=equipment.config))
+        self.live[session] = link = Link(self, machine.state)
+        link.ref = SessionActor.start(link, machine, head, equipment)
+        link.submit(Submit(first.events, first.reply, mail=mail, prelude=prelude))
+        self._poll()
+
+    def _load(
+        self, session: str, acquire: bool, recent: Machine | None, create: bool
+    ) -> tuple[Head | None, Machine, list[tuple[int, ev.Event]]]:
+        if acquire:
+            self.log.acquire(session)
+        head = None if create and self.log.backend.head(session) is None else self.log.head(session)
+        if not (head and recent and recent.head == head.hash):
+            state = self.log.fold(Reader(self.log.backend, head)) if head else State(session=session)
+            recent = Machine(state, head.hash if head else GENESIS, self.clock, Sealer(os.urandom, self.secrets.mask))
+        return head, recent, self.log.inbox(session)
+
+    def _disown(self, session: str) -> None:
+        root = root_of(session)
+        self._owned[root] -= 1
+        if not self._owned[root]:
+            del self._owned[root]
+            self.log.release(root)
+
+    def _forget(self, session: str) -> Machine | None:
+        if alarm := self._alarms.pop(session, None):
+            alarm.cancel()
+        machine, expiry = self._recent.pop(session, (None, None))
+        if expiry:
+            expiry.cancel()
+        return machine
+
+    def unloaded(
+        self,
+        link: Link,
+        machine: Machine,
+        head: Head | None,
+        equipment: Sequence[Equipment],
+        error: BaseException | None,
+    ) -> None:
+        session = link.state.session
+        del self.live[session]
+        self._disown(session)
+        for kit in equipment:
+            kit.release()
+        failure = _as_failure(error) if error else EngineClosed()
+        for reply in list(link.waiting):
+            if not reply.done():
+                reply.set_exception(failure)
+        link.left.set_result(None)
+        if error:
+            self._recover(link.state, error, failure)
+        elif not self._closed:
+            self._faults.pop(session, None)
+            expiry = asyncio.get_running_loop().call_later(RECENT_SESSION_S, self._recent.pop, session, None)
+            self._recent[session] = (machine, expiry)
+            if len(self._recent) > RECENT_SESSIONS_MAX:
+                self._recent.pop(next(iter(self._recent)))[1].cancel()
+            if head and head.wake_at and not link.suspended:
+                self.wake_at(session, head.wake_at)
+            if len(link.state.queue) < link.state.settings.queued_inputs_max and not link.suspended:
+                self.chore(self._collect_mail(session))  # it may have come while we were letting go
+
+    def _recover(self, state: State, error: BaseException, failure: Exception) -> None:
+        """A fault in the engine costs the turn. A failing store costs nothing: the turn waits to be resumed."""
+        session = state.session
+        stored = isinstance(error, StoreError)
+        logs.logger().error("session failed", session=session, error=str(failure), exc_info=None if stored else error)
+        self._faults[session] += 1
+        if stored or self._closed or state.status == "idle" or self._faults[session] > FAULTS_IN_A_ROW_MAX:
+            del self._faults[session]
+            self.feeds.publish(session, [failure])
+        else:
+            stopping = ev.TurnStopping(reason="engine_error", detail=Content.of(str(failure)))
+            self.chore(self._reopen(session, [stopping], loss="fault"))
+
+    async def _reopen(self, session: str, events: Events, loss: ev.Loss = "crash") -> None:
+        """Carry on with a session that no caller is asking for just now."""
+        try:
+            await self.submit(session, events, loss=loss)
+        except (SessionBusy, EngineClosed) as error:
+            if loss == "fault":
+                self.feeds.publish(session, [error])
+        except Exception as error:
+            if not isinstance(error, MissingTools):
+                logs.logger().warning("cannot carry on", session=session, error=str(error))
+            self._unwakeable.add(session)
+            asyncio.get_running_loop().call_later(WAKE_RETRY_S, self._unwakeable.discard, session)
+            if loss == "fault":
+                self.feeds.publish(session, [_as_failure(error)])
+
+    def wake(self, session: str, *events: ev.Event) -> None:
+        self.chore(self._reopen(session, events))
+
+    def audit(self, session: str, event: ev.LateResult) -> None:
+        """Log something that changes nothing. It is no reason to carry on a turn that was left open."""
+        link = self.live.get(session)
+        if link and link.accepting:
+            link.tell(Submit([event]))
+        elif not self._closed:
+            self.chore(self._audit_if_idle(session, event))
+
+    async def _audit_if_idle(self, session: str, event: ev.LateResult) -> None:
+        with suppress(TurnlogError):
+            if (await self.threads.run(self.log.head, session)).status == "running":
+                await self.threads.run(self.log.post, session, map_content(event, self.secrets.masked))
+            else:
+                await self.submit(session, [event])
+
+    def wake_at(self, session: str, deadline: float) -> None:
+        self._alarms[session] = self.at(deadline, lambda event: self.wake(session, event))
+
+    def at(self, deadline: float, tell: Callable[[ev.TimePassed], None]) -> asyncio.TimerHandle:
+        def ring() -> None:
+            tell(ev.TimePassed(at=max(deadline, self.clock())))
+
+        return asyncio.get_running_loop().call_later(max(0.0, deadline - self.clock()), ring)
+
+    def serve(self) -> None:
+        """From now on, also load any session that gets mail."""
+        self._serving = True
+        self._poll()
+
+    def _poll(self) -> None:
+        if self._poller is None:
+            self._poller = self.chore(self._watch_inbox())
+
+    async def _watch_inbox(self) -> None:
+        collecting: dict[str, asyncio.Task[None]] = {}
+        try:
+            while self.live or self._serving:
+                await asyncio.sleep(INBOX_POLL_S)
+                collecting = {session: task for session, task in collecting.items() if not task.done()}
+                with suppress(StoreError):  # the next commit reports it
+                    for session in await self.threads.run(self.log.backend.sessions_with_mail):
+                        if (session in self.live or self._serving) and session not in collecting:
+                            collecting[session] = self.chore(self._collect_mail(session))
+        finally:
+            self._poller = None
+
+    async def _collect_mail(self, session: str) -> None:
+        link = self.live.get(session)  # before the read: a later owner may have taken these messages already
+        with suppress(StoreError):
+            mail = await self.threads.run(self.log.inbox, session)
+            if mail and link:
+                link.tell(Submit((), mail=mail))
+            elif mail and session not in self._unwakeable:
+                await self._reopen(session, ())
+
+    def publish(self, session: str, items: Sequence[Item]) -> None:
+        self.feeds.publish(session, items)
+        for observer in self.observers:
+            observer(session, items)
+
+    def worker(self, name: str) -> pykka.ActorRef[Any]:
+        if name not in self._workers:
+            module, _, actor = _WORKERS[name].partition(":")
+            self._workers[name] = getattr(importlib.import_module(module), actor).start()
+        return self._workers[name]
+
+    def chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        self._chores.add(task := asyncio.get_running_loop().create_task(work))
+        task.add_done_callback(self._chores.discard)
+        return task
+
+    async def suspend(self, sessions: Sequence[str], grace_s: float) -> None:
+        """Unload these sessions, leaving their turns resumable."""
+        links = [self.live[session] for session in sessions if session in self.live]
+        for link in links:
+            link.accepting, link.suspended = False, True
+            link.tell(Leave(grace_s))
+        if links:
+            await asyncio.wait([link.left for link in links], timeout=grace_s + 2 * CANCEL_WAIT_S)
+
+    async def close(self, grace_s: float) -> None:
+        self._closed = True
+        await self.suspend(list(self.live), grace_s)
+        self.feeds.fail_all(EngineClosed())
+        for task in self._chores:
+            task.cancel()
+        for session in [*self._recent, *self._alarms]:
+            self._forget(session)
+        await asyncio.gather(*self._chores, *(close() for close in self.on_close), return_exceptions=True)
+        await self.model.close()
+        for worker in self._workers.values():
+            worker.stop(block=False)
+        self.journal.close()
+        await asyncio.sleep(0)
+
+
+def _as_failure(error: BaseException) -> Exception:
+    if isinstance(error, TurnlogError):
+        return error
+    failure = TurnlogError(f"internal error: {error!r}")
+    failure.__cause__ = error
+    return failure

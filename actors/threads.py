@@ -1,0 +1,137 @@
+"""Where blocking code and users' code run: beside the actors' loop, never on it."""
+
+import asyncio
+import inspect
+import queue
+import threading
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+from turnlog.actors.loop import LoopThread
+
+T = TypeVar("T")
+Late = Callable[[Any, BaseException | None], None]
+IDLE_THREAD_S = 5.0
+
+
+class UserCodeExited(Exception):
+    """User code raised something that would otherwise end a loop or look like a cancellation."""
+
+
+def _settle(future: "asyncio.Future[Any]", late: Late | None, value: Any, error: BaseException | None) -> None:
+    if future.done():
+        if late:
+            late(value, error)
+    elif error is None:
+        future.set_result(value)
+    elif isinstance(error, Exception) and not isinstance(error, StopIteration):
+        future.set_exception(error)
+    else:
+        future.set_exception(UserCodeExited(repr(error)))
+
+
+def _report(future: "asyncio.Future[Any]", late: Late | None, value: Any, error: BaseException | None) -> None:
+    with suppress(RuntimeError):  # the engine closed while this was running
+        future.get_loop().call_soon_threadsafe(_settle, future, late, value, error)
+
+
+class Threads:
+    """Daemon threads, made as needed. A standard pool would let one stuck tool keep the process from exiting."""
+
+    def __init__(self) -> None:
+        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._lock = threading.Lock()
+        self._idle = 0
+        self._threads: set[threading.Thread] = set()
+
+    def run(self, function: Callable[..., T], *args: Any, late: Late | None = None) -> "asyncio.Future[T]":
+        """A thread cannot be stopped: if the future is cancelled, `late` gets the outcome instead."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+
+        def work() -> None:
+            try:
+                value, error = function(*args), None
+            except BaseException as raised:
+                value, error = None, raised
+            with self._lock:
+                self._idle += 1
+            _report(future, late, value, error)
+
+        with self._lock:
+            self._work.put(work)
+            if self._idle:
+                self._idle -= 1
+            else:
+                thread = threading.Thread(target=self._serve, name="turnlog-worker", daemon=True)
+                self._threads.add(thread)
+                thread.start()
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            try:
+                work = self._work.get(timeout=IDLE_THREAD_S)
+            except queue.Empty:
+                with self._lock:
+                    if not self._idle:
+                        continue
+                    self._idle -= 1
+                break
+            if work is None:
+                break
+            work()
+            del work
+        with self._lock:
+            self._threads.discard(threading.current_thread())
+
+    def close(self) -> None:
+        with self._lock:
+            threads, idle, self._idle = list(self._threads), self._idle, 0
+        for _ in threads:
+            self._work.put(None)
+        for thread in threads if idle == len(threads) else ():
+            thread.join(1.0)
+
+
+class UserCode:
+    """Calls the application's functions: plain ones on a thread, async ones on its loop or on one kept for them."""
+
+    def __init__(self, threads: Threads) -> None:
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self._threads = threads
+        self._own: LoopThread | None = None
+
+    async def call(self, function: Callable[..., Any], *args: Any, late: Late | None = None) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await self._on_loop(partial(function, *args), late)
+        value = await self._threads.run(function, *args, late=late)
+        return await self._on_loop(lambda: value, late) if inspect.isawaitable(value) else value
+
+    async def _on_loop(self, start: Callable[[], Awaitable[Any]], late: Late | None) -> Any:
+        loop = self.loop
+        if loop is None:
+            self._own = self._own or LoopThread("turnlog-tools")
+            loop = self._own.loop
+        future = asyncio.get_running_loop().create_future()
+        tasks: list[asyncio.Task[None]] = []
+
+        async def guarded() -> None:
+            try:
+                value, error = await start(), None
+            except BaseException as raised:
+                value, error = None, raised
+            _report(future, None if isinstance(error, asyncio.CancelledError) else late, value, error)
+
+        loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(guarded())))
+        try:
+            return await future
+        except asyncio.CancelledError:
+            with suppress(RuntimeError):
+                loop.call_soon_threadsafe(lambda: loop.call_soon(tasks[0].cancel))
+            raise
+
+    def close(self) -> None:
+        if self._own:
+            self._own.stop()

@@ -1,0 +1,1 @@
+"""From options, files and servers to the equipment of one session."""

@@ -1,0 +1,181 @@
+"""Equips each session as it loads, from three layers of options: files, then the engine's, then its own."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from turnlog.actors import logs
+from turnlog.actors.equipment import Equipment, MissingTools
+from turnlog.actors.hooks.hook import Hook
+from turnlog.actors.runtime import Runtime
+from turnlog.actors.tools.base import Tool
+from turnlog.actors.tools.builtin import builtin
+from turnlog.actors.tools.functions import FunctionTool
+from turnlog.events.content import Content, Json
+from turnlog.events.errors import ConfigError
+from turnlog.events.permissions import check_rule, policy_of
+from turnlog.events.state import State
+from turnlog.setup import agents, output
+from turnlog.setup.kit import Kit
+from turnlog.setup.options import checked, loggable, merged, parse, revived
+from turnlog.store.log import SUBAGENT_MARK
+
+ToolLike = str | Tool | Callable[..., Any]
+_READS_FILES = ("setting_sources", "settings", "memory_dir", "attachments")
+_NARROW_MODES = ("plan", "dontAsk")
+
+
+class Outfitter:
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        tools: Sequence[ToolLike],
+        hooks: Sequence[Hook],
+        approver: Callable[..., Any] | None,
+        summariser: Callable[..., Any] | None,
+        inherit: bool,
+    ) -> None:
+        if isinstance(tools, str):
+            raise ConfigError("tools must be a list")
+        names = list(dict.fromkeys("Agent" if name == "Task" else name for name in tools if isinstance(name, str)))
+        self.options, self._output_type = self._layer({**options, "tools": names})
+        self._functions = _by_name([_as_tool(tool) for tool in tools if not isinstance(tool, str)], names)
+        self._hooks, self._approver, self._summariser, self._inherit = list(hooks), approver, summariser, inherit
+        self._cwd = os.getcwd()
+        self._unlogged: dict[str, tuple[Json, Any]] = {}  # by session: secrets and types, which the log cannot hold
+        self._kits: dict[str, Kit] = {}  # of live sessions, for their subagents
+
+    @staticmethod
+    def _layer(given: Mapping[str, Any]) -> tuple[Json, Any]:
+        schema = given.get("output_schema")
+        options = checked(given if schema is None else {**given, "output_schema": output.schema_for(schema)})
+        for behavior in ("allow", "ask", "deny"):
+            for rule in options.get(behavior, ()):
+                for warning in check_rule(rule, behavior):
+                    logs.logger().warning(warning)
+        if (cwd := options.get("cwd")) and not os.path.isdir(cwd):
+            raise ConfigError(f"cwd is not a folder: {cwd}")
+        return options, None if isinstance(schema, dict) else schema
+
+    def overrides(self, session: str, given: Mapping[str, Any]) -> Json:
+        """Check a session's own options, and keep here what its log will not."""
+        options, kind = self._layer(given)
+        logged = loggable(options)
+        secrets, old_kind = self._unlogged.pop(session, ({}, None))
+        secrets = {name: value for name, value in secrets.items() if name not in options}
+        secrets |= {name: value for name, value in options.items() if value != logged[name]}
+        kind = kind if "output_schema" in options else old_kind
+        if secrets or kind:
+            self._unlogged[session] = (secrets, kind)
+        return options
+
+    def forget(self, session: str) -> None:
+        self._unlogged.pop(session, None)
+
+    def output_type(self, session: str, state: State) -> Any:
+        overridden = state.logged_config is not None and "output_schema" in _value(state.config.overrides)
+        return self._unlogged.get(session, ({}, None))[1] or (None if overridden else self._output_type)
+
+    async def equip(self, runtime: Runtime, state: State, new: Json) -> Equipment:
+        session, logged = state.session, state.logged_config
+        logged_overrides = _value(logged.overrides if logged else None) | loggable(new)
+        overrides = revived(logged_overrides) | self._unlogged.get(session, ({}, None))[0] | new
+        ours = self.options
+        if self._inherit and logged:
+            ours = ours | revived(_value(logged.options))
+        if SUBAGENT_MARK in session:
+            parent = self._kits.get(session.rpartition(SUBAGENT_MARK)[0])
+            if parent is None:
+                raise MissingTools(f"session {session} is a subagent's, and runs only with its parent")
+            kit = agents.for_child(parent, state, overrides["subagent"])
+        else:
+            kit = await self._gather(runtime, state, merged(ours, overrides), "output_schema" in overrides)
+        kit.releases.append(lambda: self._drop_kit(session, kit))
+        try:
+            equipment = kit.assemble(loggable(ours), logged_overrides)
+        except BaseException:
+            _release(kit)
+            raise
+        self._kits[session] = kit
+        return equipment
+
+    async def _gather(self, runtime: Runtime, state: State, given: Json, own_schema: bool) -> Kit:
+        before = policy_of(state.config.policy) if state.logged_config else None
+        given = given | {"cwd": given.get("cwd") or (before.cwd if before else self._cwd)}
+        if before and before.mode in _NARROW_MODES:  # only saying so widens it
+            given.setdefault("permission_mode", before.mode)
+        self._check_functions(state)
+        options = parse(given)
+        kit = Kit(
+            runtime=runtime,
+            state=state,
+            given=given,
+            options=options,
+            tools={name: builtin(name) for name in options.tools if name not in ("Agent", "Skill")} | self._functions,
+            hooks=list(self._hooks),
+            approver=self._approver,
+            summariser=self._summariser,
+            output_type=self._unlogged.get(state.session, ({}, None))[1] if own_schema else self._output_type,
+        )
+        if before and state.turn:  # a turn that has begun keeps its limits, whoever finishes it
+            kit.rules["deny"] += [rule for rule in before.deny if rule.text not in options.deny]
+        if earlier := self._kits.get(state.session):
+            kit.tree = earlier.tree
+        try:
+            if any(given.get(name) for name in _READS_FILES):
+                from turnlog.setup import project
+
+                await project.contribute(kit)
+            if kit.mcp_servers or kit.options.mcp_servers or kit.options.mcp_config:
+                from turnlog.setup import servers
+
+                await servers.contribute(kit)
+            agents.contribute(kit)
+            if kit.options.env:
+                kit.environment()  # a reference to nothing fails now, and not in the middle of a turn
+        except BaseException:
+            _release(kit)
+            raise
+        return kit
+
+    def _check_functions(self, state: State) -> None:
+        turn = state.turn
+        if turn is None or turn.stopping:
+            return
+        missing = [s.name for s in state.config.tools if s.source == "function" and s.name not in self._functions]
+        needed = {call.block.name for call in turn.calls if call.phase != "done"}
+        # A newer version of the same program may have dropped a tool that the turn does not need.
+        if missing and (needed.intersection(missing) or not self._functions):
+            names = ", ".join(missing)
+            raise MissingTools(f"the open turn of session {state.session} needs tools that are not here: {names}")
+
+    def _drop_kit(self, session: str, kit: Kit) -> None:
+        if self._kits.get(session) is kit:
+            del self._kits[session]
+
+
+def _release(kit: Kit) -> None:
+    for release in kit.releases:
+        release()
+
+
+def _value(content: Content | None) -> Json:
+    value: Json = content.value if content and content.available else {}
+    return value
+
+
+def _as_tool(given: Tool | Callable[..., Any]) -> Tool:
+    if isinstance(given, Tool):
+        return given
+    if not callable(given):
+        raise ConfigError(f"{given!r:.80} is not a tool: give a function or the name of a built-in")
+    return FunctionTool(given)
+
+
+def _by_name(tools: list[Tool], taken: list[str]) -> dict[str, Tool]:
+    found: dict[str, Tool] = {}
+    for tool in tools:
+        if tool.spec.name in found or tool.spec.name in taken:
+            raise ConfigError(f"two tools are named {tool.spec.name}")
+        found[tool.spec.name] = tool
+    return found
