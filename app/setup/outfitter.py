@@ -11,9 +11,10 @@ from turnlog.actors.runtime import Runtime
 from turnlog.actors.tools.base import Tool
 from turnlog.actors.tools.builtin import builtin
 from turnlog.actors.tools.functions import FunctionTool
+from turnlog.events import permissions
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
-from turnlog.events.permissions import check_rule, policy_of
+from turnlog.events.permissions import policy_of
 from turnlog.events.state import State
 from turnlog.setup import agents, output
 from turnlog.setup.kit import Kit
@@ -51,7 +52,7 @@ class Outfitter:
         options = checked(given if schema is None else {**given, "output_schema": output.schema_for(schema)})
         for behavior in ("allow", "ask", "deny"):
             for rule in options.get(behavior, ()):
-                for warning in check_rule(rule, behavior):
+                for warning in permissions.check_rule(rule, behavior):
                     logs.logger().warning(warning)
         if (cwd := options.get("cwd")) and not os.path.isdir(cwd):
             raise ConfigError(f"cwd is not a folder: {cwd}")

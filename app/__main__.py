@@ -1,0 +1,5 @@
+import sys
+
+from turnlog.cli import main
+
+sys.exit(main())
