@@ -28,7 +28,7 @@ class Queued(Value, frozen=True):
 class Attempt(Value, frozen=True):
     """One model request, from its intent until its response is kept or discarded."""
 
-    request: ev.ModelRequested
+    request: ev.ModelRequested | ev.CompactionRequested | ev.SideRequested  # spelled out, for decoding
     blocks: tuple[Block, ...] = ()
     outcome: ev.ModelResponded | ev.ModelFailed | None = None
     lost: bool = False
