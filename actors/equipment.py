@@ -15,6 +15,7 @@ from turnlog.events.state import State
 if TYPE_CHECKING:
     from turnlog.actors.hooks.hook import Hook
     from turnlog.actors.tools.base import Tool
+    from turnlog.actors.worker import Job
 
 
 class MissingTools(TurnlogError):
@@ -22,9 +23,9 @@ class MissingTools(TurnlogError):
 
 
 class ContextSource(Protocol):
-    """The files around a session. Each method runs on a thread, and may block."""
+    """The files around a session. The plain methods run on a thread, and may block."""
 
-    def prepare(self, state: State, received: ev.InputReceived) -> ev.InputPrepared: ...
+    async def prepare(self, job: "Job", received: ev.InputReceived) -> ev.InputPrepared: ...
 
     def instructions_near(self, state: State, paths: Sequence[str]) -> tuple[Block, ...]:
         """Instruction files that apply to files which the model has just read, and that it has not seen."""
@@ -32,7 +33,7 @@ class ContextSource(Protocol):
     def look_up(self, state: State, kind: str, query: tuple[Block, ...]) -> tuple[Block, ...]:
         """For "relevant", the memories and skills to show. For a kind of side work, the memory files."""
 
-    def remember(self, state: State, kind: str, answer: str) -> None: ...
+    def remember(self, state: State, kind: str, answer: str, asked: str) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)

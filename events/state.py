@@ -19,6 +19,7 @@ class Queued(Value, frozen=True):
     received: ev.InputReceived
     preparing: bool = False
     prepared: ev.InputPrepared | None = None
+    preparations: int = 0  # more than one: a try was lost, and may have run commands
 
     @property
     def blocks(self) -> tuple[Block, ...]:
@@ -130,7 +131,8 @@ class Turn(Value, frozen=True):
     model_s: float = 0.0
     tries: Tries = Tries()
     counters: Counters = Counters()
-    model: str = ""  # a fallback
+    model: str = ""  # a fallback, or a slash command's own
+    allow: Content | None = None  # a slash command's own rules
     max_tokens: int = 0  # a raised limit
     wait_until: float = 0.0
     crashes: int = 0  # since the last progress

@@ -139,6 +139,8 @@ class InputPrepared(Event, frozen=True, kw_only=True, tag="input_prepared"):
     blocks: tuple[Block, ...] = ()
     instructions: tuple[Block, ...] = ()  # those that are new or changed
     problem: Content | None = None
+    allow: Content | None = None  # a list of `permissions.Rule` that hold until the turn ends
+    model: str = ""  # for the rest of the turn
 
 
 class InputDelivered(Event, frozen=True, kw_only=True, tag="input_delivered"):
@@ -352,6 +354,7 @@ class SideFinished(Event, frozen=True, kw_only=True, tag="side_finished"):
     request: int
     kind: str
     text: Content
+    asked: Content | None = None  # the prompt's text block
 
 
 # Compaction

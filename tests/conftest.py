@@ -11,7 +11,9 @@ def sealed_environment(monkeypatch, tmp_path_factory):
         if name.startswith(("ANTHROPIC_", "CLAUDE", "TURNLOG_", "XDG_", "AWS_", "GOOGLE_")) or "proxy" in name.lower():
             monkeypatch.delenv(name)
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # child processes would compile everything anew
-    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    home = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("TURNLOG_MANAGED_DIR", str(home / "managed"))
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:9")
     monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
 

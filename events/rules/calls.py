@@ -5,12 +5,13 @@ response is final.
 """
 
 import msgspec
+from msgspec.structs import replace
 
 from turnlog.events import types as ev
 from turnlog.events import words
 from turnlog.events.blocks import result_block
 from turnlog.events.content import Content, Json
-from turnlog.events.permissions import Reach, Verdict, judge, policy_of
+from turnlog.events.permissions import Reach, Rule, Verdict, judge, policy_of
 from turnlog.events.rules import approvals, hooks
 from turnlog.events.rules.decision import WAIT, Decision
 from turnlog.events.settings import HookPoint, ToolSpec
@@ -179,7 +180,10 @@ def _reach(content: Content | None) -> Reach:
 
 
 def _judge(state: State, call: Call, spec: ToolSpec, hook: str) -> Verdict:
-    return judge(policy_of(state.config.policy), spec, _reach(call.check.reach if call.check else None), hook)
+    policy, granted = policy_of(state.config.policy), state.open_turn.allow
+    if granted:
+        policy = replace(policy, allow=policy.allow + msgspec.json.decode(granted.data, type=tuple[Rule, ...]))
+    return judge(policy, spec, _reach(call.check.reach if call.check else None), hook)
 
 
 def _start(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -> ev.ToolStarted:

@@ -78,13 +78,15 @@ def _abandon_response(state: State, attempt: Attempt, stopping: ev.TurnStopping)
     outcome = attempt.outcome
     sound = outcome.stop_reason != "refusal" if isinstance(outcome, ev.ModelResponded) else None
     interrupted = sound or (isinstance(outcome, ev.ModelFailed) and outcome.failure == "cancelled")
-    if interrupted and stopping.reason == "aborted_streaming" and _plain_text(attempt):
+    if interrupted and stopping.reason == "aborted_streaming" and _stands_alone(state, attempt):
         return ev.ResponseKept(request=attempt.request.request, text_only=True)
     return responses.discard(state, attempt, stopping.reason)
 
 
-def _plain_text(attempt: Attempt) -> bool:
-    """Citations would point at search results that are not kept."""
+def _stands_alone(state: State, attempt: Attempt) -> bool:
+    """Whether its text makes sense to the API without the server tools' results, which are not kept."""
+    if state.view.unanswered_server_calls():
+        return False
     texts = [block.content.value for block in attempt.blocks if block.kind == "text"]
     return any(text["text"].strip() for text in texts) and not any(text.get("citations") for text in texts)
 

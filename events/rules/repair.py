@@ -17,7 +17,9 @@ from turnlog.events.view import Splice
 
 def repair(state: State) -> ev.HistoryRewritten:
     blocks = list(state.view)
-    mended = paired([block for block in blocks if block.kind not in THINKING])
+    answered = {block.id for block in blocks if block.kind.endswith("_tool_result")}
+    dangling = {block.id for block in blocks if block.kind.endswith("_tool_use")} - answered
+    mended = paired([block for block in blocks if block.kind not in THINKING and block.id not in dangling])
     if state.repairs or mended == blocks:
         mended = [plain for block in blocks if (plain := _as_text(block))]
     if mended[-1].origin == "model":

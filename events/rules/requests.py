@@ -10,7 +10,9 @@ from turnlog.events.state import State
 
 def wait(state: State) -> Decision:
     turn = state.open_turn
-    return WAIT if turn.parked or turn.wait_until > state.at else None
+    if turn.wait_until > state.at:
+        return WAIT
+    return (ev.TurnUnparked(),) if turn.parked else None
 
 
 def check_limits(state: State) -> Decision:

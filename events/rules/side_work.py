@@ -43,7 +43,8 @@ def advance(state: State) -> Decision:
             continue
         text = text_of(attempt.blocks).strip()
         if isinstance(outcome, ev.ModelResponded) and outcome.stop_reason == "end_turn" and text:
-            return (ev.SideFinished(request=request.request, kind=request.reason, text=Content.of(text)),)
+            answer, asked = Content.of(text), request.extra[0].content
+            return (ev.SideFinished(request=request.request, kind=request.reason, text=answer, asked=asked),)
         return (ev.ResponseDiscarded(request=request.request, reason="lost" if attempt.lost else "failed"),)
     if state.material and len(state.background) < IN_FLIGHT_MAX and not over_budget(state):
         return (_request(state, state.material[0]),)

@@ -155,6 +155,6 @@ def _lookup_finished(state: State, event: ev.LookupFinished) -> State:
     return replace(state, material=(*state.material, event))
 
 
-@on(ev.LookupRequested, ev.LateResult, ev.TaskStopRequested)
+@on(ev.TimePassed, ev.LookupRequested, ev.LateResult, ev.TaskStopRequested)
 def _changes_nothing(state: State, event: ev.Event) -> State:
     return state

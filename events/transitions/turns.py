@@ -42,7 +42,7 @@ def _received(state: State, event: ev.InputReceived) -> State:
 @on(ev.PreparationRequested)
 def _preparing(state: State, event: ev.PreparationRequested) -> State:
     queued = _queued(state, event.input)
-    return _requeue(state, queued, replace(queued, preparing=True))
+    return _requeue(state, queued, replace(queued, preparing=True, preparations=queued.preparations + 1))
 
 
 @on(ev.InputPrepared)
@@ -57,6 +57,8 @@ def _delivered(state: State, event: ev.InputDelivered) -> State:
     blocks = (replace(block, id=str(event.input)) for block in queued.blocks)
     state = _append(_requeue(state, queued, None), (*event.lead, *blocks))
     turn = state.open_turn
+    if prepared := queued.prepared:
+        turn = replace(turn, model=prepared.model or turn.model, allow=prepared.allow or turn.allow)
     return replace(state, turn=replace(turn, inputs=(*turn.inputs, event.input)))
 
 
@@ -104,14 +106,6 @@ def _parked(state: State, event: ev.TurnParked) -> State:
 @on(ev.TurnUnparked)
 def _unparked(state: State, event: ev.TurnUnparked) -> State:
     return replace(state, turn=replace(state.open_turn, parked=None, crashes=0, wait_until=0.0))
-
-
-@on(ev.TimePassed)
-def _time_passed(state: State, event: ev.TimePassed) -> State:
-    turn = state.open_turn
-    if turn.parked and turn.parked.reason == "rate_limit" and turn.parked.until <= event.at:
-        return replace(state, turn=replace(turn, parked=None))
-    return state
 
 
 @on(ev.TurnEnded)

@@ -1,0 +1,185 @@
+"""What is true of every log. Each invariant watches the fold, keeps its own tally, and needs no content."""
+
+from collections.abc import Iterable
+
+from turnlog.events import types as ev
+from turnlog.events.blocks import Block
+from turnlog.events.errors import TurnlogError
+from turnlog.events.state import State
+from turnlog.events.usage import Usage, total
+from turnlog.events.view import View
+
+
+class Violation(TurnlogError, AssertionError):
+    def __init__(self, seq: int, problem: str) -> None:
+        super().__init__(f"event {seq}: {problem}")
+        self.seq = seq
+        self.problem = problem
+
+
+class Invariant:
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        """What is wrong, if anything."""
+        raise NotImplementedError
+
+
+class CallsAnsweredOnce(Invariant):
+    """Whenever the view is sent, or the turn ends, each call has one result, first in the next message."""
+
+    def __init__(self) -> None:
+        self._epoch, self._checked, self._role = -1, 0, ""
+        self._owed: list[str] = []
+        self._finished: set[int] = set()
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if isinstance(event, ev.ToolFinished):
+            if event.call in self._finished:
+                return f"call {event.call} has a second result"
+            self._finished.add(event.call)
+        elif type(event) in (ev.ModelRequested, ev.TurnEnded):
+            self._finished.clear()
+            if after.epoch != self._epoch:
+                self._epoch, self._checked, self._role, self._owed = after.epoch, 0, "", []
+            blocks, self._checked = after.view.since(self._checked), after.view.length
+            problem = next(filter(None, map(self._take, blocks)), None)
+            return problem or (f"the call {self._owed[0]} has no result" if self._owed else None)
+        return None
+
+    def _take(self, block: Block) -> str | None:
+        follows, self._role = self._role, block.role
+        if block.kind == "tool_result":
+            if block.id not in self._owed:
+                return f"the result for {block.id} answers no open call"
+            self._owed.remove(block.id)
+        elif self._owed and (block.role == "user" or follows == "user"):
+            return f"the call {self._owed[0]} is not answered first in the next message"
+        elif block.kind == "tool_use":
+            self._owed.append(block.id)
+        return None
+
+
+class ChangesStartOnce(Invariant):
+    """A changing call starts only after its stop reason, and again only if it is known to have had no effect."""
+
+    def __init__(self) -> None:
+        self._started: dict[int, ev.ToolStarted] = {}
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if isinstance(event, ev.ToolStarted):
+            earlier, self._started[event.call] = self._started.get(event.call), event
+            if earlier and not all(start.read_only or start.idempotent for start in (earlier, event)):
+                return f"the changing call {event.call} started twice"
+            if not event.read_only and before.open_turn.attempt:
+                return f"the changing call {event.call} started before its response was final"
+        elif (isinstance(event, ev.CallReopened) and event.why == "not_applied") or isinstance(event, ev.ToolFinished):
+            self._started.pop(event.call, None)
+        return None
+
+
+class InputDeliveredOnce(Invariant):
+    """Each input is delivered or returned once, never ahead of an earlier one of its kind, and never dropped."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[int, str] = {}
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if isinstance(event, ev.InputReceived):
+            self._waiting[event.seq] = event.when
+        elif isinstance(event, ev.SessionForked):
+            self._waiting.clear()
+        elif isinstance(event, ev.InputDelivered | ev.InputReturned):
+            when = self._waiting.pop(event.input, None)
+            if when is None:
+                return f"input {event.input} is not waiting"
+            if overtaken := [seq for seq, kind in self._waiting.items() if kind == when and seq < event.input]:
+                return f"input {event.input} overtook input {overtaken[0]}"
+        elif isinstance(event, ev.TurnEnded):
+            started = before.open_turn.started
+            if started.command:
+                self._waiting.pop(started.input, None)
+            if dropped := self._waiting.keys() - {queued.received.seq for queued in after.queue}:
+                return f"input {min(dropped)} was dropped"
+        return None
+
+
+class CostAddsUp(Invariant):
+    """The bill never falls, and is the sum of every response's and every subagent's."""
+
+    def __init__(self) -> None:
+        self._sum = Usage()
+        self._children: dict[str, Usage] = {}
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if isinstance(event, ev.ModelResponded | ev.ModelFailed):
+            self._sum = self._sum.plus(total(event.usage))
+        elif isinstance(event, ev.SubagentSpent):
+            spent = total(event.usage)
+            self._sum = self._sum.plus(spent).plus(self._children.get(event.child, Usage()), -1)
+            self._children[event.child] = spent
+        elif isinstance(event, ev.SessionForked):
+            self._sum, self._children = Usage(), {}
+            return None
+        elif after.ledger is before.ledger:
+            return None
+        billed = total(after.ledger)
+        if billed.nanodollars < total(before.ledger).nanodollars:
+            return "the cost fell"
+        if (billed.nanodollars, billed.output_tokens) != (self._sum.nanodollars, self._sum.output_tokens):
+            return "the cost is not the sum of its parts"
+        return None
+
+
+class HistoryOnlyGrows(Invariant):
+    """Between boundaries each request extends the last, under the same system prompt and tools."""
+
+    def __init__(self) -> None:
+        self._sent: View | None = None
+        self._prompt: object = None
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if isinstance(event, ev.HistoryRewritten | ev.ContentErased):
+            self._sent = None
+        elif type(event) is ev.ModelRequested:
+            view, sent = after.view, self._sent
+            prompt = (after.config.system, after.config.definitions, after.recall_offered)
+            changed, self._sent, self._prompt = prompt != self._prompt, view, prompt
+            if sent is None:
+                return None
+            whole = len(sent.chunks)
+            rest = view.since(sent.length - len(sent.tail))[: len(sent.tail)]
+            if changed or view.chunks[:whole] != sent.chunks or tuple(rest) != sent.tail:
+                return "this request does not extend the last, and no boundary lies between them"
+        return None
+
+
+class TurnsEndOnce(Invariant):
+    """Turns are numbered in order, and each ends with one result before the next begins."""
+
+    def __init__(self) -> None:
+        self._turn, self._open = 0, False
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if isinstance(event, ev.TurnStarted):
+            if self._open or event.turn != self._turn + 1:
+                return f"turn {event.turn} started out of order"
+            self._turn, self._open = event.turn, True
+        elif isinstance(event, ev.TurnEnded):
+            if not self._open or event.turn != self._turn:
+                return f"turn {event.turn} has a second result"
+            self._open = False
+        elif isinstance(event, ev.TurnParked) and event.reason == "approval" and not after.pending:
+            return "the turn parked for an approval that nobody has been asked for"
+        return None
+
+
+ALL = (CallsAnsweredOnce, ChangesStartOnce, InputDeliveredOnce, CostAddsUp, HistoryOnlyGrows, TurnsEndOnce)
+
+
+class Checker:
+    def __init__(self, invariants: Iterable[type[Invariant]] = ALL) -> None:
+        self._observers = [invariant().observe for invariant in invariants]
+
+    def observe(self, before: State, event: ev.Event, after: State) -> None:
+        for observe in self._observers:
+            if problem := observe(before, event, after):
+                raise Violation(event.seq, problem)
