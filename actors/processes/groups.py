@@ -1,0 +1,130 @@
+"""Finding and ending all that a child started, while its owner lives and after its owner has died.
+
+A child leads a session of its own, and the session is what counts as its group here: `timeout` and shells with
+job control move to new process groups, but stay in the session. Every function blocks.
+"""
+
+import os
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from hashlib import sha256
+
+import psutil
+
+from turnlog.events.types import ProcessStarted
+
+MARK_VARIABLE = "TURNLOG_PROCESS"  # a random value that a child's descendants inherit
+TERM_GRACE_S = 0.4
+KILL_WAIT_S = 0.3
+_POLL_S = 0.005
+
+
+def members(leader: int) -> list[psutil.Process]:
+    """Those that are still running."""
+    found = []
+    for pid in psutil.pids():
+        with suppress(OSError, psutil.Error):
+            if pid and os.getsid(pid) == leader and _lives(process := psutil.Process(pid)):
+                found.append(process)
+    return found
+
+
+def lingers(leader: int, wait_s: float) -> bool:
+    """Whether any member is still running after `wait_s`."""
+    return not _gone(members(leader), wait_s)
+
+
+def end(leader: int) -> None:
+    """SIGTERM, a moment to clean up, then SIGKILL."""
+    doomed = _with_descendants(members(leader))
+    _send(doomed, signal.SIGTERM)
+    _gone(doomed, TERM_GRACE_S)
+    deadline = time.monotonic() + KILL_WAIT_S
+    while (doomed := [*members(leader), *filter(_lives, doomed)]) and time.monotonic() < deadline:
+        kill_group(leader)  # one step for the kernel, so no fork can outrun it
+        _send(doomed, signal.SIGKILL)
+        time.sleep(_POLL_S)
+
+
+def kill_group(leader: int) -> None:
+    with suppress(OSError):
+        os.killpg(leader, signal.SIGKILL)
+
+
+def identify(pid: int, mark: str) -> str:
+    return f"{_pid_space()}/{_birth(pid)}/{mark}"
+
+
+def reap(orphans: Sequence[ProcessStarted]) -> tuple[int, ...]:
+    """End the groups that a dead owner left running, and return their ids."""
+    running = tuple(orphan.pid for orphan in orphans if _still_runs(orphan))
+    for leader in running:
+        end(leader)
+    return running
+
+
+def _still_runs(orphan: ProcessStarted) -> bool:
+    """An id is not reused while its session has a member, so one member known to be ours vouches for them all."""
+    space, _, rest = orphan.identity.partition("/")
+    birth, _, mark = rest.partition("/")
+    if space != _pid_space():
+        return False
+    for process in members(orphan.pid):
+        with suppress(OSError, psutil.Error):
+            if process.pid == orphan.pid and birth and _birth(process.pid) == birth:
+                return True
+            if process.environ().get(MARK_VARIABLE) == mark:
+                return True
+    return False
+
+
+@cache
+def _pid_space() -> str:
+    """Process ids mean something only on one host, during one boot, in one namespace."""
+    facts = [socket.gethostname()]
+    if psutil.LINUX:  # on macOS a birth is a date, which no other boot can share
+        with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
+            facts += [boot.read(), os.readlink("/proc/self/ns/pid")]
+    return sha256(repr(facts).encode()).hexdigest()[:16]
+
+
+def _birth(pid: int) -> str:
+    try:
+        created = psutil.Process(pid).create_time()
+    except psutil.Error:
+        return ""
+    return f"{created - psutil.boot_time():.2f}" if psutil.LINUX else f"{created:.6f}"  # Linux's dates drift
+
+
+def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
+    """A child that began a session of its own can still be found through its parent."""
+    found = {process.pid: process for process in processes}
+    for process in processes:
+        with suppress(psutil.Error):
+            if process.ppid() not in found:
+                found |= {child.pid: child for child in process.children(recursive=True)}
+    return list(found.values())
+
+
+def _send(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)  # psutil first checks that the id has not been reused
+
+
+def _lives(process: psutil.Process) -> bool:
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _gone(processes: list[psutil.Process], wait_s: float) -> bool:
+    deadline = time.monotonic() + wait_s
+    while (processes := list(filter(_lives, processes))) and time.monotonic() < deadline:
+        time.sleep(_POLL_S)
+    return not processes
