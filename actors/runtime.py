@@ -72,6 +72,7 @@ class Runtime:
         self.journal = Journal(log)
         self.live: dict[str, Link] = {}
         self.observers: list[Callable[[str, Sequence[Item]], None]] = []  # see every commit; they must not block
+        self.on_part: list[Callable[[str], Awaitable[None]]] = []  # when a user is done with a session
         self.on_close: list[Callable[[], Awaitable[None]]] = []
         self._equip, self._ids = equip, ids
         self._workers: dict[str, pykka.ActorRef[Any]] = {}
@@ -136,7 +137,9 @@ class Runtime:
         if head and self.log.backend.last_writer_may_live(head):
             loss = "takeover"
         opening = ev.WorkLost(cause=loss) if head else ev.SessionStarted(session=session, nonce=self._ids()[-17:])
-        prelude = (opening, ev.Configured(config=equipment.config))
+        prelude = [opening, ev.Configured(config=equipment.config)]
+        if (deadline := machine.state.deadline) and deadline <= self.clock():
+            prelude.append(ev.TimePassed())
         self.live[session] = link = Link(self, machine.state)
         link.ref = SessionActor.start(link, machine, head, equipment)
         link.submit(Submit(first.events, first.reply, mail=mail, prelude=prelude))
@@ -230,15 +233,15 @@ class Runtime:
     def wake(self, session: str, *events: ev.Event) -> None:
         self.chore(self._reopen(session, events))
 
-    def audit(self, session: str, event: ev.LateResult) -> None:
-        """Log something that changes nothing. It is no reason to carry on a turn that was left open."""
+    def audit(self, session: str, event: ev.LateResult | ev.NoticesQueued) -> None:
+        """Log something that nothing waits for. It is no reason to carry on a turn that was left open."""
         link = self.live.get(session)
         if link and link.accepting:
             link.tell(Submit([event]))
         elif not self._closed:
             self.chore(self._audit_if_idle(session, event))
 
-    async def _audit_if_idle(self, session: str, event: ev.LateResult) -> None:
+    async def _audit_if_idle(self, session: str, event: ev.LateResult | ev.NoticesQueued) -> None:
         with suppress(TurnlogError):
             if (await self.threads.run(self.log.head, session)).status == "running":
                 await self.threads.run(self.log.post, session, map_content(event, self.secrets.masked))

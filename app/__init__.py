@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from turnlog.actors.hooks.approver import Allow as Allow
     from turnlog.actors.hooks.approver import Deny as Deny
     from turnlog.actors.hooks.approver import Pending as Pending
+    from turnlog.actors.hooks.hook import Hook as Hook
     from turnlog.actors.runtime import EngineClosed as EngineClosed
     from turnlog.actors.tools.base import ToolError as ToolError
     from turnlog.actors.tools.context import ToolContext as ToolContext
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
 _MODULES = {
     "actors.equipment": ("MissingTools",),
     "actors.hooks.approver": ("Allow", "Deny", "Pending"),
+    "actors.hooks.hook": ("Hook",),
     "actors.runtime": ("EngineClosed",),
     "actors.tools.base": ("ToolError",),
     "actors.tools.context": ("ToolContext",),

@@ -13,6 +13,7 @@ from turnlog.events import types as ev
 from turnlog.events.admission import admit
 from turnlog.events.content import Json, map_content
 from turnlog.events.errors import Refused
+from turnlog.setup.options import loggable
 from turnlog.store import SessionBusy, UnknownSession
 
 INTERRUPT_WAIT_S = 5.0
@@ -27,13 +28,14 @@ async def deliver(
         receipt = await runtime.submit(session, [*before, event], overrides=overrides, create=create)
         return any(type(logged) is type(event) for logged in receipt.events)
     except (SessionBusy, MissingTools) as obstacle:
-        posted = await runtime.threads.run(_post, runtime, session, event, overrides)
+        posted = await runtime.threads.run(post, runtime, session, event, overrides)
         if posted and isinstance(obstacle, SessionBusy):
             runtime.wake(session)  # the owner may have let go without seeing it
         return posted
 
 
-def _post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None) -> bool:
+def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None) -> bool:
+    """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing."""
     log = runtime.log
     try:
         state = log.with_inbox(log.state(session, content=bool(overrides)))
@@ -42,7 +44,7 @@ def _post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | Non
             raise
     else:
         logged = state.config.overrides.value if overrides and state.config.overrides else {}
-        if changed := [name for name, value in (overrides or {}).items() if logged.get(name) != value]:
+        if changed := [name for name, value in loggable(overrides or {}).items() if logged.get(name, {}) != value]:
             raise Refused(f"session {session} is running elsewhere, so its {changed[0]} cannot be changed from here")
         if isinstance(event, ev.InterruptRequested) and state.turn:
             event = replace(event, turn=state.turn.started.turn)  # so that it cannot hit a later turn

@@ -28,8 +28,12 @@ class Greeter:
         return hooks.fire(state, "SessionStart", source, lambda: {"source": source})
 
     async def part(self, runtime: Runtime, session: str, reason: str) -> None:
-        if not self._greeted.pop(session, False):
-            return
+        if self._greeted.pop(session, False):
+            await self._end(runtime, session, reason)
+        for part in runtime.on_part:
+            await part(session)
+
+    async def _end(self, runtime: Runtime, session: str, reason: str) -> None:
         with suppress(TurnlogError):  # another process has it now, and will see it off
             if session in runtime.live or await control.is_at_rest(runtime, session):
                 await runtime.submit(

@@ -39,8 +39,7 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
             if wanted and len(state.queue) >= state.settings.queued_inputs_max:
                 raise Refused(f"{len(state.queue)} inputs are waiting already, which is the limit (queued_inputs_max)")
         case ev.ApprovalAnswered():
-            if not any(request.id == event.id for request in state.pending):
-                raise Refused(f"session {state.session} has no call {event.id} that is waiting for an answer")
+            _check_waiting(state, event)
             wanted = True
         case ev.MessagesSeeded():
             if state.view.length or state.turns or state.queue:
@@ -63,6 +62,15 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case _:
             wanted = True
     return event if wanted else None
+
+
+def _check_waiting(state: State, answer: ev.ApprovalAnswered) -> None:
+    request = next((request for request in state.pending if request.id == answer.id), None)
+    if request is None:
+        raise Refused(f"session {state.session} has no call {answer.id} that is waiting for an answer")
+    timeout = state.settings.approval_timeout_s
+    if timeout and (answer.at or state.at) >= request.at + timeout:
+        raise Refused(f"the time for answering {answer.id} has run out")
 
 
 def _phase(state: State, number: int) -> str:

@@ -71,7 +71,8 @@ _FIGURES = re.compile(r"(\d+)(?: tokens)? > (\d+)|\((\d+) tokens\) exceeds the a
 def classify(status: int, type: str, code: str, message: str) -> Failure:
     if code.endswith("spend_limit_reached"):
         return "spend_limit"
-    failure = _BY_TYPE.get(type) or _BY_STATUS.get(status) or ("server_error" if status >= 500 else "invalid")
+    by_status = _BY_STATUS.get(status) or ("server_error" if status >= 500 else "invalid")
+    failure = by_status if type == "invalid_request_error" and status != 200 else _BY_TYPE.get(type, by_status)
     if failure == "invalid":
         return next((named for pattern, named in _BAD_REQUESTS if pattern.search(f"{code} {message}")), failure)
     return failure

@@ -59,6 +59,7 @@ class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     strict_mcp_config: bool = False
 
     app_version: str = ""
+    this_run: Json = {}  # a session's options that hold for this process, and for whoever finishes a turn it left open
     subagent: Json | None = None  # set by the Agent tool
 
 

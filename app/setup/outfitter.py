@@ -44,6 +44,7 @@ class Outfitter:
         self._hooks, self._approver, self._summariser, self._inherit = list(hooks), approver, summariser, inherit
         self._cwd = os.getcwd()
         self._unlogged: dict[str, tuple[Json, Any]] = {}  # by session: secrets and types, which the log cannot hold
+        self._runs: set[str] = set()  # sessions whose `this_run` was given here
         self._kits: dict[str, Kit] = {}  # of live sessions, for their subagents
 
     @staticmethod
@@ -61,6 +62,9 @@ class Outfitter:
     def overrides(self, session: str, given: Mapping[str, Any]) -> Json:
         """Check a session's own options, and keep here what its log will not."""
         options, kind = self._layer(given)
+        if "this_run" in options:
+            options["this_run"] = self._layer(given["this_run"])[0]
+            self._runs.add(session)
         logged = loggable(options)
         secrets, old_kind = self._unlogged.pop(session, ({}, None))
         secrets = {name: value for name, value in secrets.items() if name not in options}
@@ -72,14 +76,28 @@ class Outfitter:
 
     def forget(self, session: str) -> None:
         self._unlogged.pop(session, None)
+        self._runs.discard(session)
 
     def output_type(self, session: str, state: State) -> Any:
-        overridden = state.logged_config is not None and "output_schema" in _value(state.config.overrides)
-        return self._unlogged.get(session, ({}, None))[1] or (None if overridden else self._output_type)
+        return self._output_type_under(session, _value(state.config.overrides if state.logged_config else None))
+
+    def _output_type_under(self, session: str, overrides: Json) -> Any:
+        if "output_schema" in overrides.get("this_run", ()):
+            return None
+        return self._unlogged.get(session, ({}, None))[1] if "output_schema" in overrides else self._output_type
+
+    def _lasting(self, state: State, new: Json) -> Json:
+        """The overrides from before that still hold."""
+        earlier = _value(state.config.overrides if state.logged_config else None)
+        run = earlier.pop("this_run", {})
+        if state.session in self._runs or (state.status != "idle" and not state.forked):
+            run = {name: value for name, value in run.items() if name not in new}
+            return earlier | {"this_run": run} if run else earlier
+        return earlier
 
     async def equip(self, runtime: Runtime, state: State, new: Json) -> Equipment:
         session, logged = state.session, state.logged_config
-        logged_overrides = _value(logged.overrides if logged else None) | loggable(new)
+        logged_overrides = self._lasting(state, new) | loggable(new)
         overrides = revived(logged_overrides) | self._unlogged.get(session, ({}, None))[0] | new
         ours = self.options
         if self._inherit and logged:
@@ -90,7 +108,9 @@ class Outfitter:
                 raise MissingTools(f"session {session} is a subagent's, and runs only with its parent")
             kit = agents.for_child(parent, state, overrides["subagent"])
         else:
-            kit = await self._gather(runtime, state, merged(ours, overrides), "output_schema" in overrides)
+            output_type = self._output_type_under(session, overrides)
+            run = overrides.pop("this_run", {})
+            kit = await self._gather(runtime, state, merged(merged(ours, overrides), run), output_type)
         kit.releases.append(lambda: self._drop_kit(session, kit))
         try:
             equipment = kit.assemble(loggable(ours), logged_overrides)
@@ -100,7 +120,7 @@ class Outfitter:
         self._kits[session] = kit
         return equipment
 
-    async def _gather(self, runtime: Runtime, state: State, given: Json, own_schema: bool) -> Kit:
+    async def _gather(self, runtime: Runtime, state: State, given: Json, output_type: Any) -> Kit:
         before = policy_of(state.config.policy) if state.logged_config else None
         given = given | {"cwd": given.get("cwd") or (before.cwd if before else self._cwd)}
         if before and before.mode in _NARROW_MODES:  # only saying so widens it
@@ -116,7 +136,7 @@ class Outfitter:
             hooks=list(self._hooks),
             approver=self._approver,
             summariser=self._summariser,
-            output_type=self._unlogged.get(state.session, ({}, None))[1] if own_schema else self._output_type,
+            output_type=output_type,
         )
         if before and state.turn:  # a turn that has begun keeps its limits, whoever finishes it
             kit.rules["deny"] += [rule for rule in before.deny if rule.text not in options.deny]

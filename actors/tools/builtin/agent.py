@@ -183,7 +183,7 @@ class _Child:
         ours = replace(_copied(question), call=self._call.call.number, origin=question.origin or self.id, at=0.0)
         answer = await self._call.ask(ours)
         with suppress(Refused):  # a change of rules has settled it meanwhile
-            await self._submit(replace(_copied(answer), interrupt=False))
+            await self._submit(replace(_copied(answer), interrupt=False, at=0.0))
 
     async def _stop(self) -> None:
         with suppress(TurnlogError, ToolError, TimeoutError):
