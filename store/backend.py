@@ -1,7 +1,8 @@
 """What a database must do to hold the log. It deals in bytes; `Log` gives them meaning."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -41,9 +42,19 @@ class Append(msgspec.Struct, frozen=True, gc=False):
     after: bytes | None  # the hash that the session must end in; None if it must not exist
     head: Head
     rows: Sequence[Row]
-    blobs: Sequence[tuple[bytes, bytes]] = ()
+    blobs: Sequence[tuple[bytes, bytes]] = ()  # stored once in the family, and kept while a session claims them
     consumed: Sequence[int] = ()  # messages to take out of the inbox
     snapshot: bytes | None = None
+
+
+class Removal(msgspec.Struct, frozen=True, kw_only=True, gc=False):
+    """What one session loses. Its snapshot goes too."""
+
+    head: Head  # in place of the stored one, which must end in the same hash. With `deleted_by`, its mail goes
+    upto: int  # records after this one go
+    contents: Sequence[int] = ()  # these records keep only their envelopes
+    blobs_kept: frozenset[bytes] = frozenset()  # it gives up its claim to every other blob
+    mail: Sequence[tuple[int, bytes]] = ()  # in place of the messages with these numbers
 
 
 class Backend(ABC):
@@ -81,7 +92,24 @@ class Backend(ABC):
         """One commit for them all. False for each whose session has moved on, or is no longer ours."""
 
     @abstractmethod
-    def post(self, session: str, message: bytes) -> None: ...
+    def insert(self, appends: Iterable[Append]) -> bool:
+        """All of them or none, read one at a time. Here a deleted session counts as one that does not exist."""
+
+    @abstractmethod
+    def erase(self, removals: Sequence[Removal], appends: Sequence[Append] = ()) -> bool:
+        """The removals and then the appends, or nothing at all if any of their sessions has moved on."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Clear what has been removed out of the database's own files. Callers take turns at it."""
+
+    @abstractmethod
+    def back_up(self, target: Path) -> None:
+        """Copy everything, as of one moment, into an empty folder that `open_log` can then open."""
+
+    @abstractmethod
+    def post(self, session: str, message: bytes) -> None:
+        """Raises `UnknownSession` if it has been deleted."""
 
     @abstractmethod
     def inbox(self, session: str) -> list[tuple[int, bytes]]:
@@ -92,7 +120,10 @@ class Backend(ABC):
 
     @abstractmethod
     def acquire(self, root: str) -> bool:
-        """Own a session and its subagents, until `release` or death. False if someone else does."""
+        """Own a session and its subagents, until `release` or death. False if someone else does.
+
+        A name with a slash is no session's, and is only a lock.
+        """
 
     @abstractmethod
     def release(self, root: str) -> None: ...

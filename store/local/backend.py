@@ -1,71 +1,21 @@
-"""The log's tables in LMDB. A record's key is its session's number and its own, so a session's records are adjacent."""
+"""The `Backend` interface, as transactions on a folder's tables."""
 
-import struct
-from collections.abc import Iterator, Sequence
-from itertools import islice, takewhile
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
-from turnlog.store.backend import Append, Backend, Head, Row
-from turnlog.store.errors import StoreError
-from turnlog.store.local.folder import MAP_BYTES, Folder, Generation
+from turnlog.store.backend import Append, Backend, Head, Removal, Row
+from turnlog.store.errors import StoreError, UnknownSession
+from turnlog.store.local.folder import MAP_BYTES, Folder
+from turnlog.store.local.generation import Generation
+from turnlog.store.local.tables import entry, entry_from, next_number, record_key, remove, scoped, with_prefix, write
 
 _PAGE_HEADS = 1000
-record_key = struct.Struct(">II").pack
-_encode = msgspec.msgpack.encode
-_decode_head = msgspec.msgpack.Decoder(tuple[int, Head]).decode
 
 
-def entry(txn: Any, db: Generation, session: str) -> tuple[int, Head] | None:
-    """A session's number and head."""
-    stored = txn.get(session.encode(), db=db.heads)
-    return None if stored is None else _entry_from(session.encode(), stored)
-
-
-def _entry_from(key: bytes, stored: bytes) -> tuple[int, Head]:
-    try:
-        return _decode_head(stored)
-    except ValueError as error:
-        raise StoreError(f"the head of session {key.decode(errors='replace')} is damaged: {error}") from None
-
-
-def scoped(name: str, suffix: bytes = b"") -> bytes:
-    return name.encode() + b"\0" + suffix
-
-
-def with_prefix(txn: Any, table: Any, prefix: bytes, start: bytes = b"") -> Iterator[tuple[bytes, bytes]]:
-    cursor = txn.cursor(db=table)
-    found = cursor.set_range(start or prefix) if start or prefix else cursor.first()
-    return takewhile(lambda item: item[0].startswith(prefix), cursor if found else ())
-
-
-def next_number(txn: Any, db: Generation, counter: bytes) -> int:
-    number = int(txn.get(counter, b"0", db=db.meta)) + 1
-    txn.put(counter, b"%d" % number, db=db.meta)
-    return number
-
-
-def write(txn: Any, db: Generation, append: Append) -> bool:
-    head = append.head
-    known = entry(txn, db, head.session)
-    if (known and known[1].hash) != append.after or (known and known[1].deleted_by):
-        return False
-    number = known[0] if known else next_number(txn, db, b"sessions")
-    for row in append.rows:
-        key = record_key(number, row.seq)
-        txn.put(key, row.envelope, db=db.envelopes)
-        if row.content is not None:
-            txn.put(key, row.content, db=db.contents)
-    for digest, blob in append.blobs:
-        txn.put(scoped(head.family, digest), blob, db=db.blobs, overwrite=False)
-    for message in append.consumed:
-        txn.delete(scoped(head.session, message.to_bytes(8)), db=db.inbox)
-    if append.snapshot:
-        txn.put(head.session.encode(), append.snapshot, db=db.snapshots)
-    txn.put(head.session.encode(), _encode((number, head)), db=db.heads)
-    return True
+class _MovedOn(Exception):
+    """Aborts a transaction."""
 
 
 class LmdbBackend(Backend):
@@ -91,7 +41,7 @@ class LmdbBackend(Backend):
             return list(islice(with_prefix(txn, db.heads, prefix.encode(), start), _PAGE_HEADS))
 
         while page := self.files.transact(read_page):  # no transaction stays open while the caller works
-            yield from (_entry_from(key, stored)[1] for key, stored in page)
+            yield from (entry_from(key, stored)[1] for key, stored in page)
             start = page[-1][0] + b"\0"
 
     def envelopes(self, session: str, first: int, last: int) -> list[bytes]:
@@ -127,8 +77,34 @@ class LmdbBackend(Backend):
     def append(self, appends: Sequence[Append]) -> list[bool]:
         return self.files.transact(lambda txn, db: [write(txn, db, append) for append in appends], write=True)
 
+    def insert(self, appends: Iterable[Append]) -> bool:
+        return self._all_or_none((), appends, revive=True)
+
+    def erase(self, removals: Sequence[Removal], appends: Sequence[Append] = ()) -> bool:
+        return self._all_or_none(removals, appends, revive=False)
+
+    def _all_or_none(self, removals: Sequence[Removal], appends: Iterable[Append], *, revive: bool) -> bool:
+        def change(txn: Any, db: Generation) -> None:
+            removed = all(remove(txn, db, removal) for removal in removals)
+            if not (removed and all(write(txn, db, append, revive=revive) for append in appends)):
+                raise _MovedOn
+
+        try:
+            self.files.transact(change, write=True)
+        except _MovedOn:
+            return False
+        return True
+
+    def scrub(self) -> None:
+        self.files.scrub()
+
+    def back_up(self, target: Path) -> None:
+        self.files.back_up(target)
+
     def post(self, session: str, message: bytes) -> None:
         def put(txn: Any, db: Generation) -> None:
+            if (known := entry(txn, db, session)) and known[1].deleted_by:
+                raise UnknownSession(f"session {session} was deleted by {known[1].deleted_by}")
             txn.put(scoped(session, next_number(txn, db, b"messages").to_bytes(8)), message, db=db.inbox)
 
         self.files.transact(put, write=True)

@@ -1,0 +1,56 @@
+"""Reading, proving, branching, moving and erasing sessions. Each call takes a `Log`, and none calls a model.
+
+Names load when they are first used, so that a command pays only for its own.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from turnlog.audit.anchors import Anchor as Anchor
+    from turnlog.audit.anchors import heads as heads
+    from turnlog.audit.anchors import parse_anchors as parse_anchors
+    from turnlog.audit.catalog import Listed as Listed
+    from turnlog.audit.catalog import sessions as sessions
+    from turnlog.audit.costs import Bill as Bill
+    from turnlog.audit.costs import cost as cost
+    from turnlog.audit.deletion import Deleted as Deleted
+    from turnlog.audit.deletion import delete as delete
+    from turnlog.audit.deletion import delete_older as delete_older
+    from turnlog.audit.deletion import older_than as older_than
+    from turnlog.audit.forks import fork as fork
+    from turnlog.audit.history import History as History
+    from turnlog.audit.rebuilding import Rebuilt as Rebuilt
+    from turnlog.audit.rebuilding import request as request
+    from turnlog.audit.rebuilding import requests as requests
+    from turnlog.audit.selection import show as show
+    from turnlog.audit.selection import state as state
+    from turnlog.audit.timing import Profile as Profile
+    from turnlog.audit.timing import profile as profile
+    from turnlog.audit.verification import Verdict as Verdict
+    from turnlog.audit.verification import verify as verify
+    from turnlog.audit.verification import verify_all as verify_all
+
+_MODULES = {
+    "anchors": ("Anchor", "heads", "parse_anchors"),
+    "catalog": ("Listed", "sessions"),
+    "costs": ("Bill", "cost"),
+    "deletion": ("Deleted", "delete", "delete_older", "older_than"),
+    "forks": ("fork",),
+    "history": ("History",),
+    "rebuilding": ("Rebuilt", "request", "requests"),
+    "selection": ("show", "state"),
+    "timing": ("Profile", "profile"),
+    "verification": ("Verdict", "verify", "verify_all"),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

@@ -1,0 +1,90 @@
+"""Listing sessions, and searching what was said in them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from turnlog.audit.history import History, tree
+from turnlog.audit.progress import Progress, counted, silent
+from turnlog.events.blocks import text_of
+from turnlog.events.chain import peek
+from turnlog.events.content import encode
+from turnlog.events.types import InputReceived, MessagesSeeded
+from turnlog.store import Damaged, Head, Log, UnknownSession
+from turnlog.store.log import SUBAGENT_MARK
+from turnlog.store.reader import Reader
+
+_TITLE_CHARS = 200
+_TITLE_EVENTS = 16
+_AROUND_CHARS = 60
+
+
+class Match(msgspec.Struct, frozen=True):
+    session: str  # the listed one, or one of its subagents
+    seq: int
+    excerpt: str
+
+
+class Listed(msgspec.Struct, frozen=True):
+    head: Head
+    title: str = ""  # how its first input begins
+    match: Match | None = None  # the first
+    problem: str = ""  # why it could not be read
+
+
+def sessions(
+    log: Log, *, status: str = "", search: str = "", subagents: bool = False, progress: Progress = silent
+) -> Iterator[Listed]:
+    """Newest first. `search` ignores letter case, and looks at everything but system prompts and options."""
+    heads = [
+        head
+        for head in (log.backend.heads() if status == "deleted" else log.sessions())
+        if status in ("", status_of(head)) and (subagents or SUBAGENT_MARK not in head.session)
+    ]
+    heads.sort(key=lambda head: -head.updated_at)
+    for head in counted(heads, progress, "reading sessions", len(heads)):
+        try:
+            match = _search(log, head, search.lower(), alone=subagents) if search else None
+            if match or not search:
+                yield Listed(head, "" if head.deleted_by else _title(History(log, head)), match)
+        except Damaged as damage:
+            yield Listed(head, problem=f"event {damage.seq}: {damage.problem}")
+
+
+def status_of(head: Head) -> str:
+    return "deleted" if head.deleted_by else head.status
+
+
+def _title(history: History) -> str:
+    for event in history.reader.events(0, _TITLE_EVENTS, content=False):
+        if isinstance(event, InputReceived | MessagesSeeded) and event.blocks:
+            first = next((block for block in event.blocks if block.kind == "text"), event.blocks[0])
+            return " ".join(text_of([history.load(first)])[:_TITLE_CHARS].split())
+    return ""
+
+
+def _search(log: Log, head: Head, wanted: str, *, alone: bool) -> Match | None:
+    """On records and not events, so that a type which this release does not know hides nothing."""
+    spelled = encode(wanted).decode()[1:-1]
+    with suppress(UnknownSession):  # it has been deleted
+        for member in tree(log, head.session)[: 1 if alone else None]:
+            for record in Reader(log.backend, member).records():
+                parts = [part for part in record.parts if spelled in part.decode().lower()]
+                if parts and peek(record.envelope)[2] != "configured":
+                    for text in _said(list(map(msgspec.json.decode, parts))):
+                        if (at := text.lower().find(wanted)) >= 0:
+                            excerpt = text[max(0, at - _AROUND_CHARS) : at + len(wanted) + _AROUND_CHARS]
+                            return Match(member.session, record.seq, " ".join(excerpt.split()))
+    return None
+
+
+def _said(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = [item for key, item in value.items() if key not in ("type", "signature", "source")]
+    if isinstance(value, list):
+        for item in value:
+            yield from _said(item)
+    elif value is not None:
+        yield str(value)

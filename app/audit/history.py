@@ -1,0 +1,103 @@
+"""A session as it reads today: where content has been erased, its replacement stands in."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TypeVar
+
+from msgspec import Struct
+
+from turnlog.events.content import Content, contents_of, map_content
+from turnlog.events.errors import Refused
+from turnlog.events.state import State
+from turnlog.events.types import ContentErased, Event
+from turnlog.store import Damaged, Head, Log
+from turnlog.store.log import SUBAGENT_MARK
+from turnlog.store.reader import Reader
+
+T = TypeVar("T")
+Place = tuple[int, int]  # an event's number, and a slot of its content
+_ERASURE_TAG = ContentErased(by="", erased=()).type.encode()
+
+
+class History:
+    """One session, as of its head when this was made. Content that is missing with no erasure is `Damaged`."""
+
+    def __init__(self, log: Log, session: str | Head) -> None:
+        self.log = log
+        self.head = log.head(session) if isinstance(session, str) else session
+        self.reader = Reader(log.backend, self.head)
+        self._replacements = Reader(log.backend, self.head)  # it keeps what it has read, as one erasure serves many
+
+    def events(self, after: int = 0, upto: int | None = None) -> Iterator[Event]:
+        return map(self.restored, self.reader.events(after, upto))
+
+    def state(self, at: int | None = None) -> State:
+        return self.load(self.log.fold(self.reader, self.check_seq(at), content=False))
+
+    def load(self, value: T) -> T:
+        """An event or a state that was read without its content, with it."""
+        return self.restored(self.reader.load_all([value])[0])
+
+    def restored(self, value: T) -> T:
+        """A replacement takes the place of what it replaces, so the fold goes as it did."""
+        if all(content.available for content in contents_of(value)):
+            return value
+        return map_content(value, self._restore)
+
+    def check_seq(self, seq: int | None) -> int:
+        """`seq` if the session has such an event; its last for None."""
+        if seq is not None and not 1 <= seq <= self.head.seq:
+            raise Refused(f"session {self.head.session} has events 1 to {self.head.seq}, and no event {seq}")
+        return seq or self.head.seq
+
+    @cached_property
+    def erasures(self) -> list[ContentErased]:
+        """Without their content. Only envelopes that hold the tag are decoded."""
+        seqs = [seq for seq, envelope in enumerate(self.reader.envelopes(), 1) if _ERASURE_TAG in envelope]
+        found = (event for seq in seqs for event in self.reader.events(seq - 1, seq, content=False))
+        return [event for event in found if isinstance(event, ContentErased)]
+
+    @cached_property
+    def erased(self) -> frozenset[int]:
+        return frozenset(seq for erasure in self.erasures for seq in erasure.erased if seq < erasure.seq)
+
+    @cached_property
+    def _successors(self) -> dict[Place, Content]:
+        items = (item for erasure in self.erasures for item in erasure.replacements)
+        return {(item.seq, item.slot): item.content for item in items if item.content.seq > item.seq}
+
+    def holder(self, content: Content) -> Content | None:
+        """The content that stands for this one now: itself, its latest replacement, or none."""
+        while content.seq in self.erased:
+            if (successor := self._successors.get((content.seq, content.slot))) is None:
+                return None
+            content = successor
+        return content
+
+    def _restore(self, content: Content) -> Content:
+        if content.available:
+            return content
+        if (holder := self.holder(content)) is None:
+            return content
+        loaded = self._replacements.load(_Held(holder)).content
+        if not loaded.available:
+            raise Damaged(self.head.session, holder.seq, "its content is missing, and no erasure names it")
+        return Content(loaded.data, *content.reference())
+
+
+class _Held(Struct):
+    """Content is loaded as part of something."""
+
+    content: Content
+
+
+def tree(log: Log, session: str) -> list[Head]:
+    """A session and then its subagents, each after its parent."""
+    return [log.head(session), *log.sessions(session + SUBAGENT_MARK)]
+
+
+def check_root(session: str, action: str) -> str:
+    root, mark, _ = session.partition(SUBAGENT_MARK)
+    if mark:
+        raise Refused(f"cannot {action} {session}, which is a subagent's session: act on {root}")
+    return session

@@ -1,0 +1,36 @@
+"""What redaction and deletion have in common: the blobs that a session still needs, and its files."""
+
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+
+from turnlog.messages import label
+from turnlog.store import Log, packing
+from turnlog.store.log import os_user
+
+_PAGE_RECORDS = 256
+
+
+def eraser(by: str) -> str:
+    return label(by, "by") or os_user()
+
+
+def blobs_of(log: Log, session: str, seqs: Iterable[int]) -> frozenset[bytes]:
+    """The digests that these of the session's own records refer to."""
+    found: set[bytes] = set()
+    rest = iter(seqs)
+    while page := list(islice(rest, _PAGE_RECORDS)):
+        for row in log.backend.rows(session, page):
+            with suppress(ValueError):  # damaged, so nothing can reach its blobs
+                parts = packing.unpack(row.content)[1] if row.content else []
+                found.update(part[0] for part in parts if isinstance(part, tuple))
+    return frozenset(found)
+
+
+def drop_scratch(log: Log, session: str) -> None:
+    """Files that a run makes from the log, such as the transcripts for hooks. A crash can leave them behind."""
+    if log.backend.folder:
+        with suppress(FileNotFoundError):
+            shutil.rmtree(Path(log.backend.folder, "scratch", session))

@@ -1,0 +1,184 @@
+"""Checking a session from its first record: chain, content, invariants, requests, snapshot and head.
+
+It holds one state and one page of records, however long the log.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import msgspec
+
+from turnlog.audit.anchors import Anchor
+from turnlog.audit.history import History
+from turnlog.audit.progress import Progress, counted, silent
+from turnlog.events import types as ev
+from turnlog.events.content import contents_of
+from turnlog.events.errors import TurnlogError
+from turnlog.events.invariants import Checker, Violation
+from turnlog.events.reducer import reduce
+from turnlog.events.render import Renderer
+from turnlog.events.state import State
+from turnlog.store import Batch, Damaged, Head, Log, StoreError, snapshots
+from turnlog.store.log import SUBAGENT_MARK, check_id
+
+_TRIES_MAX = 3  # an erasure that lands in the middle of a check takes content from under it
+_FIGURES = ("session", "status", "parked_for", "wake_at", "turns", "cost_usd", "folder", "updated_at")
+
+
+class Verdict(msgspec.Struct, frozen=True, kw_only=True):
+    session: str
+    seq: int  # of its head
+    hash: str
+    problem: str = ""
+    bad_event: int = 0  # the first
+    requests: int = 0  # rebuilt, and found to be what was sent
+    unprovable: tuple[int, ...] = ()  # requests whose digest a redaction took
+    anchored: int = 0  # the last event that a head kept elsewhere vouches for
+    deleted_by: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return not self.problem
+
+
+def verify(log: Log, session: str, *, anchors: Sequence[Anchor] = (), progress: Progress = silent) -> Verdict:
+    """Check one session, with the part that it inherits. Of `anchors`, those that name it must match."""
+    own = [anchor for anchor in anchors if anchor.session == session]
+    head = log.backend.head(check_id(session))
+    if head is None and own:
+        problem = "the store has no such session, nor a record of its deletion"
+        return Verdict(session=session, seq=own[-1].seq, hash=own[-1].hash, problem=problem, bad_event=1)
+    head = head or log.head(session)
+    for _ in range(_TRIES_MAX):
+        verdict = _verdict(log, head, own, progress)
+        if verdict.ok or head == (head := log.backend.head(session) or head):
+            break
+    return verdict
+
+
+def verify_all(
+    log: Log, session: str | None = None, *, anchors: Sequence[Anchor] = (), progress: Progress = silent
+) -> Iterator[Verdict]:
+    """A session with its subagents, or the whole store with whatever else `anchors` say that it should hold."""
+    prefix = session + SUBAGENT_MARK if session else ""
+    named: dict[str, list[Anchor]] = {}
+    for anchor in anchors:
+        if anchor.session == session or anchor.session.startswith(prefix):
+            named.setdefault(anchor.session, []).append(anchor)
+    if session:
+        yield verify(log, session, anchors=named.pop(session, ()), progress=progress)
+    for head in log.backend.heads(prefix):
+        yield verify(log, head.session, anchors=named.pop(head.session, ()), progress=progress)
+    for missing, its_anchors in named.items():
+        yield verify(log, missing, anchors=its_anchors)
+
+
+def _verdict(log: Log, head: Head, anchors: Sequence[Anchor], progress: Progress) -> Verdict:
+    check = _Check(History(log, head))
+    problem, bad_event, anchored = "", 0, 0
+    try:
+        if not head.deleted_by:
+            check.run(progress)
+        anchored = max(map(check.anchor, sorted(anchors)), default=0)
+    except (Damaged, Violation) as damage:
+        problem, bad_event = damage.problem, damage.seq
+    return Verdict(
+        session=head.session,
+        seq=head.seq,
+        hash=head.hash.hex(),
+        problem=problem,
+        bad_event=bad_event,
+        requests=check.requests,
+        unprovable=tuple(check.unprovable),
+        anchored=anchored,
+        deleted_by=head.deleted_by,
+    )
+
+
+class _Check:
+    def __init__(self, history: History) -> None:
+        self.requests = 0
+        self.unprovable: list[int] = []
+        self._history, self._head, self._backend = history, history.head, history.log.backend
+        self._renderer = Renderer()
+
+    def run(self, progress: Progress) -> None:
+        head, state, checker = self._head, State(), Checker()
+        cached = snapshots.decode(self._backend.snapshot(head.session))
+        for stored in counted(self._history.reader.events(), progress, f"verifying {head.session}", head.seq):
+            event = self._history.restored(stored)
+            try:
+                self._event(state, event)
+                before, state = state, reduce(state, event)
+                checker.observe(before, event, state)
+            except (StoreError, Violation):
+                raise
+            except (TurnlogError, ValueError, LookupError, TypeError) as error:  # a forged event can hold anything
+                raise self._bad(event.seq, f"it cannot follow the events before it ({error})") from error
+            if cached and cached[1].seq == state.seq:
+                self._snapshot(state, *cached)
+        self._end(state)
+
+    def _event(self, state: State, event: ev.Event) -> None:
+        if event.seq == 1 and not isinstance(event, ev.SessionStarted):
+            raise self._bad(1, "it does not start a session")
+        if isinstance(event, ev.ModelRequested):
+            self._request(state, event)
+        elif isinstance(event, ev.SessionForked):
+            if (event.parent_seq, event.parent_hash) != (state.seq, self._history.reader.hash_at(state.seq)):
+                raise self._bad(event.seq, "it names another point of its parent than the one that it follows")
+        elif isinstance(event, ev.ContentErased):
+            self._erasure(event)
+        elif isinstance(event, ev.SubagentSpent) and self._is_own(state) and not self._backend.head(event.child):
+            raise self._bad(event.seq, f"its subagent {event.child} is missing")
+
+    def _is_own(self, state: State) -> bool:
+        return state.session == self._head.session
+
+    def _request(self, state: State, event: ev.ModelRequested) -> None:
+        if event.digest and not event.digest.available:
+            self.unprovable.append(event.request)
+        elif event.digest and event.digest.value == self._renderer.render(state, event)[1]:
+            self.requests += 1
+        else:
+            raise self._bad(event.seq, f"request {event.request}, rebuilt, is not what was sent")
+
+    def _erasure(self, event: ev.ContentErased) -> None:
+        reader = self._history.reader
+        for holder, first, last in reader.spans:
+            for row in self._backend.rows(holder, [seq for seq in event.erased if first <= seq <= last]):
+                if row.content is not None:
+                    raise self._bad(row.seq, f"it still has the content that event {event.seq} erased")
+        if not all(content.available for content in contents_of(event)):
+            raise self._bad(event.seq, "one of its replacements is missing")
+
+    def _snapshot(self, state: State, record_hash: bytes, snapshot: State) -> None:
+        """One that names another record is never used, so it does no harm."""
+        if snapshot != state and record_hash == self._history.reader.hash_at(state.seq):
+            raise self._bad(state.seq, "the snapshot taken here is not the state that the events give")
+
+    def _end(self, state: State) -> None:
+        head = self._head
+        if state.seq != head.seq or not state.seq:
+            raise self._bad(state.seq + 1, "it is missing")
+        beyond = self._backend.envelopes(head.session, head.seq + 1, head.seq + 1)
+        if beyond and self._backend.head(head.session) == head:
+            raise self._bad(head.seq + 1, "it lies beyond the session's head")
+        expected = self._history.log.prepare(Batch(head, (), state)).head
+        for name in _FIGURES:
+            if (found := getattr(head, name)) != (folded := getattr(expected, name)):
+                raise self._bad(head.seq, f"the head gives {name} as {found!r}, and the events as {folded!r}")
+
+    def anchor(self, anchor: Anchor) -> int:
+        """The last event that it vouches for. A session that has grown since still matches."""
+        head = self._head
+        if anchor.seq > head.seq:
+            raise self._bad(head.seq + 1, f"it is missing: the head that was kept is at event {anchor.seq}")
+        if head.deleted_by and anchor.seq < head.seq:
+            return 0
+        found = head.hash if anchor.seq == head.seq else self._history.reader.hash_at(anchor.seq)
+        if found != bytes.fromhex(anchor.hash):
+            raise self._bad(anchor.seq, "its hash is not the head that was kept, so it or an earlier event has changed")
+        return anchor.seq
+
+    def _bad(self, seq: int, problem: str) -> Damaged:
+        return Damaged(self._head.session, seq, problem)
