@@ -1,0 +1,34 @@
+"""Paths as the permission rules must see them: as spelled, and as the file system will take them."""
+
+import os
+
+from turnlog.events.permissions import Place
+
+PATH_CHARS_MAX = 4096
+
+
+def place(path: str, cwd: str, home: str) -> Place:
+    """Where `path` leads, whether or not a file is there. Raises ValueError for what cannot be a path."""
+    if len(path) > PATH_CHARS_MAX:
+        raise ValueError(f"The path is longer than {PATH_CHARS_MAX} characters.")
+    if "\0" in path:
+        raise ValueError("The path contains a NUL character.")
+    if path == "~" or path.startswith("~/"):
+        path = home + path[1:]
+    joined = os.path.join(cwd, path)
+    real = _resolve(joined)
+    spelled = _tidy(joined)
+    before, parent, after = f"{joined}/".rpartition("/../")
+    if parent and _resolve(spelled) != real:  # `..` came after a symlink, so dropping both would name another file
+        spelled = _tidy(f"{_resolve(before + parent)}/{after}")
+    return Place(spelled, real)
+
+
+def _tidy(path: str) -> str:
+    return os.path.normpath("/" + path.lstrip("/"))  # normpath would keep two leading slashes
+
+
+def _resolve(path: str) -> str:
+    real = os.path.realpath(path)
+    # At a symlink loop realpath gives up and only tidies the rest, so `loop/../link` comes back as a link.
+    return real if real == path else _tidy(os.path.realpath(real))
