@@ -141,7 +141,8 @@ class Child:
         if not self._pid:
             return
         try:
-            await asyncio.wait([self._aside(groups.end, self._pid), self._exited], timeout=_END_WAIT_S)
+            both: list[asyncio.Future[Any]] = [self._aside(groups.end, self._pid), self._exited]
+            await asyncio.wait(both, timeout=_END_WAIT_S)
         except BaseException:  # cancelled again, or no thread to be had
             groups.kill_group(self._pid)
             raise
@@ -153,7 +154,7 @@ class Child:
 
     def _tell(self, future: "asyncio.Future[T]", value: T) -> None:
         with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(lambda: future.done() or future.set_result(value))
+            self._loop.call_soon_threadsafe(lambda: None if future.done() else future.set_result(value))
 
 
 def _thread(function: Callable[..., None], *args: Any) -> None:
