@@ -33,6 +33,7 @@ class ModelClient:
         self._threads = threads
         self._secrets = secrets
         self._making: asyncio.Future[Any] | None = None
+        self._url = "/v1/messages"
         self._slots = asyncio.Semaphore(requests_max)
         self._not_before: dict[str, float] = {}
         self._described: dict[str, asyncio.Task[ModelLimits | None]] = {}
@@ -59,6 +60,7 @@ class ModelClient:
                 gc.enable()
         client = anthropic.AsyncAnthropic(http_client=anthropic.DefaultAioHttpClient())
         self._secrets.add_from(client)
+        self._url = str(client.base_url.join("v1/messages"))  # or the SDK would join them anew at every step
         return client
 
     @asynccontextmanager
@@ -84,7 +86,7 @@ class ModelClient:
         payload = {"body": msgspec.json.decode(body)} if rewrites else {"content": body}
 
         def send() -> Any:
-            return sdk.post("/v1/messages", cast_to=httpx2.Response, stream=True, options=options, **payload)
+            return sdk.post(self._url, cast_to=httpx2.Response, stream=True, options=options, **payload)
 
         try:
             if inspect.iscoroutinefunction(sdk.post):

@@ -2,21 +2,21 @@
 
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
 from functools import lru_cache
-from typing import TYPE_CHECKING
+from operator import mul
+from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
 from turnlog.events.content import Json
 from turnlog.events.usage import Ledger, Usage
 
-if TYPE_CHECKING:
-    from genai_prices.types import ModelPrice
-
 Prices = Mapping[str, Mapping[str, float]]
+# Highest first: the prompt size above which a tier applies, and its nanodollars for each of a `Usage`'s counts.
+Tariff = tuple[tuple[int, tuple[float, ...]], ...]
 PRICE_FIELDS = ("input", "output", "cache_read", "cache_write_5m", "cache_write_1h")
-_US_ONLY_FACTOR = Decimal("1.1")  # the package has no variant for it
+_US_ONLY = 1.1  # the package has no variant for it
 _DAY_S = 86_400
 
 
@@ -38,7 +38,7 @@ def context_tokens(usage: Json) -> int:
 
 
 def has_price(model: str, given: Prices, now: float) -> bool:
-    return _price(model, given, "", now) is not None
+    return _tariff(model, given, "", now) is not None
 
 
 def _count(usage: Json, field: str) -> int:
@@ -63,47 +63,43 @@ def _counted(model: str, part: Json, whole: Json) -> Usage:
 
 
 def _priced(charge: Usage, usage: Json, given: Prices, now: float) -> Usage:
-    price = _price(charge.model, given, str(usage.get("speed") or ""), now)
-    if price is None:
+    tariff = _tariff(charge.model, given, str(usage.get("speed") or ""), now)
+    if tariff is None:
         return replace(charge, unpriced=1)
-    import genai_prices
-
-    counts = genai_prices.Usage(
-        input_tokens=charge.input_tokens + charge.cache_read_tokens + charge.cache_write_tokens,
-        output_tokens=charge.output_tokens,
-        cache_read_tokens=charge.cache_read_tokens,
-        cache_write_tokens=charge.cache_write_tokens,
-        cache_write_1h_tokens=charge.cache_write_1h_tokens,
-        web_searches=charge.web_searches,
-    )
-    dollars = price.calc_price(counts)["total_price"]
-    if usage.get("inference_geo") == "us":
-        dollars *= _US_ONLY_FACTOR
-    return replace(charge, nanodollars=round(dollars * 10**9))
+    prompt = charge.input_tokens + charge.cache_read_tokens + charge.cache_write_tokens
+    rates = next(rates for start, rates in tariff if prompt > start)
+    counts = msgspec.structs.astuple(charge)[1:7]
+    nanodollars = sum(map(mul, counts, rates))
+    return replace(charge, nanodollars=round(nanodollars * (_US_ONLY if usage.get("inference_geo") == "us" else 1)))
 
 
-def _price(model: str, given: Prices, speed: str, now: float) -> "ModelPrice | None":
-    if model in given:
-        return _given_price(**given[model])
-    return _listed_price(model, speed, int(now // _DAY_S))
-
-
-@lru_cache(maxsize=64)
-def _given_price(input: float, output: float, **cache: float) -> "ModelPrice":
-    from genai_prices.types import ModelPrice
-
-    rates = {
-        "input_mtok": input,
-        "output_mtok": output,
-        "cache_read_mtok": cache.get("cache_read", input / 10),
-        "cache_write_mtok": cache.get("cache_write_5m", input * 1.25),
-        "cache_write_1h_mtok": cache.get("cache_write_1h", input * 2),
-    }
-    return ModelPrice(**{name: Decimal(str(rate)) for name, rate in rates.items()})
+def _tariff(model: str, given: Prices, speed: str, now: float) -> Tariff | None:
+    if price := given.get(model):
+        base = price["input"]
+        usual = {"cache_read": base / 10, "cache_write_5m": base * 1.25, "cache_write_1h": base * 2}
+        return ((-1, (*(1000 * (usual | dict(price))[field] for field in PRICE_FIELDS), 0.0)),)
+    return _listed_tariff(model, speed, int(now // _DAY_S))
 
 
 @lru_cache(maxsize=256)
-def _listed_price(model: str, speed: str, day: int) -> "ModelPrice | None":
+def _listed_tariff(model: str, speed: str, day: int) -> Tariff | None:
+    """The package's own arithmetic takes a twentieth of a step, so its rates are read once a day."""
+    price = _listed_price(model, speed, day)
+    if price is None:
+        return None
+    write = price.cache_write_mtok or price.input_mtok
+    listed: tuple[Any, ...] = (price.input_mtok, price.output_mtok, price.cache_read_mtok or price.input_mtok, write)
+    listed += (price.cache_write_1h_mtok or write, (price.web_searches_kcount or 0) * 1000)
+    starts = sorted({tier.start for rate in listed for tier in getattr(rate, "tiers", ())}, reverse=True)
+    return tuple((start, tuple(1000 * _rate_past(start, rate) for rate in listed)) for start in (*starts, -1))
+
+
+def _rate_past(start: int, rate: Any) -> float:
+    tiers = [tier.price for tier in getattr(rate, "tiers", ()) if tier.start <= start]
+    return float(tiers[-1] if tiers else getattr(rate, "base", rate) or 0)
+
+
+def _listed_price(model: str, speed: str, day: int) -> Any:
     import genai_prices
 
     for provider in ("anthropic", "aws") if "claude" in model else ():

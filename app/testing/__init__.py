@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from turnlog.testing.invariants import check_invariants as check_invariants
     from turnlog.testing.server.message import signed_message as signed_message
     from turnlog.testing.server.request import Request as Request
     from turnlog.testing.server.script import Cut as Cut
@@ -18,9 +19,16 @@ if TYPE_CHECKING:
     from turnlog.testing.server.script import thinking as thinking
     from turnlog.testing.server.server import ScriptedAPI as ScriptedAPI
     from turnlog.testing.server.validation import refusal as refusal
+    from turnlog.testing.simulator import Agent as Agent
+    from turnlog.testing.simulator import History as History
+    from turnlog.testing.simulator import simulate as simulate
 
 # Each name is imported on first use, so that using one part never needs another's dependencies.
 _EXPORTS = {
+    "Agent": "simulator",
+    "History": "simulator",
+    "check_invariants": "invariants",
+    "simulate": "simulator",
     "Cut": "server.script",
     "Disconnect": "server.script",
     "HTTPError": "server.script",

@@ -31,6 +31,7 @@ class Model:
         self._random = random
         self._window = window  # the real one, which may be smaller than the agent believes
         self._ids = 0
+        self._fault: Failure | None = None
         self.fault_rate = 0.0
         self.call_rate = 0.0
 
@@ -46,8 +47,11 @@ class Model:
         blocks = [Block.of(block, "model", malformed=random.random() < 0.02) for block in message["content"]]
         while request.stream and blocks and random.random() < 0.4:
             yield ev.BlocksReceived(request=number, blocks=(blocks.pop(0),))
-        if random.random() < self.fault_rate:
-            yield replace(self.failed(request, random.choice(_FAULTS)), blocks=tuple(blocks[:1]))
+        # Faults come in runs, as outages do.
+        lasting = self._fault if self.fault_rate and random.random() < 0.4 else None
+        self._fault = lasting or (random.choice(_FAULTS) if random.random() < self.fault_rate else None)
+        if self._fault:
+            yield replace(self.failed(request, self._fault), blocks=tuple(blocks[:1]))
             return
         prompt, output = message["usage"]["input_tokens"], message["usage"]["output_tokens"]
         reply = ev.ModelResponded(
@@ -83,9 +87,7 @@ class Model:
         if random.random() < 0.6:
             blocks.append(thinking(random.choice(("", "Hmm.")), signed=random.random() > 0.05))
         if random.random() < 0.8:
-            blocks.append(
-                {"type": "text", "text": random.choice(("Done.", "Next.", " ", "", "Prose. " * 150 + "End."))}
-            )
+            blocks.append({"type": "text", "text": random.choice(("Done.", "Next.", " ", "", "Prose." * 180))})
         if random.random() < self.call_rate:
             blocks += [self._call(agent) for _ in range(random.choice((1, 1, 1, 2, 3, 5)))]
         if random.random() < self.call_rate / 10:

@@ -1,0 +1,65 @@
+"""A seeded slice of the simulation, and proof that it would notice a bug."""
+
+import importlib
+import inspect
+
+import pytest
+
+from turnlog import events as ev
+from turnlog.events.transitions import TRANSITIONS
+from turnlog.testing.invariants import check_invariants
+from turnlog.testing.simulator import SimulationFailed, simulate
+
+SESSIONS = 600
+# What the store, the audit commands and the built-in tools log; no rule's choice depends on when they come.
+NOT_SIMULATED = {
+    "session_forked", "messages_seeded", "content_erased", "model_described", "write_planned", "task_stop_requested",
+}  # fmt: skip
+
+
+def test_simulated_sessions_hold_every_invariant_and_reach_every_rule():
+    events = [event for seed in range(SESSIONS) for event in simulate(seed).events]
+    assert set(ev.EVENT_TYPES) - {event.type for event in events} == NOT_SIMULATED
+    boundaries = {event.reason for event in events if isinstance(event, ev.HistoryRewritten)}
+    assert boundaries == set(ev.Rewrite.__args__)
+    requests = {event.request for event in events if isinstance(event, ev.CompactionRequested)}
+    assert any(isinstance(e, ev.ResponseDiscarded) and e.reason == "lost" and e.request in requests for e in events)
+
+
+def test_a_seed_gives_the_same_session_and_it_passes_the_public_checks():
+    for seed in range(10):
+        assert ev.describe(simulate(seed).events) == ev.describe((history := simulate(seed)).events)
+        check_invariants(history.events)
+
+
+BUGS = {
+    "a lost change runs again": ("rules.calls", "_recover", "started.read_only and spec.read_only", "True"),
+    "a change starts mid-stream": ("rules.calls", "start_early", "not spec.read_only or ", ""),
+    "thinking survives a boundary": ("view", "_without_thinking", " if block.kind not in THINKING", ""),
+    "blank text is sent": ("render", "sendable", 'block.kind == "text"', "False"),
+    "a cut parts a call from its result": ("rules.history", "step_starts", '[index].origin == "model"', "[index]"),
+    "a failed attempt is free": ("transitions.responses", "_failed", "add(state.ledger, event.usage)", "state.ledger"),
+    "a turn's end drops the queue": ("transitions.turns", "_turn_ended", "!= turn.started.input", "< 0"),
+    "a new prompt needs no boundary": ("transitions.session", "_configured", "state.view.length > 0", "False"),
+    "a lost hook is waited for": ("rules.hooks", "gate", "run is None or run.lost", "run is None"),
+    "a subagent is billed twice": ("transitions.calls", "_subagent_spent", "since(event.usage, before)", "event.usage"),
+}
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    module_name, name, sound, broken = BUGS[bug]
+    module = importlib.import_module(f"turnlog.events.{module_name}")
+    function = getattr(module, name)
+    source = inspect.getsource(function)
+    assert source.count(sound) == 1
+    scope = {}
+    exec(source[source.index("def ") :].replace(sound, broken), vars(module), scope)
+    monkeypatch.setattr(function, "__code__", scope[name].__code__)
+    with pytest.raises(SimulationFailed, match="Violation"):
+        for seed in range(SESSIONS):
+            simulate(seed)
+
+
+def test_every_event_has_a_transition():
+    assert set(TRANSITIONS) == set(ev.EVENT_TYPES.values())

@@ -1,0 +1,36 @@
+import time
+
+import genai_prices
+import pytest
+
+from turnlog.actors.model import pricing
+
+
+@pytest.mark.parametrize(
+    "model", ["claude-sonnet-5-6", "claude-haiku-5-5", "claude-opus-5-6", "claude-haiku-4-5-20251001"]
+)
+@pytest.mark.parametrize("speed", ["standard", "fast"])
+@pytest.mark.parametrize("fresh", [0, 89_000, 89_001, 400_000])
+def test_our_arithmetic_gives_the_price_packages_total(model, speed, fresh):
+    usage = {
+        "input_tokens": fresh,
+        "output_tokens": 777,
+        "cache_read_input_tokens": 8000,
+        "cache_creation_input_tokens": 3000,
+        "cache_creation": {"ephemeral_5m_input_tokens": 1000, "ephemeral_1h_input_tokens": 2000},
+        "server_tool_use": {"web_search_requests": 3},
+        "speed": speed,
+    }
+    counts = genai_prices.Usage(
+        input_tokens=fresh + 11_000, output_tokens=777, cache_read_tokens=8000, cache_write_tokens=3000,
+        cache_write_1h_tokens=2000, web_searches=3,
+    )  # fmt: skip
+    expected = genai_prices.calc_price(counts, model, provider_id="anthropic", price_context={"speed": speed})
+    [charge] = pricing.charges(model, usage, {}, time.time())
+    assert charge.cost_usd == pytest.approx(float(expected.total_price))
+
+
+def test_inference_in_the_us_costs_a_tenth_more_and_bedrock_ids_have_prices():
+    usage = {"input_tokens": 1_000_000}
+    assert pricing.charges("claude-sonnet-5-6", usage | {"inference_geo": "us"}, {}, time.time())[0].cost_usd == 2.2
+    assert pricing.charges("us.anthropic.claude-sonnet-4-6", usage, {}, time.time())[0].cost_usd >= 3

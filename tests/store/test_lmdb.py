@@ -1,0 +1,134 @@
+"""The traps of LMDB itself, and damage to its bytes."""
+
+import os
+import stat
+import subprocess
+import sys
+
+import msgspec
+import pytest
+from store_support import Writer, said
+from support import python
+
+from turnlog import StoreError, open_log
+from turnlog.store import Damaged, UnknownEvent
+from turnlog.store.local import generation
+from turnlog.store.local.backend import record_key
+
+
+@pytest.fixture
+def log(store):
+    with open_log(store) as log:
+        Writer(log, "s").write(said("one"), said("two"), said("three"))
+        Writer(log, "other")
+        yield log
+
+
+def change(log, table, key, edit):
+    def work(txn, db):
+        value = edit(txn.get(key, db=getattr(db, table)))
+        return txn.delete(key, db=getattr(db, table)) if value is None else txn.put(key, value, db=getattr(db, table))
+
+    log.backend.files.transact(work, write=True)
+
+
+def test_commits_are_synced_without_a_writable_map_and_the_files_are_private(log, store):
+    flags = log.backend.files.transact(lambda txn, db: db.env.flags())
+    assert (flags["sync"], flags["metasync"], flags["writemap"]) == (True, True, False)
+    assert all(not stat.S_IMODE(path.stat().st_mode) & 0o077 for path in [store, *store.rglob("*")])
+
+
+def test_every_spelling_of_a_path_shares_one_handle_which_outlives_child_processes(log, store, tmp_path):
+    (tmp_path / "link").symlink_to(store)
+    with open_log(tmp_path / "link") as again:
+        assert again.backend.files is log.backend.files
+    subprocess.run([sys.executable, "-c", "pass"], check=True)
+    assert log.state("s").seq == 5
+
+
+def test_reads_work_after_killed_readers_have_taken_every_slot(store, monkeypatch):
+    monkeypatch.setattr(generation, "_READERS_MAX", 200)
+    hoard = """
+import sys, time
+from turnlog import open_log
+from turnlog.store.local import generation
+generation._READERS_MAX = 200
+env = open_log(sys.argv[1]).backend.files.transact(lambda txn, db: db.env)
+readers = [env.begin() for _ in range(200)]
+print(flush=True)
+time.sleep(60)
+"""
+    with open_log(store) as log:
+        Writer(log, "s")
+        with python(hoard, store, stdout=subprocess.PIPE) as reader:
+            assert reader.stdout.readline()
+            reader.kill()
+        assert log.state("s").seq == 2
+
+
+@pytest.mark.parametrize(
+    ("table", "seq", "edit", "problem"),
+    [
+        ("envelopes", 4, lambda value: value.replace(b"next", b"n\0xt"), "fields"),
+        ("envelopes", 4, lambda value: value[:-1] + b"\xa1x", "hash"),
+        ("envelopes", 5, lambda value: value[:-1] + b"\xa1x", "head"),
+        ("envelopes", 4, lambda value: value[:40], "decoded"),
+        ("envelopes", 4, lambda value: None, "missing"),
+        ("envelopes", 5, lambda value: None, "missing"),
+        ("contents", 4, lambda value: value.replace(b"two", b"owt"), "digest"),
+    ],
+)
+def test_damage_is_named_by_its_event_and_what_precedes_it_can_be_read(log, table, seq, edit, problem):
+    change(log, table, record_key(1, seq), edit)
+    read = []
+    with pytest.raises(Damaged, match=f"event {seq}: .*{problem}"):
+        read.extend(log.events("s"))
+    assert len(read) >= seq - 2
+    with pytest.raises(Damaged):
+        log.state("s")
+    assert log.state("other").seq == 2
+
+
+def test_an_unknown_event_is_refused_by_name_and_its_session_stays_listed_and_exportable(log, make_engine):
+    def retag(value):
+        previous, digest, fields = msgspec.msgpack.decode(value)
+        return msgspec.msgpack.encode([previous, digest, ["from_the_future", *fields[1:]]])
+
+    change(log, "envelopes", record_key(1, 4), retag)
+    log.release("s")
+    with pytest.raises(UnknownEvent, match="event 4: its type 'from_the_future'"):
+        make_engine().session("s").run("Go")
+    assert [head.session for head in log.sessions()] == ["other", "s"]
+    assert len(list(log.reader("s").records())) == 5
+
+
+def test_a_damaged_snapshot_is_ignored(store):
+    with open_log(store) as log:
+        Writer(log, "s").write(*[said("x")] * 600)
+        change(log, "snapshots", b"s", lambda value: value[:-3])
+        assert len(log.state("s").queue) == 600
+
+
+def test_large_content_is_stored_once(store):
+    with open_log(store) as log:
+        Writer(log, "s").write(*[said(os.urandom(100_000).hex())] * 50)
+    assert sum(path.stat().st_size for path in store.rglob("data.mdb")) < 400_000
+
+
+def test_a_newer_format_is_refused_by_name(store):
+    with open_log(store) as log:
+        change(log, "meta", b"format", lambda _: b"2")
+    with pytest.raises(StoreError, match="format 2"):
+        open_log(store)
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 0.9])
+def test_a_truncated_file_is_an_error_and_never_an_empty_store_or_a_crash(store, share):
+    with open_log(store) as log:
+        writer = Writer(log, "s")
+        for _ in range(20):
+            writer.write(said(os.urandom(4000).hex()))
+    [data] = store.rglob("data.mdb")
+    os.truncate(data, int(data.stat().st_size * share))
+    with pytest.raises(StoreError), open_log(store) as log:
+        log.state("s")
