@@ -1,0 +1,209 @@
+"""What one hook's exit code and output mean at its event, and how the answers of several become one verdict."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import msgspec
+
+from turnlog.actors.hooks.hook import CALL_GUARDS, Hook
+from turnlog.actors.hooks.responses import as_output
+from turnlog.events.blocks import notice
+from turnlog.events.content import Content, Json, encode
+from turnlog.events.types import HookFinished, HookRequested
+
+TEXT_CHARS_MAX = 10_000
+BLOCKING_EXIT = 2
+_NAME_CHARS_MAX = 300
+_AFTER_CALL = ("PostToolUse", "PostToolUseFailure")
+_STOPS = ("Stop", "SubagentStop")
+_BEFORE_ACTION = (*CALL_GUARDS, "UserPromptSubmit", "PreCompact")
+_STDOUT_IS_CONTEXT = ("UserPromptSubmit", "SessionStart")
+
+Decision = Literal["", "allow", "ask", "defer", "block"]
+_WEAKEST_FIRST: tuple[Decision, ...] = ("", "allow", "ask", "defer", "block")
+
+
+@dataclass(frozen=True, slots=True)
+class Ran:
+    """What a hook did."""
+
+    exit_code: int | None = None  # None for a function
+    stdout: str = ""
+    stderr: str = ""
+    returned: object = None
+    failure: str = ""  # why it never got to answer; completes "The hook ..."
+
+
+class _Ruling(msgspec.Struct, rename="camel"):
+    behavior: Literal["allow", "deny"]
+    message: str | None = None
+    interrupt: bool | None = None
+    updated_input: Json | None = None
+    updated_permissions: Any = None
+
+
+class _Specific(msgspec.Struct, rename="camel"):
+    additional_context: str | None = None
+    permission_decision: Literal["allow", "deny", "ask", "defer"] | None = None
+    permission_decision_reason: str | None = None
+    updated_input: Json | None = None
+    decision: _Ruling | None = None
+    updated_tool_output: Any = None
+    updated_mcp_output: Any = msgspec.field(default=None, name="updatedMCPToolOutput")
+
+
+class _Output(msgspec.Struct, rename="camel"):
+    go_on: bool | None = msgspec.field(default=None, name="continue")
+    stop_reason: str | None = None
+    system_message: str | None = None
+    decision: Literal["block", "deny", "approve", "allow"] | None = None
+    reason: str | None = None
+    hook_specific_output: _Specific | None = None
+
+
+@dataclass(slots=True)
+class Answer:
+    report: Json
+    decision: Decision = ""
+    reason: str = ""
+    failed: bool = False
+    stop: str | None = None  # the reason, if it ends the turn
+    updated: object = None
+    context: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read(hook: Hook, ran: Ran, tool: str = "") -> Answer:
+    shown = {"exit_code": ran.exit_code, "stdout": _cut(ran.stdout), "stderr": _cut(ran.stderr), "failure": ran.failure}
+    answer = Answer({"hook": hook.describe()} | {key: value for key, value in shown.items() if value not in (None, "")})
+    if ran.failure:
+        _fail(answer, hook, _account(hook, ran, ran.failure), blocks=hook.point in CALL_GUARDS)
+        return answer
+    try:
+        output = _parse(ran)
+    except (ValueError, TypeError, RecursionError) as error:
+        output = None
+        if ran.exit_code != BLOCKING_EXIT:  # it may have meant to deny
+            why = _account(hook, ran, f"gave an answer that cannot be read ({error})")
+            _fail(answer, hook, why, blocks=hook.point in CALL_GUARDS)
+            return answer
+    if output:
+        if ran.returned is not None:
+            answer.report["returned"] = _cut(encode(ran.returned).decode())
+        _obey(answer, hook, ran, output, tool)
+    elif ran.exit_code == 0 and hook.point in _STDOUT_IS_CONTEXT:
+        answer.context.append(ran.stdout)
+
+    if ran.exit_code == BLOCKING_EXIT and hook.point != "PermissionRequest":
+        if answer.decision != "block":
+            _object(answer, hook, _account(hook, ran))
+    elif ran.exit_code and answer.decision != "block":
+        _fail(answer, hook, _account(hook, ran), blocks=False)
+    return answer
+
+
+def _parse(ran: Ran) -> _Output | None:
+    said = json.loads(ran.stdout, strict=False) if ran.stdout.lstrip().startswith("{") else ran.returned
+    return None if said is None else msgspec.json.decode(encode(said), type=_Output)
+
+
+def _obey(answer: Answer, hook: Hook, ran: Ran, output: _Output, tool: str) -> None:
+    point, specific = hook.point, output.hook_specific_output or _Specific()
+    ruling = specific.decision
+    if output.go_on is False:
+        answer.stop = _cut(output.stop_reason or "")
+    if output.system_message:
+        answer.warnings.append(_cut(output.system_message))
+
+    reason = specific.permission_decision_reason or (ruling and ruling.message) or output.reason or ""
+    denies = point in CALL_GUARDS and "deny" in (specific.permission_decision, ruling and ruling.behavior)
+    if denies or output.decision in ("block", "deny"):
+        if point in CALL_GUARDS and ran.exit_code is not None:
+            reason = f"{_cut(reason)}\n{_account(hook, ran)}".strip()
+        _object(answer, hook, _cut(reason) or _account(hook, ran, "gave no reason"))
+        if ruling and ruling.interrupt:
+            answer.stop = answer.reason
+    elif point == "PreToolUse":
+        allows = specific.permission_decision or ("allow" if output.decision else "")
+        answer.decision = "block" if allows == "deny" else allows
+        answer.reason, answer.updated = _cut(reason), specific.updated_input
+    elif point == "PermissionRequest" and ruling:
+        answer.decision, answer.updated = "allow", ruling.updated_input
+        if ruling.updated_permissions:
+            answer.warnings.append(f"The updatedPermissions of the hook `{_name(hook)}` were not applied.")
+
+    if point == "PostToolUse":
+        replacement = specific.updated_tool_output
+        if replacement is None and tool.startswith("mcp__"):
+            replacement = specific.updated_mcp_output
+        answer.updated = None if replacement is None else as_output(tool, replacement)
+    if said := specific.additional_context:
+        if point in _STOPS and not (answer.decision or hook.background):  # so that the model can act on it
+            answer.decision, answer.reason = "block", _cut(said)
+        else:
+            answer.context.append(said)
+
+
+def _object(answer: Answer, hook: Hook, reason: str) -> None:
+    """An objection blocks what has yet to happen. Of what has happened, the model or the user is told."""
+    if hook.point in _AFTER_CALL:
+        answer.context.append(reason)
+    elif hook.point in (*_BEFORE_ACTION, *_STOPS) and not hook.background:
+        answer.decision, answer.reason = "block", reason
+    else:
+        answer.warnings.append(reason)
+
+
+def _fail(answer: Answer, hook: Hook, why: str, blocks: bool) -> None:
+    if hook.on_failure:
+        blocks = hook.on_failure == "block"
+    answer.failed = True
+    answer.warnings.append(why)
+    if blocks and hook.point in _BEFORE_ACTION:
+        answer.decision, answer.reason = "block", why
+    elif answer.decision == "allow":  # a hook that broke half way grants nothing
+        answer.decision = ""
+
+
+def _account(hook: Hook, ran: Ran, what: str = "") -> str:
+    exited = "" if ran.exit_code is None else f"exited with code {ran.exit_code}"
+    story = f"The {hook.point} hook `{_name(hook)}` " + " and ".join(filter(None, (what, exited)))
+    return f"{story}: {_cut(ran.stderr.strip())}" if ran.stderr.strip() else f"{story}."
+
+
+def _name(hook: Hook) -> str:
+    return _cut(hook.describe(), _NAME_CHARS_MAX)
+
+
+def _cut(text: str, limit: int = TEXT_CHARS_MAX) -> str:
+    if len(text) <= limit:
+        return text
+    return f"{text[: limit // 2]}\n[{len(text) - limit:,} characters were cut.]\n{text[-(limit // 2) :]}"
+
+
+def merge(request: HookRequested, answers: Sequence[Answer]) -> HookFinished:
+    """The strongest decision holds. Of several rewrites, the last in the settings' order does."""
+    decision = _WEAKEST_FIRST[max((_WEAKEST_FIRST.index(answer.decision) for answer in answers), default=0)]
+    deciding = [answer for answer in answers if answer.decision == decision]
+    stops = [answer.stop for answer in answers if answer.stop is not None]
+    reason = "\n".join(filter(None, stops or [answer.reason for answer in deciding]))
+    updates = [answer.updated for answer in answers if answer.updated is not None and decision != "block"]
+    warnings = [warning for answer in answers for warning in answer.warnings]
+    if any(update != updates[-1] for update in updates):
+        warnings.append(f"{len(updates)} {request.point} hooks rewrote the same call, and only the last one counts.")
+    dropped = request.point == "UserPromptSubmit" and (decision == "block" or stops)
+    texts = [] if dropped else [text.strip() for answer in answers for text in answer.context]
+    return HookFinished(
+        request=request.seq,
+        decision=decision,
+        stop=bool(stops),
+        # A block is put down to failure only if no hook meant it.
+        failed=all(a.failed for a in deciding) if decision == "block" else any(a.failed for a in answers),
+        reason=Content.of(reason) if reason else None,
+        updated=Content.of(updates[-1]) if updates else None,
+        context=tuple(notice(_cut(text), "hook") for text in texts if text),
+        report=Content.of([answer.report for answer in answers]) if answers else None,
+        warning=Content.of("\n".join(warnings)) if warnings else None,
+    )
