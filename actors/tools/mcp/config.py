@@ -1,0 +1,136 @@
+"""A server's entry in `.mcp.json`, and what it comes to in one session."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from turnlog.actors.secrets import MASK
+from turnlog.events.content import Json, encode
+from turnlog.events.errors import ConfigError
+
+STARTUP_TIMEOUT_S = 30.0
+CALL_TIMEOUT_S = 600.0
+MESSAGE_BYTES_MAX = 64 << 20
+_FILE_BYTES_MAX = 16 << 20
+_SECRET_CHARS_MIN = 8
+_KINDS = {"streamable-http": "http", "streamable_http": "http", "streamablehttp": "http"}
+
+Milliseconds = Annotated[float, msgspec.Meta(gt=0)]
+Scalar = str | int | float | bool
+
+
+class Entry(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    type: str = ""
+    command: str = ""
+    args: tuple[Scalar, ...] = ()
+    env: dict[str, Scalar] = {}
+    url: str = ""
+    headers: dict[str, Scalar] = {}
+    timeout: Milliseconds | None = None
+    startup_timeout: Milliseconds | None = None
+    protocol: Literal["auto", "legacy", "modern"] = "auto"
+    disabled: bool = False
+
+    @property
+    def kind(self) -> str:
+        given = self.type.strip().lower()
+        return _KINDS.get(given, given) or ("http" if self.url and not self.command else "stdio")
+
+
+class Launch(msgspec.Struct, frozen=True, kw_only=True):
+    """With its references filled in, so it may hold secrets. A connection serves for as long as this stays equal."""
+
+    name: str
+    kind: str
+    argv: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    cwd: str = ""
+    url: str = ""
+    headers: dict[str, str] = {}
+    protocol: str = "auto"
+    startup_timeout_s: float = STARTUP_TIMEOUT_S
+    call_timeout_s: float = CALL_TIMEOUT_S
+    secrets: tuple[str, ...] = ()
+    problem: str = ""  # why it cannot be started
+
+    def masked(self, text: str) -> str:
+        """For what the server or the network said of a failure, since that is logged."""
+        for secret in self.secrets:
+            text = text.replace(secret, MASK)
+        return text
+
+
+def read_servers(path: str) -> Json:
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(_FILE_BYTES_MAX + 1)
+        if len(data) > _FILE_BYTES_MAX:
+            raise ValueError(f"it is larger than {_FILE_BYTES_MAX >> 20} MB")
+        return servers_in(json.loads(data), path)
+    except (OSError, ValueError, RecursionError) as error:
+        raise ConfigError(f"cannot read the MCP configuration {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def servers_in(document: object, source: str) -> Json:
+    servers = document.get("mcpServers") if isinstance(document, dict) else None
+    if not isinstance(servers, dict):
+        raise ConfigError(f'{source} must have the form {{"mcpServers": {{NAME: {{...}}}}}}')
+    for name, given in servers.items():
+        parse_entry(name, given, f"{source}: ")
+    return servers
+
+
+def parse_entry(name: str, given: object, source: str = "") -> Entry:
+    try:
+        entry = msgspec.json.decode(encode(given), type=Entry)
+    except msgspec.ValidationError as error:
+        raise ConfigError(f"{source}bad MCP server {name!r}: {error}") from None
+    needed = {"stdio": "command", "http": "url", "sse": "url"}.get(entry.kind)
+    if needed and not (entry.disabled or getattr(entry, needed).strip()):
+        raise ConfigError(f"{source}bad MCP server {name!r}: it has no {needed}")
+    return entry
+
+
+def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Callable[[str], str]) -> Launch:
+    """A reference to nothing costs only this server."""
+
+    def text(value: Scalar) -> str:
+        return expand(value) if isinstance(value, str) else encode(value).decode()
+
+    try:
+        argv = tuple(map(text, (entry.command, *entry.args))) if entry.kind == "stdio" else ()
+        own = {key: text(value) for key, value in entry.env.items()}
+        headers = {key: text(value).strip() for key, value in entry.headers.items()}
+        url = text(entry.url).strip()
+        startup_s = _seconds(entry.startup_timeout, env, "MCP_TIMEOUT") or STARTUP_TIMEOUT_S
+        call_s = _seconds(entry.timeout, env, "MCP_TOOL_TIMEOUT") or CALL_TIMEOUT_S
+    except ConfigError as error:
+        return Launch(name=name, kind=entry.kind, problem=str(error))
+    referred = [env.get(variable, "") for variable in re.findall(r"\$\{(\w+)", encode(entry).decode())]
+    values = {*referred, *own.values(), *headers.values(), *(value.rpartition(" ")[2] for value in headers.values())}
+    return Launch(
+        name=name,
+        kind=entry.kind,
+        argv=argv,
+        env=env | own if argv else {},
+        cwd=cwd,
+        url=url,
+        headers=headers,
+        protocol=entry.protocol,
+        startup_timeout_s=startup_s,
+        call_timeout_s=call_s,
+        secrets=tuple(sorted((v for v in values if len(v) >= _SECRET_CHARS_MIN), key=lambda v: (-len(v), v))),
+    )
+
+
+def _seconds(milliseconds: float | None, env: Mapping[str, str], variable: str) -> float:
+    try:
+        return (
+            milliseconds or msgspec.convert(env.get(variable) or None, Milliseconds | None, strict=False) or 0
+        ) / 1000
+    except msgspec.ValidationError:
+        raise ConfigError(f"{variable} must be a positive number of milliseconds") from None
