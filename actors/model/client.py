@@ -29,7 +29,9 @@ class ModelClient:
     """One for all sessions, so that they share connections and slow down together."""
 
     def __init__(self, given: Any, threads: Threads, secrets: Secrets, requests_max: int) -> None:
-        self._given = given
+        self._given = _speaking_sse(given) if _is_a(given, "AnthropicBedrock") else given
+        # These clients move the model's name into the URL, so they need the body as data.
+        self._rewrites_body = _is_a(given, "AnthropicBedrock") or _is_a(given, "AnthropicVertex")
         self._threads = threads
         self._secrets = secrets
         self._making: asyncio.Future[Any] | None = None
@@ -81,9 +83,7 @@ class ModelClient:
         import httpx2
 
         options = {"headers": headers, "max_retries": 0, "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S)}
-        # These clients move the model's name into the URL, so they need the body as data.
-        rewrites = any(kind.__name__.endswith(("AnthropicVertex", "AnthropicBedrock")) for kind in type(sdk).__mro__)
-        payload = {"body": msgspec.json.decode(body)} if rewrites else {"content": body}
+        payload = {"body": msgspec.json.decode(body)} if self._rewrites_body else {"content": body}
 
         def send() -> Any:
             return sdk.post(self._url, cast_to=httpx2.Response, stream=True, options=options, **payload)
@@ -121,6 +121,22 @@ class ModelClient:
             task.cancel()
         if self._making and self._making.done() and not self._making.exception():
             await self._making.result().close()
+
+
+def _is_a(client: object, name: str) -> bool:
+    return any(kind.__name__.removeprefix("Async") == name for kind in type(client).__mro__)
+
+
+def _speaking_sse(bedrock: Any) -> Any:
+    """Bedrock's client turns AWS's binary frames into server-sent events, but only if it has middleware."""
+
+    def blocking(request: Any, call_next: Any) -> Any:
+        return call_next(request)
+
+    async def awaiting(request: Any, call_next: Any) -> Any:
+        return await call_next(request)
+
+    return bedrock.with_middleware(awaiting if inspect.iscoroutinefunction(bedrock.post) else blocking)
 
 
 class Response:

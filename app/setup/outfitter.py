@@ -152,6 +152,10 @@ class Outfitter:
 
                 await servers.contribute(kit)
             agents.contribute(kit)
+            if kit.options.sandbox:
+                from turnlog.actors.tools.builtin.sandbox import check_sandbox
+
+                await runtime.threads.run(check_sandbox)
             if kit.options.env:
                 kit.environment()  # a reference to nothing fails now, and not in the middle of a turn
         except BaseException:

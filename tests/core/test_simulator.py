@@ -28,7 +28,8 @@ def test_simulated_sessions_hold_every_invariant_and_reach_every_rule():
 
 def test_a_seed_gives_the_same_session_and_it_passes_the_public_checks():
     for seed in range(10):
-        assert ev.describe(simulate(seed).events) == ev.describe((history := simulate(seed)).events)
+        history = simulate(seed)
+        assert ev.describe(simulate(seed).events) == ev.describe(history.events)
         check_invariants(history.events)
 
 

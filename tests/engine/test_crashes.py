@@ -24,7 +24,7 @@ def act(name, context: ToolContext):
 
 tools = [
     tool(name="look", read_only=True)(act), tool(name="was_safe", read_only=True)(act), tool(name="charge")(act),
-    tool(name="put", idempotent=True)(act), tool(name="now_safe")(act), tool(name="paid")(act), tool(name="unpaid")(act),
+    tool(name="put", idempotent=True)(act), *(tool(name=name)(act) for name in ("now_safe", "paid", "unpaid")),
 ]
 engine = Engine(sys.argv[1], tools=tools)
 for name in sys.argv[2:]:
@@ -121,7 +121,8 @@ def test_a_session_that_kills_its_process_each_time_is_parked(api, make_engine, 
     code = """
 import os, signal, sys
 from turnlog import Engine, tool
-with Engine(sys.argv[1], tools=[tool(name="poison", read_only=True)(lambda: os.kill(os.getpid(), 9))], crashes_max=2) as engine:
+poison = tool(name="poison", read_only=True)(lambda: os.kill(os.getpid(), 9))
+with Engine(sys.argv[1], tools=[poison], crashes_max=2) as engine:
     engine.session("s").run("Go", key="once")
 """
     api.add(call("poison"), "Survived.")
