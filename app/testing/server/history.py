@@ -100,7 +100,7 @@ def check_pairing(prompt: Prompt) -> None:
 def _unanswered(waiting: dict[str, int]) -> Refused:
     return Refused(
         f"messages.{min(waiting.values())}: `tool_use` ids were found without `tool_result` blocks immediately after: "
-        f"{', '.join(waiting)}. Each `tool_use` block must have a corresponding `tool_result` block in the next message."
+        f"{', '.join(waiting)}. Each needs its result at the start of the next message."
     )
 
 

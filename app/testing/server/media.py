@@ -82,5 +82,5 @@ def check_media(media: dict[str, Media], model_window: int) -> None:
         scope = " for many-image requests" if many else ""
         raise Refused(
             f"{large[0]}: At least one of the image dimensions exceed max allowed size{scope}: {side_max} pixels",
-            details={"error_code": "image_dimensions_too_large", "paths": large},
+            details={"error_code": "image_dimensions_too_large", "paths": large, "max_side_length_pixels": side_max},
         )

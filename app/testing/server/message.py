@@ -85,4 +85,5 @@ def signed_message(body: bytes | JSON, reply: "Content | Reply", *, think: bool 
         prompt = read_prompt(body)
     except Refused as refused:
         raise ValueError(f"the request would be refused: {refused.message}") from None
-    return compose(prompt, Binding(prompt), plan.reply, input_usage(prompt.tokens))
+    message = compose(prompt, Binding(prompt), plan.reply, input_usage(prompt.tokens))
+    return {**message, "content": [dict(block) for block in message["content"]]}

@@ -11,6 +11,7 @@ import msgspec
 
 from turnlog.testing.server.blocks import Block, as_blocks, read_block
 from turnlog.testing.server.errors import Refused
+from turnlog.testing.server.media import Media
 from turnlog.testing.server.models import Model, find_model
 from turnlog.testing.server.shapes import JSON, Kinds, decode, encode, expect, expect_one_of
 from turnlog.testing.server.tools import Tools, read_tools
@@ -26,9 +27,7 @@ _GATED_BLOCKS = ("tool_addition", "tool_removal", "compaction")
 class Message:
     role: str
     blocks: list[Block]
-    tokens: int
-    marked: bool
-    has_media: bool
+    media: list[Media]
     cites: bool
     features: dict[str, str]  # the beta features that it uses, each with its path in the message
     effort: str | None
@@ -41,6 +40,8 @@ class Prompt:
     tools: Tools
     system: list[Block]
     messages: list[Message]
+    blocks: list[Block]  # of all three, in that order
+    media: dict[str, Media]  # by path
     tokens: int
 
     def path(self, index: int, block: Block) -> str:
@@ -70,8 +71,9 @@ def read_prompt(body: bytes | JSON) -> Prompt:
     tools = _read_tools(bytes(fields.get("tools", b"null")))
     system = _read_system(bytes(fields.get("system", b"null")))
     messages = _read_messages(split_messages(fields))
-    tokens = sum([block.tokens for block in (*tools.loaded, *system)]) + sum([message.tokens for message in messages])
-    return Prompt(model, parameters, tools, system, messages, tokens)
+    blocks = tools.loaded + system + [block for message in messages for block in message.blocks]
+    media = {f"messages.{index}.{item.path}": item for index, message in enumerate(messages) for item in message.media}
+    return Prompt(model, parameters, tools, system, messages, blocks, media, sum([block.tokens for block in blocks]))
 
 
 @lru_cache(maxsize=32)
@@ -124,10 +126,8 @@ def _read_message(message: JSON) -> Message:
     return Message(
         role,
         blocks,
-        tokens=sum([block.tokens for block in blocks]),
-        marked=any([block.markers for block in blocks]),
-        has_media=any([block.media for block in blocks]),
-        cites=any([block.cites for block in blocks]),
+        media=[item for block in blocks for item in block.media],
+        cites=any(block.cites for block in blocks),
         features=features,
         effort=expect(message.get("output_config") or {}, "output_config", {}, {"effort": str}).get("effort"),
     )

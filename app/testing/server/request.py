@@ -4,6 +4,7 @@ import threading
 from collections.abc import Mapping
 from functools import cached_property
 
+from turnlog.testing.server.billing import price_usd
 from turnlog.testing.server.blocks import as_blocks
 from turnlog.testing.server.prompt import split_body, split_messages
 from turnlog.testing.server.shapes import JSON, decode
@@ -33,6 +34,10 @@ class Request:
     def __repr__(self) -> str:
         error = f": {self.error}" if self.error else ""
         return f"<Request {self.purpose} {self.model}, {self.tokens} tokens, status {self.status}{error}>"
+
+    @property
+    def cost_usd(self) -> float:
+        return price_usd(self.model, self.usage)
 
     @property
     def body(self) -> bytes:

@@ -14,6 +14,7 @@ from aiohttp import web
 
 from turnlog.testing.server.binding import Binding
 from turnlog.testing.server.blocks import is_blank, summarise
+from turnlog.testing.server.cache import PromptCache
 from turnlog.testing.server.delivery import Delivery, json_response
 from turnlog.testing.server.errors import LlamaOverflow, Overflow, Refused, error_status
 from turnlog.testing.server.listener import Listener
@@ -70,6 +71,7 @@ class ScriptedAPI:
         self.overflow = overflow
         self.models_api = models_api
         self.requests: list[Request] = []
+        self._cache = PromptCache(clock)
         self._port = port
         self._listener: Listener | None = None
         self._paused: set[bytes] = set()
@@ -137,6 +139,11 @@ class ScriptedAPI:
     def refused(self) -> list[Request]:
         """The requests that validation refused. Scripted faults are not among them."""
         return [request for request in self.requests if request.error is not None]
+
+    @property
+    def cost_usd(self) -> float:
+        """The simulated bill. Raises `LookupError` if a model has no known price."""
+        return sum(request.cost_usd for request in self.requests)
 
     def wait_for(self, n_requests: int, timeout: float = 10.0) -> Request:
         """Wait until the nth request (from 1) has come and its answer is chosen, and return it."""
@@ -231,7 +238,9 @@ class ScriptedAPI:
                 plan = replace(plan, fault=None, instead=HTTPError(error_status(error.type), error.type, error.message))
             message: JSON = {}
             if plan.instead is None:
-                usage = input_usage(prompt.tokens)
+                charge = self._cache.charge(prompt)
+                request.missed_tokens = charge.missed
+                usage = input_usage(charge.uncached, charge.read, charge.written_5m, charge.written_1h)
                 message = {**compose(prompt, binding, plan.reply, usage), "id": new_id("msg")}
                 self._note_pause(message)
             return Delivery(http, request, plan, message, streaming)

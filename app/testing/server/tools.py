@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from turnlog.testing.server.blocks import Block, essence, read_marker, summarise
 from turnlog.testing.server.errors import Refused
+from turnlog.testing.server.schemas import STRICT_TOOLS_MAX, StrictSchema, read_strict_schema
 from turnlog.testing.server.shapes import JSON, Kinds, expect
 
 _NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
@@ -26,7 +27,7 @@ class Tools:
     names: set[str] = field(default_factory=set)
     loaded: list[Block] = field(default_factory=list)
     deferred: dict[str, Block] = field(default_factory=dict)
-    strict_schemas: dict[str, JSON] = field(default_factory=dict)  # by path
+    strict: list[StrictSchema] = field(default_factory=list)
 
 
 def read_tools(definitions: list[object]) -> Tools:
@@ -37,7 +38,7 @@ def read_tools(definitions: list[object]) -> Tools:
         if tool.get("type") in (None, "custom"):
             _check_custom(tool, f"{path}.custom")
             if tool.get("strict"):
-                tools.strict_schemas[f"{path}.custom.input_schema"] = tool["input_schema"]
+                tools.strict.append(read_strict_schema(tool["input_schema"], f"{path}.custom.input_schema"))
         else:
             expect(tool, path, {"type": str})
         block = summarise({"type": "tool", "definition": essence(tool)}, "tools")
@@ -55,6 +56,10 @@ def read_tools(definitions: list[object]) -> Tools:
             tools.deferred[name] = block
     if tools.deferred and not tools.loaded:
         raise Refused("tools: At least one tool must have defer_loading=false.")
+    if len(tools.strict) > STRICT_TOOLS_MAX:
+        raise Refused(f"tools: Too many strict tools: {len(tools.strict)} > {STRICT_TOOLS_MAX} maximum")
+    # Web search belongs to the system part of the cache: switching it on leaves the other tools cached.
+    tools.loaded.sort(key=lambda block: block.kind.startswith("web_search"))
     return tools
 
 

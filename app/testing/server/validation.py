@@ -5,7 +5,9 @@ from collections.abc import Collection, Container
 from turnlog.testing.server.binding import Binding
 from turnlog.testing.server.errors import Overflow, Refused
 from turnlog.testing.server.history import check_ending, check_pairing, check_roles
+from turnlog.testing.server.markers import find_markers
 from turnlog.testing.server.media import check_media
+from turnlog.testing.server.parameters import check_parameters
 from turnlog.testing.server.prompt import Prompt, read_prompt
 from turnlog.testing.server.shapes import JSON
 
@@ -18,18 +20,13 @@ def too_large(bytes_max: int) -> Refused:
 
 def validate(prompt: Prompt, betas: Collection[str], paused: Container[bytes] = (), counting: bool = False) -> Binding:
     """Raise `Refused` for anything but size, or return the binding that a reply's thinking continues."""
+    check_parameters(prompt, betas, counting)
     check_roles(prompt)
     check_pairing(prompt)
     check_ending(prompt, paused)
-    media = {
-        f"messages.{index}.{item.path}": item
-        for index, message in enumerate(prompt.messages)
-        if message.has_media
-        for block in message.blocks
-        for item in block.media
-    }
-    if media:
-        check_media(media, prompt.model.window)
+    find_markers(prompt)
+    if prompt.media:
+        check_media(prompt.media, prompt.model.window)
     binding = Binding(prompt)
     if binding.refused:
         raise binding.refused
