@@ -10,7 +10,7 @@ from turnlog.events.blocks import Block
 from turnlog.events.content import Content
 from turnlog.events.errors import TurnlogError
 
-LOAD_TIMEOUT_S = 60.0
+SIDE_TIMEOUT_S = 60.0
 _MEMORY_WORK = ("extract_memories", "consolidate_memories")
 
 
@@ -20,10 +20,10 @@ class ContextLoader(Worker):
         if isinstance(event, ev.PreparationRequested):
             return await _prepare(job, source, event.input)
         try:
-            async with asyncio.timeout(LOAD_TIMEOUT_S):
+            async with asyncio.timeout(SIDE_TIMEOUT_S):
                 return await _look_up_or_remember(job, source)
         except Exception as error:  # nothing waits for this work, and its failure costs nothing
-            logs.logger().warning("side work failed", session=job.state.session, error=repr(error))
+            logs.logger().warning("side work failed", session=job.state.session, error=str(error) or repr(error))
             return None
 
 
@@ -32,24 +32,24 @@ async def _prepare(job: Job, source: ContextSource | None, input: int) -> ev.Inp
         return ev.InputPrepared(input=input)
     received = next(queued.received for queued in job.state.queue if queued.received.seq == input)
     try:
-        async with asyncio.timeout(LOAD_TIMEOUT_S):
-            return await job.runtime.threads.run(source.prepare, job.state, received)
+        return await source.prepare(job, received)
     except (TurnlogError, OSError) as error:
-        problem = str(error) or f"Reading the project's files took more than {LOAD_TIMEOUT_S:g} s."
-        return ev.InputPrepared(input=input, problem=Content.of(problem))
+        return ev.InputPrepared(input=input, problem=Content.of(str(error) or "Reading the files took too long."))
 
 
 async def _look_up_or_remember(job: Job, source: ContextSource | None) -> ev.Event | None:
     event, run = job.event, job.runtime.threads.run
     if isinstance(event, ev.SideFinished):
-        if source and event.kind in _MEMORY_WORK:
-            await run(source.remember, job.state, event.kind, event.text.value)
+        if source and event.asked and event.kind in _MEMORY_WORK:
+            await run(source.remember, job.state, event.kind, event.text.value, event.asked.value["text"])
         return None
     assert isinstance(event, ev.LookupRequested)
     found: tuple[Block, ...] = ()
-    if source and event.kind in ("relevant", *_MEMORY_WORK):
-        found = await run(source.look_up, job.state, event.kind, event.query)
+    if event.kind in ("relevant", *_MEMORY_WORK):
+        found = await run(source.look_up, job.state, event.kind, event.query) if source else ()
+        if not found:  # with no memory folder, an answer would be paid for and have nowhere to go
+            return None
     if event.kind == "relevant":
-        return ev.NoticesQueued(blocks=found) if found else None
-    conversation = () if event.kind == "consolidate_memories" else event.query
-    return ev.LookupFinished(kind=event.kind, blocks=(*found, *conversation)) if found or conversation else None
+        return ev.NoticesQueued(blocks=found)
+    blocks = found if event.kind == "consolidate_memories" else (*found, *event.query)
+    return ev.LookupFinished(kind=event.kind, blocks=blocks) if blocks else None

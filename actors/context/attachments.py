@@ -1,0 +1,66 @@
+"""`@path` in typed input: the file, image or folder goes with the message, if the model could read it unasked."""
+
+import os
+
+from turnlog.actors.context import words
+from turnlog.actors.context.access import judge_reading, reason
+from turnlog.actors.context.files import entries
+from turnlog.actors.context.mentions import mentioned
+from turnlog.actors.tools.base import ToolError
+from turnlog.actors.tools.reach import place
+from turnlog.events.blocks import Block, notice
+from turnlog.events.content import Json
+from turnlog.events.errors import TurnlogError
+from turnlog.events.permissions import Policy, may_read
+from turnlog.events.settings import Settings
+
+ATTACHMENTS_MAX = 20
+FOLDER_ENTRIES_MAX = 500
+
+
+def attach(text: str, policy: Policy, settings: Settings) -> tuple[list[Block], list[str]]:
+    """The blocks, and the paths of what they hold.
+
+    They are notices and not input, which is kept word for word through every compaction however large it is.
+    """
+    blocks: list[Block] = []
+    paths: list[str] = []
+    room = settings.batch_chars_max
+    places = (place(path, policy.cwd, policy.home) for path in mentioned(text, policy.cwd))
+    for count, found in enumerate(dict.fromkeys(places)):
+        if count == ATTACHMENTS_MAX or room <= 0:
+            blocks.append(notice(words.not_attached(found.path, words.TOO_MANY_ATTACHMENTS)))
+            break
+        verdict = judge_reading(policy, found.path)
+        if verdict.behavior != "allow":
+            why = f"reading it is denied by {reason(verdict)}." if verdict.behavior == "deny" else words.READ_IT
+            blocks.append(notice(words.not_attached(found.path, why)))
+            continue
+        try:
+            content = _content(found.path, policy, min(settings.result_chars_max, max(room, 500)))
+        except (ToolError, TurnlogError, OSError) as error:
+            blocks.append(notice(words.not_attached(found.path, str(error))))
+            continue
+        room -= sum(len(part.get("text", "")) for part in content)
+        blocks += [notice(words.attached(found.path)), *(Block.of(_fenced(part), "notice") for part in content)]
+        paths.append(found.path)
+    return blocks, paths
+
+
+def _content(path: str, policy: Policy, chars_max: int) -> list[Json]:
+    from turnlog.actors.tools.builtin.read import attachment
+
+    if not os.path.isdir(path):
+        return attachment(path, chars_max)
+    listed = entries(path, FOLDER_ENTRIES_MAX + 1)
+    names = [
+        entry.name + "/" * os.path.isdir(entry.path)
+        for entry in listed[:FOLDER_ENTRIES_MAX]
+        if may_read(policy, place(entry.path, policy.cwd, policy.home))
+    ]
+    more = [words.MORE_ENTRIES] if len(listed) > FOLDER_ENTRIES_MAX else []
+    return [{"type": "text", "text": words.cut("\n".join([*names, *more]), chars_max)}]
+
+
+def _fenced(part: Json) -> Json:
+    return part | {"text": words.attachment(part["text"])} if part["type"] == "text" else part

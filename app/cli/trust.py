@@ -1,0 +1,89 @@
+"""`turnlog trust`: let a folder's own settings run code."""
+
+import argparse
+import os
+import sys
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from turnlog.cli.terminal import complain, safe
+
+if TYPE_CHECKING:
+    from turnlog.actors.context.findings import Withheld
+    from turnlog.setup.project.layout import Layout
+
+
+def trust_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", default=".", help="default: this one")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("-y", "--yes", action="store_true", help="do not ask first (it asks only at a terminal)")
+    choice.add_argument("--revoke", action="store_true", help="take trust back, from the rules saved there too")
+    choice.add_argument("--list", action="store_true", help="print the trusted folders")
+
+
+def trust_command(args: argparse.Namespace) -> int:
+    from turnlog.events.errors import ConfigError
+    from turnlog.setup.project import trust
+    from turnlog.setup.project.layout import Layout
+
+    if args.list:
+        for folder in trust.Trust.load().folders:
+            _say(folder)
+        return 0
+    layout = Layout.of(args.folder)
+    if args.revoke:
+        return _revoke(layout)
+    if not os.path.isdir(layout.cwd):
+        raise ConfigError(f"{args.folder} is not a folder")
+    _show(layout, _withheld(layout))
+    if not (args.yes or _confirmed()):
+        _say("Nothing was changed.")
+        return 1
+    trust.grant(layout.cwd)
+    _say(f"Trusted {layout.cwd}, as it is now and as it changes. `turnlog trust --revoke` takes that back.")
+    return 0
+
+
+def _revoke(layout: "Layout") -> int:
+    from turnlog.setup.project import trust
+
+    trust.revoke(layout.cwd)
+    if above := trust.Trust.load().covering(layout):
+        complain(f"{layout.cwd} is still trusted as part of {above[0]}: revoke that one")
+        return 1
+    _say(f"{layout.cwd} is not trusted.")
+    return 0
+
+
+def _withheld(layout: "Layout") -> "list[Withheld]":
+    from turnlog.events.permissions import Policy
+    from turnlog.setup.project.survey import Survey
+
+    survey = Survey.of(layout, ("project", "local"), trusted=False)
+    survey.servers()
+    survey.templates()
+    survey.agents()
+    survey.instructions().check(Policy(cwd=layout.cwd, home=layout.home), survey.findings)
+    for warning in survey.findings.warnings:
+        complain(warning)
+    return list(dict.fromkeys(survey.findings.withheld))
+
+
+def _show(layout: "Layout", withheld: "list[Withheld]") -> None:
+    _say("Trust turns these on:" if withheld else "Nothing in this folder needs trust at present.")
+    for (kind, path), items in groupby(withheld, lambda item: (item.kind, item.path)):
+        _say(f"  {os.path.relpath(path, layout.cwd)}: {kind}")
+        for item in items:
+            _say(f"    {item.detail}")
+
+
+def _confirmed() -> bool:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return True
+    print("Trust it? [y/N] ", end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _say(line: str) -> None:
+    """A line break in a command must not let it pass for another line, or push itself off the screen."""
+    print(safe(line).replace("\n", "\\n"))
