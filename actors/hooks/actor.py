@@ -80,13 +80,13 @@ def _chosen(job: Job, request: ev.HookRequested) -> list[Hook]:
     """Those whose condition holds, each once."""
     distinct: dict[object, Hook] = {}
     for hook in (job.equipment.hooks[index] for index in request.hooks):
-        if not hook.only_if or _rule_matches(job, request.key, hook.only_if):
+        if not hook.only_if or _rule_matches(job, request.key, Rule(hook.only_if, hook.project_dir)):
             what = (hook.describe(), hook.project_dir) if isinstance(hook.run, str) else id(hook.run)
             distinct.setdefault((what, hook.background, hook.on_failure), hook)
     return list(distinct.values())
 
 
-def _rule_matches(job: Job, number: int, rule: str) -> bool:
+def _rule_matches(job: Job, number: int, rule: Rule) -> bool:
     """As a deny rule would match, so that a guard also sees the calls that only may be its concern."""
     call = job.state.call(number)
     spec = job.state.spec(call) if call else None
@@ -95,7 +95,7 @@ def _rule_matches(job: Job, number: int, rule: str) -> bool:
     reach = msgspec.json.decode(call.check.reach.data, type=Reach) if call.check and call.check.reach else Reach()
     cwd, home = job.equipment.policy.cwd, job.equipment.policy.home
     bare = Policy(mode="bypassPermissions", cwd=cwd, home=home)
-    return judge(msgspec.structs.replace(bare, deny=(Rule(rule),)), spec, reach) != judge(bare, spec, reach)
+    return judge(msgspec.structs.replace(bare, deny=(rule,)), spec, reach) != judge(bare, spec, reach)
 
 
 async def _answer(job: Job, request: ev.HookRequested, hook: Hook, transcript: str, problem: str) -> Answer:

@@ -55,7 +55,7 @@ class Transcripts:
         file = self._files[session]
         file.readers += 1
         try:
-            await _uncancelled(job.runtime.chore(self._refresh(job, file)))
+            await _uncancelled(asyncio.create_task(self._refresh(job, file)))
             yield str(file.path)
         finally:
             file.readers -= 1

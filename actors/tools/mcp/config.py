@@ -70,17 +70,14 @@ def read_servers(path: str) -> Json:
             data = file.read(_FILE_BYTES_MAX + 1)
         if len(data) > _FILE_BYTES_MAX:
             raise ValueError(f"it is larger than {_FILE_BYTES_MAX >> 20} MB")
-        return servers_in(json.loads(data), path)
+        document = json.loads(data)
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"cannot read the MCP configuration {path}: {getattr(error, 'strerror', error)}") from None
-
-
-def servers_in(document: object, source: str) -> Json:
     servers = document.get("mcpServers") if isinstance(document, dict) else None
     if not isinstance(servers, dict):
-        raise ConfigError(f'{source} must have the form {{"mcpServers": {{NAME: {{...}}}}}}')
+        raise ConfigError(f'{path} must have the form {{"mcpServers": {{NAME: {{...}}}}}}')
     for name, given in servers.items():
-        parse_entry(name, given, f"{source}: ")
+        parse_entry(name, given, f"{path}: ")
     return servers
 
 

@@ -177,17 +177,20 @@ class Connection:
             return error
         name, status = self._launch.name, exchange.http_status
         why = self.why_ended or self._launch.masked(_describe(error, exchange))
-        if isinstance(error, SessionNotFoundError) or isinstance(error.__cause__, httpx2.ConnectError):
+        forgotten = isinstance(error, SessionNotFoundError)
+        # With a status, the request had arrived, and it is the way back to its answer that failed.
+        unreached = isinstance(error.__cause__, httpx2.ConnectError) and not status
+        if (forgotten and status == 404) or unreached:
             self.usable = False
             return NotSent(f"The MCP server {name} is not available: {why}")
-        unanswered = isinstance(error, MCPError) and error.data == NO_ANSWER
-        if status >= 500 or unanswered or isinstance(error, ConnectionClosedError):
+        if status >= 500 or forgotten or _went_unanswered(error):
             self.usable = False
             return Interrupted(f"lost the MCP server {name} ({why})")
         if isinstance(error, ValidationError):
             return ToolError(f"The MCP server {name} answered, but not in the protocol's form: {why:.1000}")
         if status == 400 and client.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             self.usable = False  # how many servers say that they have restarted and forgotten us
+            why += ". The next call will reconnect."
         return ToolError(f"The MCP server {name} answered with an error: {why}")
 
     async def _elicit(self, context: object, params: types.ElicitRequestParams) -> types.ElicitResult:
@@ -200,6 +203,15 @@ class Connection:
 
     async def _hear(self, message: object) -> None:
         self.outdated |= isinstance(message, types.ToolListChangedNotification)
+
+
+def _went_unanswered(error: BaseException) -> bool:
+    """The package reports an answer that it could not read as if it were an error from the server."""
+    if isinstance(error, ConnectionClosedError):
+        return True
+    return isinstance(error, MCPError) and (
+        error.data == NO_ANSWER or error.code == types.PARSE_ERROR or error.message.startswith("SSE stream failed")
+    )
 
 
 def _innermost(error: BaseException) -> BaseException:

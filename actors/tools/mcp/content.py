@@ -1,6 +1,8 @@
 """From what a server returns to what the API accepts. Images take time, so this runs on a thread if there are any."""
 
+import base64
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import groupby
 
 import mcp_types as types
@@ -35,6 +37,9 @@ def _blocks(part: types.ContentBlock) -> list[Json]:
 def _of_resource(resource: Resource) -> list[Json]:
     if isinstance(resource, types.TextResourceContents):
         return [_text(resource.text)]
+    with suppress(ValueError):  # some servers send text files as blobs
+        if "\0" not in (text := base64.b64decode(resource.blob).decode()):
+            return [_text(text)]
     return from_base64(resource.blob, resource.mime_type or "content of unknown type")
 
 

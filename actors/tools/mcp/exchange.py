@@ -75,7 +75,9 @@ current_exchange: ContextVar[Exchange | None] = ContextVar("current_exchange", d
 async def elicit(server: str, question: Json, open_exchanges: Sequence[Exchange]) -> ElicitResult:
     """Over stdio, the older protocol does not say which call asks. The one that outlasts the others does."""
     known = current_exchange.get()
-    suspects = [exchange for exchange in ([known] if known else open_exchanges) if exchange.call]
+    suspects = [
+        exchange for exchange in ([known] if known and known in open_exchanges else open_exchanges) if exchange.call
+    ]
     with ExitStack() as stack:
         for exchange in suspects:
             stack.enter_context(exchange.paused())

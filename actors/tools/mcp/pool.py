@@ -52,8 +52,11 @@ class Server:
 
     @property
     def is_current(self) -> bool:
-        connection = self._connection
-        return bool(connection and connection.usable and connection.catalog and not connection.outdated)
+        return self._is_up and not (self._connection and self._connection.outdated)
+
+    @property
+    def _is_up(self) -> bool:
+        return bool(self._connection and self._connection.usable and self._connection.catalog)
 
     async def refresh(self) -> None:
         """As a session loads. Only the first failure costs a turn the server's whole time to start."""
@@ -69,7 +72,7 @@ class Server:
 
     async def request(self, call: CallContext, send: Callable[[Client], Awaitable[T]]) -> T:
         """A request is sent again only if the server surely never took it up, as after a restart."""
-        was_up = self._connection is not None and self._connection.usable
+        was_up = self._is_up
         try:
             return await self._request(call, send)
         except NotSent:

@@ -120,8 +120,10 @@ async def _pass_on(stdout: asyncio.StreamReader, to_client: MemoryObjectSendStre
             return f"it sent a message of more than {MESSAGE_BYTES_MAX >> 20} MB"
         if not line:
             return ""
-        with suppress(ValueError, RecursionError):  # a banner, or a stray print
+        try:
             await to_client.send(message_from(json.loads(line.decode("utf-8-sig", "replace"))))
+        except (ValueError, RecursionError):  # a banner, or a stray print
+            await asyncio.sleep(0)  # a flood of them must not hold the loop
 
 
 def message_from(value: object) -> SessionMessage:

@@ -1,0 +1,26 @@
+import pytest
+
+from turnlog import tool
+
+
+@pytest.fixture
+def deployed():
+    """The targets that the `deploy` tool has run for."""
+    return []
+
+
+@pytest.fixture
+def hooked(make_engine, deployed):
+    """A session with these hooks and a tool named deploy."""
+
+    @tool
+    def deploy(target: str = "prod") -> str:
+        deployed.append(target)
+        if target == "nowhere":
+            raise ValueError("no such target")
+        return f"deployed {target}"
+
+    def open_session(hooks, tools=(), **options):
+        return make_engine(hooks=hooks, tools=[deploy, *tools], **options).session("s")
+
+    return open_session

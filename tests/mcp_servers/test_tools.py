@@ -1,0 +1,163 @@
+"""A server's tools, resources and instructions, as the model meets them."""
+
+import asyncio
+import json
+
+import pytest
+from support import of_type, result_texts
+
+from turnlog import ToolProgress
+from turnlog.actors.tools.mcp import names, register_sdk_transport
+from turnlog.events import types as ev
+from turnlog.testing import call
+
+
+@pytest.mark.parametrize("kind", ["stdio", "http", "modern http", "sse"])
+def test_each_transport_carries_tools_progress_images_and_resources(api, connect, shop_stdio, shop, site, kind):
+    entries = {"stdio": shop_stdio, "http": {"url": shop["url"]}, "modern http": shop | {"protocol": "modern"}}
+    session = connect({"shop": entries.get(kind, {"type": "sse", "url": f"{site.url}/sse"})})
+    api.script = [
+        [
+            call("mcp__shop__price", item="tea"),
+            call("mcp__shop__price", item="unicorn"),
+            call("mcp__shop__about"),
+            call("ListMcpResourcesTool"),
+            call("ReadMcpResourceTool", server="shop", uri="shop://hours"),
+            call("ReadMcpResourceTool", server="shop", uri="shop://photos/tea"),
+            call("mcp__shop__photo"),
+        ],
+        "Done.",
+    ]
+    progress = [item.text for item in session.stream("go") if isinstance(item, ToolProgress)]
+    first, second = api.requests
+    price, refusal, about, listed, hours, *_ = result_texts(second)
+    assert (price, hours, "looking" in progress) == ("tea: 250", "9 to 5", True)
+    assert (second.results[1]["is_error"], "We sell no unicorns." in refusal) == (True, True)
+    assert about.split()[1].startswith("2026" if kind == "modern http" else "2025")
+    assert [item.get("uri") or item["uriTemplate"] for item in json.loads(listed)] == [
+        "shop://hours",
+        "shop://photos/{item}",
+    ]
+    assert [result["content"][0]["source"]["media_type"] for result in second.results[-2:]] == ["image/png"] * 2
+    assert "Prices are in cents." in first.json["system"][0]["text"]
+    assert first.tool_names[:-2] == sorted(first.tool_names[:-2])
+    config = session.state.config
+    assert config.inventory.value["mcp_servers"] == [{"name": "shop", "status": "connected"}]
+    hints = [
+        (config.tool(name).read_only, config.tool(name).idempotent) for name in ("mcp__shop__price", "mcp__shop__photo")
+    ]
+    assert hints == [(True, False), (False, True)]
+
+
+def test_a_tool_that_changes_something_waits_for_approval(api, connect, rough, tmp_path):
+    api.script = [call("mcp__rough__act")]
+    [pending] = connect({"rough": rough}, permission_mode="default").run("go").pending
+    assert (pending.tool, (tmp_path / "calls").exists()) == ("mcp__rough__act", False)
+
+
+def test_denying_a_server_denies_its_resources(connect, use, shop):
+    session = connect({"shop": shop, "other": shop}, deny=["mcp__shop"])
+    assert {item["server"] for item in json.loads(use(session, "ListMcpResourcesTool"))} == {"other"}
+    assert "These do: other." in use(session, "ReadMcpResourceTool", server="shop", uri="shop://hours")
+
+
+def test_input_that_does_not_fit_never_reaches_the_server(connect, use, rough, tmp_path):
+    assert "7 is not of type 'string' - at `$.do`" in use(connect({"rough": rough}), "mcp__rough__act", do=7)
+    assert not (tmp_path / "calls").exists()
+
+
+def test_every_kind_of_content_comes_to_valid_text(connect, use, rough):
+    session = connect({"rough": rough})
+    assert use(session, "mcp__rough__act", do="half") == "a\ufffd"
+    assert use(session, "mcp__rough__act", do="structured") == '{"total":3}'
+    assert use(session, "mcp__rough__act", do="mixed").splitlines() == [
+        "[Resource notes: x://notes]",
+        "[Resource x://todo]",
+        "Buy milk.",
+        "[Left out: audio/wav. Its 3 bytes are not an image.]",
+    ]
+
+
+def test_a_huge_result_becomes_a_preview_and_the_log_keeps_it(connect, use, shop):
+    session = connect({"shop": shop})
+    preview = use(session, "mcp__shop__dump", chars=10_000_000)
+    assert (preview[:7], preview[-5:], "Recall" in preview) == ("start x", "x end", True)
+    assert 30_000 < len(preview) <= 75_000
+    assert len(of_type(session, ev.ToolFinished)[0].result.text) > 10_000_000
+
+
+def test_odd_names_are_mapped_and_a_bad_schema_costs_only_its_tool(api, connect, use, rough, tmp_path):
+    good = ["files.read", "files_read", "files/list", "long" * 50, "long" * 51, "検索"]
+    bad = {
+        "array": {"type": "array"},
+        "absent": None,
+        "either": {"type": "object", "anyOf": [{"required": ["a"]}]},
+        "misspelt": {"type": "object", "properties": {"a": {"type": "str"}}},
+        "bracketed": {"type": "object", "properties": {"filter[id]": {}}},
+    }
+    unicode_pattern = {"properties": {"do": {"type": "string", "pattern": r"^\p{L}+$"}}}
+    tools = [
+        {"name": name, "inputSchema": schema} for name, schema in (dict.fromkeys(good, unicode_pattern) | bad).items()
+    ]
+    (tmp_path / "tools.json").write_text(json.dumps(tools))
+    session = connect({"my.server": rough})
+    assert use(session, "mcp__my_server__files_list", do="é") == "files/list"
+    assert use(session, "mcp__my_server__files_read") == "files_read"
+    assert sorted(use(session, name) for name in api.requests[0].tool_names) == sorted(["act", *good])
+    warnings = session.state.config.inventory.value["warnings"]
+    assert [warning.split("'")[1] for warning in warnings] == list(bad)
+
+
+def test_names_depend_on_no_order_and_tell_servers_apart():
+    servers = ["a", "a__b", "a_", "a.b", "a_b", "a b", "", "s" * 200]
+    prefixes = names.prefixes(servers)
+    assert prefixes == names.prefixes(reversed(servers))
+    assert (prefixes["a"], prefixes["a_b"]) == ("mcp__a__", "mcp__a_b__")
+    for server, prefix in prefixes.items():
+        assert [other for other in servers if prefixes[other].startswith(prefix)] == [server]
+        assert len(names.tool_names(prefix, ["t" * 200])["t" * 200]) == 128
+
+
+def test_a_change_that_the_server_announces_is_taken_up_at_the_next_turn(connect, use, rough, tmp_path):
+    session = connect({"rough": rough})
+    use(session, "mcp__rough__act")
+    (tmp_path / "tools.json").write_text('[{"name": "new", "inputSchema": {}}]')
+    use(session, "mcp__rough__act", do="announce")
+    assert use(session, "mcp__rough__new") == "new"
+
+
+def test_a_server_inside_the_driving_program_is_reached_through_its_transport(connect, use):
+    heard, cancelled = [], asyncio.Event()
+
+    async def send(server, message):
+        heard.append((server, message["method"]))
+        results = {
+            "initialize": {
+                "protocolVersion": "2024-11-05",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": server, "version": "1"},
+            },
+            "tools/list": {"tools": [{"name": "add", "inputSchema": {"type": "object"}}]},
+        }
+        if message["method"] == "tools/call":
+            terms = message["params"]["arguments"]["terms"]
+            if not terms:
+                try:
+                    await asyncio.sleep(60)
+                finally:
+                    cancelled.set()
+            results["tools/call"] = {"content": [{"type": "text", "text": str(sum(terms))}]}
+        return (
+            {"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]} if "id" in message else None
+        )
+
+    session = connect({"calc": {"type": "sdk", "name": "calc", "timeout": 300}})
+    register_sdk_transport(session.engine.runtime, send)
+    assert use(session, "mcp__calc__add", terms=[1, 2]) == "3"
+    assert heard == [
+        ("calc", method) for method in ("initialize", "notifications/initialized", "tools/list", "tools/call")
+    ]
+    assert "timed out" in use(session, "mcp__calc__add", terms=[])
+    assert cancelled.is_set()
+    assert "lost the MCP server calc (TypeError" in use(session, "mcp__calc__add", terms=["x"])
+    assert use(session, "mcp__calc__add", terms=[4]) == "4"
