@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -102,12 +103,15 @@ def _birth(pid: int) -> str:
 
 def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
     """A child that began a session of its own can still be found through its parent."""
-    found = {process.pid: process for process in processes}
-    for process in processes:
+    children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
+    for pid in set(psutil.pids()) - {process.pid for process in processes}:
         with suppress(psutil.Error):
-            if process.ppid() not in found:
-                found |= {child.pid: child for child in process.children(recursive=True)}
-    return list(found.values())
+            process = psutil.Process(pid)
+            children[process.ppid()].append(process)
+    found = list(processes)
+    for process in found:  # it grows as it is walked
+        found += children.pop(process.pid, ())
+    return found
 
 
 def _send(processes: list[psutil.Process], number: int) -> None:

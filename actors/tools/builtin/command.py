@@ -9,6 +9,7 @@ import shutil
 import signal
 from dataclasses import dataclass
 
+from turnlog.actors.equipment import Equipment
 from turnlog.actors.processes import Capture, Child
 from turnlog.actors.tools.base import Interrupted, ToolError
 from turnlog.actors.tools.builtin import sandbox
@@ -47,8 +48,8 @@ class Ending:
 
 
 async def execute(command: str, cwd: str, timeout_s: float, output: Capture, call: CallContext) -> Ending:
-    env = {name: value for name, value in call.env.items() if name not in _MISLEADING} | _UNATTENDED | {"PWD": cwd}
-    argv = await call.in_thread(_argv, cwd, env, call)
+    env = shell_environment(call.env, cwd)
+    argv = await call.in_thread(shell_argv, _SCRIPT, cwd, env, call.job.equipment)
     reports = Capture(_REPORT_BYTES_MAX)
 
     async def record(pid: int, identity: str) -> None:
@@ -70,12 +71,17 @@ async def execute(command: str, cwd: str, timeout_s: float, output: Capture, cal
     return Ending(done.code, os.fsdecode(directory).removesuffix("\n") or None, leftovers)
 
 
-def _argv(cwd: str, env: dict[str, str], call: CallContext) -> list[str]:
+def shell_environment(env: dict[str, str], cwd: str) -> dict[str, str]:
+    return {name: value for name, value in env.items() if name not in _MISLEADING} | _UNATTENDED | {"PWD": cwd}
+
+
+def shell_argv(script: str, cwd: str, env: dict[str, str], equipment: Equipment) -> list[str]:
+    """Inside the sandbox, if there is one. Blocks."""
     shell = shutil.which("bash") or shutil.which("bash", path=os.defpath)
     if shell is None:
         raise ToolError("The command was not run, because bash is not installed.")
-    argv = [os.path.abspath(shell), "--norc", "-c", _SCRIPT, "bash"]
+    argv = [os.path.abspath(shell), "--norc", "-c", script, "bash"]
     try:
-        return [*sandbox.confinement(call.policy, cwd, env), *argv] if call.job.equipment.sandbox else argv
+        return [*sandbox.confinement(equipment.policy, cwd, env), *argv] if equipment.sandbox else argv
     except ConfigError as error:
         raise ToolError(f"The command was not run: {error}") from None

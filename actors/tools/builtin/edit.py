@@ -77,7 +77,8 @@ class _Lines:
         return self._replaced_among_mixed_endings(sought, new.replace("\r\n", "\n").split("\n"))
 
     def _replaced_among_mixed_endings(self, sought: str, new_lines: list[str]) -> str:
-        raw, pieces, done, line_end = self._raw, [], 0, -1
+        raw, pieces, done = self._raw, [], 0
+        line_end, last_line_end = -1, raw.rfind("\n")
         # Where in `text` a carriage return was taken out.
         removed = list(accumulate((len(run) + 1 for run in raw.split("\r\n")[:-1]), initial=-1))[1:]
         start = self.text.find(sought)
@@ -85,9 +86,8 @@ class _Lines:
             stop = start + len(sought)
             first, last = start + bisect_left(removed, start), stop + bisect_left(removed, stop)
             if line_end < last:
-                line_end = raw.find("\n", last) % (len(raw) + 1)
-            nearest = line_end if line_end < len(raw) else raw.rfind("\n")
-            ending = "\r\n" if raw[nearest - 1 : nearest] == "\r" else "\n"
+                line_end = raw.find("\n", last) if last <= last_line_end else last_line_end
+            ending = "\r\n" if raw.endswith("\r", 0, line_end) else "\n"
             pieces += [raw[done:first], _ended_like(raw[first:last], new_lines, ending)]
             done, start = last, self.text.find(sought, stop)
         return "".join([*pieces, raw[done:]])

@@ -71,7 +71,7 @@ def _glob(args: GlobInput, call: CallContext) -> str:
     if len(found) > MATCHES_MAX:
         raise ToolError(f"More than {MATCHES_MAX:,} files match. Use a narrower pattern or path.")
     found.sort()
-    readable = (relative for _, relative in found if may_read(call.policy, _resolved(root, relative)))
+    readable = (relative for _, relative in found if may_read(call.policy, _resolved(root, relative), root))
     names = [paths.shortened(os.path.join(root.real, relative), cwd) for relative in islice(readable, FILES_SHOWN + 1)]
     if len(names) > FILES_SHOWN:
         names[FILES_SHOWN] = f"[More files match than these {FILES_SHOWN} newest. Use a narrower pattern or path.]"

@@ -1,4 +1,4 @@
-"""Grep: ripgrep, in two passes.
+"""Grep: ripgrep, or a stand-in for it, in two passes.
 
 The first finds the files that match, on every core. They are sorted, and those that the rules deny are dropped.
 The second takes lines from as few of the rest as the page needs. So no denied line is ever in hand, pages follow
@@ -9,9 +9,10 @@ import os
 import re
 import shutil
 import stat
-import sysconfig
+import sys
 from collections.abc import Iterator
 from functools import cache
+from importlib.util import find_spec
 from itertools import islice
 from typing import Annotated, Literal
 
@@ -22,7 +23,7 @@ from turnlog.actors import processes
 from turnlog.actors.tools.base import Inspection, StructTool, ToolError
 from turnlog.actors.tools.builtin import files, paths
 from turnlog.actors.tools.context import CallContext
-from turnlog.events.permissions import Place, Reach, may_read
+from turnlog.events.permissions import Reach, may_read
 from turnlog.events.settings import ToolSpec
 
 ENTRIES_BY_DEFAULT = 250
@@ -30,8 +31,10 @@ LINE_BYTES_MAX = 500
 OUTPUT_BYTES_MAX = 64 << 20
 _BATCHES = (16, 128)  # files in the second pass's first run, and in each later one
 _NOTE_CHARS = 100
+_STARTUP_VARIABLES = ("HOME", "PYTHONHOME", "LD_LIBRARY_PATH")
 _SKIPPED = (".git", ".hg", ".svn", ".jj")
 
+Match = tuple[str, str]  # a file as the model will see it, and its count if that was asked for
 Lines = Annotated[int, Meta(ge=0, le=1000)]
 Line = Annotated[str, Meta(max_length=8192)]
 
@@ -88,14 +91,12 @@ class Grep(StructTool[GrepInput]):
         return _page(entries, args.offset, shown_max, call.result_chars_max)
 
 
-Match = tuple[str, str]  # a file as the model will see it, and its count if that was asked for
-
-
 class _Search:
     def __init__(self, args: GrepInput, call: CallContext) -> None:
         """Blocks."""
         self._args, self._call = args, call
-        self._program, self._cwd = ripgrep(), os.path.realpath(call.cwd)
+        self._program, self._env = _searcher(call.env)
+        self._cwd = os.path.realpath(call.cwd)
         self._root = paths.judged(args.path, call)
         with paths.explaining("search", self._root.path):
             self._is_folder = stat.S_ISDIR((status := os.stat(self._root.real)).st_mode)
@@ -128,8 +129,8 @@ class _Search:
         else:
             found = [(name, "") for name in os.fsdecode(listing).split("\0")[:-1]]
         for name, count in sorted(found):
-            file: Place = paths.below(self._root, name.removeprefix("./")) if self._is_folder else self._root
-            if may_read(self._call.policy, file):
+            file = paths.below(self._root, name.removeprefix("./")) if self._is_folder else self._root
+            if may_read(self._call.policy, file, self._root):
                 yield paths.shortened(file.real, self._cwd), count
 
     async def lines(self, matches: Iterator[Match], wanted: int) -> list[str]:
@@ -154,31 +155,35 @@ class _Search:
         args = self._args
         # Each value is joined to its option, and the files follow `--`, so none can be taken for an option.
         argv = [
-            *(self._program, "--no-config", "--no-messages", "--no-ignore-messages", "--color=never"),
+            *(*self._program, "--no-config", "--no-messages", "--no-ignore-messages", "--color=never"),
             *("--with-filename", "--crlf", f"--regexp={args.pattern}", *options),
             *(["--ignore-case"] if args.ignore_case else []),
             *(["--multiline", "--multiline-dotall"] if args.multiline else []),
             *("--", *targets),
         ]
-        with paths.explaining("run", self._program):
-            done = await processes.run(
-                argv, cwd=cwd, env=self._call.env, timeout_s=None, output_bytes_max=OUTPUT_BYTES_MAX
-            )
-        # 1 means no match. So may 2, if it is silent: some file could not be opened.
-        if done.code not in (0, 1) and (done.code != 2 or done.stderr.total):
+        with paths.explaining("run", argv[0]):
+            done = await processes.run(argv, cwd=cwd, env=self._env, timeout_s=None, output_bytes_max=OUTPUT_BYTES_MAX)
+        # When they are silent, 1 means no match, and 2 that some file could not be opened.
+        if done.code and (done.code not in (1, 2) or done.stderr.total):
             raise ToolError(f"The search failed: {done.stderr.text().strip() or f'ripgrep ended with {done.code}'}")
         return done.stdout
 
 
 @cache
-def ripgrep() -> str:
-    """The one that was installed with turnlog, whose version is known, or else the system's."""
-    schemes = (sysconfig.get_default_scheme(), sysconfig.get_preferred_scheme("user"))
-    ours, users = (sysconfig.get_path("scripts", scheme) for scheme in schemes)
-    folders = [folder for folder in (ours, *os.get_exec_path(), users) if os.path.isabs(folder)]
-    if program := shutil.which("rg", path=os.pathsep.join(folders)):
-        return program
-    raise ToolError("Grep needs ripgrep (rg), which was not found. Install it with the system's package manager.")
+def ripgrep() -> str | None:
+    return shutil.which("rg", path=os.pathsep.join(filter(os.path.isabs, os.get_exec_path())))
+
+
+def _searcher(env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
+    """The program and its environment."""
+    if program := ripgrep():
+        return [program], env
+    # A search needs no approval, so nothing in the project or the session's variables may choose what is imported.
+    specs = filter(None, map(find_spec, ("bracex", "pathspec")))
+    libraries = {os.path.dirname(os.path.dirname(spec.origin)) for spec in specs if spec.origin}
+    kept = {name: value for name, value in os.environ.items() if name in _STARTUP_VARIABLES}
+    script = os.path.join(os.path.dirname(__file__), "plain_grep.py")
+    return [sys.executable, "-PSXutf8", script], kept | {"PYTHONPATH": os.pathsep.join(libraries)}
 
 
 def _take(matches: Iterator[Match], count: int | None) -> list[Match]:

@@ -38,6 +38,8 @@ class TaskOutput(StructTool[TaskOutputInput]):
 
     async def run(self, args: TaskOutputInput, call: CallContext) -> str:
         number, link = _number(args, call), call.job.session
+        if (task := link.state.task(number)) and task.phase == "lost" and not task.delegates:
+            await _wait_for_end(number, STOP_WAIT_S, call)  # it is being reaped
         if link.state.task(number) is None:
             return await _last_words(number, call)
         output = background.output_of(call, number)
@@ -68,12 +70,17 @@ class TaskStop(StructTool[TaskInput]):
 
     async def run(self, args: TaskInput, call: CallContext) -> str:
         number, link = _number(args, call), call.job.session
-        if not await link.record(ev.TaskStopRequested(call=number)):
-            return f"There was nothing to stop. {await _last_words(number, call)}"
-        await _wait_for_end(number, STOP_WAIT_S, call)
+        told = False
+        with suppress(TimeoutError):
+            async with asyncio.timeout(STOP_WAIT_S):
+                while task := link.state.task(number):
+                    if task.phase == "running" and not told:  # just after a crash, it may not be running again yet
+                        told = await link.record(ev.TaskStopRequested(call=number))
+                    else:
+                        await link.changed()
         if link.state.task(number):
-            return f"Task {number} has been told to stop. A notice will come when it has."
-        return f"Task {number} has stopped."
+            raise ToolError(f"Task {number} has not stopped yet. A notice will come when it has.")
+        return f"Task {number} has stopped." if told else f"It had already ended. {await _last_words(number, call)}"
 
 
 def _number(args: TaskInput, call: CallContext) -> int:

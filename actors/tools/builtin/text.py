@@ -68,8 +68,9 @@ def in_terms_of(file_text: str, given: str) -> str:
     """Text from the model, fit to be found in or put into a file that may not be UTF-8."""
     if not has_undecoded(file_text):
         return given
-    for character in sorted(set(given)):
-        if not character.isascii() and character not in file_text:
+    present = set(file_text)
+    for character in sorted(set(given) - present):
+        if not character.isascii():
             raise ToolError(
                 f"The file is not UTF-8 and its encoding is not known, so {character!r} cannot be used in it. "
                 "Write such characters as Read shows them (\\xNN), or convert the file first, say with iconv."
@@ -79,7 +80,7 @@ def in_terms_of(file_text: str, given: str) -> str:
         byte = chr(0xDC00 + int(found[1], 16))
         if found[0] not in literal:
             return byte
-        if byte in file_text:
+        if byte in present:
             raise ToolError(f"The file holds {found[0]} both as text and as a byte, so it is unclear which is meant.")
         return found[0]
 
