@@ -1,6 +1,7 @@
 """JSON in and out, and the check that an object has the right fields."""
 
 import json
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ JSON = dict[str, Any]
 Kinds = type | tuple[type, ...]
 
 _KIND_NAMES = {str: "string", int: "integer", bool: "boolean", list: "list", dict: "dictionary"}
+_LONE_HIGH_SURROGATE = re.compile(rb"\\ud[89ab]..(?!\\ud[c-f])", re.IGNORECASE)
 _in_order = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=True).encode
 
@@ -36,7 +38,7 @@ def decode(data: bytes | msgspec.Raw, shape: Any = Any, path: str = "body") -> A
     except msgspec.ValidationError as error:
         raise Refused(f"{path}: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        reason = "no low surrogate in string" if "surrogate" in str(error) else str(error)
+        reason = "no low surrogate in string" if _LONE_HIGH_SURROGATE.search(data) else str(error)
         raise Refused(f"The request body is not valid JSON: {reason}") from None
 
 
