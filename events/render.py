@@ -77,6 +77,14 @@ class Renderer:
 
     def render(self, state: State, request: ModelRequested) -> tuple[bytes, str]:
         """The body and its SHA-256."""
+        body, rest, digest = self._lay_out(state, request)
+        return body.joined(rest), digest
+
+    def digest(self, state: State, request: ModelRequested) -> str:
+        """It costs only what is new since the last request."""
+        return self._lay_out(state, request)[2]
+
+    def _lay_out(self, state: State, request: ModelRequested) -> tuple["_Body", bytes, str]:
         if request.renderer > VERSION:
             raise TurnlogError(f"request {request.request} was rendered by a newer release of turnlog")
         settings, purpose = state.settings, request.purpose
@@ -84,19 +92,19 @@ class Renderer:
         if purpose == "side":
             body = _Body(b"{")
             body.extend(request.extra)
-            return body.finish((), None, ending)
+            return body, *body.finish((), None, ending)
         if purpose == "summary":
             body = _Body(_opening(state))
             blocks = list(state.view.rewritten(request.splices)) if request.splices else list(state.view)
             body.extend(blocks[: request.upto])
             body.extend(request.extra)
-            return body.finish((request.cached,), settings.cache_ttl, ending)
+            return body, *body.finish((request.cached,), settings.cache_ttl, ending)
         basis = (state.logged_config, state.epoch, state.recall_offered)
         if basis != self._basis or not self._body.can_reach(request.cached):
             self._basis, self._body = basis, _Body(_opening(state))
         self._body.extend(state.view.since(self._body.blocks))
         # The first marker finds the last request's cache entry, however many blocks have come since.
-        return self._body.finish((request.cached, request.upto), settings.cache_ttl, ending)
+        return self._body, *self._body.finish((request.cached, request.upto), settings.cache_ttl, ending)
 
 
 class _Body:
@@ -130,6 +138,7 @@ class _Body:
             markable.append(mark)
 
     def finish(self, marked_blocks: Sequence[int], ttl: str | None, ending: bytes) -> tuple[bytes, str]:
+        """The bytes that follow the digested pieces, and the digest of the whole."""
         marks = [self._markable[blocks] for blocks in marked_blocks]
         stable = min(marks, default=0)
         self._digest.update(b"".join(self._pieces[self._digested : stable]))
@@ -140,8 +149,11 @@ class _Body:
                 rest[mark - stable] = _marked(self._pieces[mark], ttl)
         rest += (b"]}]," if self._role else b"],", ending)
         digest = self._digest.copy()
-        digest.update(b"".join(rest))
-        return b"".join(self._pieces[:stable] + rest), digest.hexdigest()
+        digest.update(unstable := b"".join(rest))
+        return unstable, digest.hexdigest()
+
+    def joined(self, unstable: bytes) -> bytes:
+        return b"".join([*self._pieces[: self._digested], unstable])
 
 
 def _marked(fragment: bytes, ttl: str) -> bytes:

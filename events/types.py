@@ -496,6 +496,7 @@ class TaskFinished(Event, frozen=True, kw_only=True, tag="task_finished"):
     call: int
     outcome: Outcome
     notice: Block
+    output: Content | None = None  # the whole text, if the notice has only its start and end
 
 
 class SubagentSpent(Event, frozen=True, kw_only=True, tag="subagent_spent"):

@@ -114,8 +114,9 @@ def task_not_started(task: int) -> str:
     return f"Background task {task} never started, because the turn was stopped."
 
 
-def result_cut(chars: int, event: int | None) -> str:
+def result_cut(chars: int, event: int | None, tool: str = "") -> str:
     how = f"Recall with event={event} reads all of it" if event else "Ask for less to see the rest"
+    how = f"{tool} gives all of it" if tool else how
     return f"\n\n[The middle of this {chars:,}-character result is left out. {how}.]\n\n"
 
 

@@ -117,6 +117,7 @@ class Log:
         blobs: list[tuple[bytes, bytes]] = []
         rows = [packing.pack(record, blobs) for record in batch.records]
         parked = state.turn and state.turn.parked
+        unmoved = continued and (continued.status, continued.turns) == (state.status, state.turns)
         head = Head(
             session=state.session,
             seq=state.seq,
@@ -133,6 +134,8 @@ class Log:
             fork_of=fork.parent if fork else continued.fork_of if continued else "",
             fork_seq=fork.parent_seq if fork else continued.fork_seq if continued else 0,
             writer=self.writer,
+            since=continued.since if continued and unmoved else state.at,
+            questions=len(state.pending),
         )
         due = state.seq // snapshots.EVERY_EVENTS > (continued.seq if continued else 0) // snapshots.EVERY_EVENTS
         snapshot = snapshots.encode(state, head.hash) if due else None
@@ -157,7 +160,7 @@ class Log:
 
     def post(self, session: str, event: Event) -> None:
         """Leave an event for the session's owner, or for whoever opens it next."""
-        self.backend.post(session, msgspec.msgpack.encode(event, enc_hook=lambda content: content.data))
+        self.backend.post(session, encode_message(event))
 
     def inbox(self, session: str) -> list[tuple[int, Event]]:
         return [(number, _decode_message(message)) for number, message in self.backend.inbox(session)]
@@ -169,6 +172,11 @@ class Log:
                 if admitted := admit(state, event):
                     state = reduce(state, msgspec.structs.replace(admitted, seq=state.seq + 1))
         return state
+
+
+def encode_message(event: Event) -> bytes:
+    """An event for the inbox, with its content in place."""
+    return msgspec.msgpack.encode(event, enc_hook=lambda content: content.data)
 
 
 _decode_message = msgspec.msgpack.Decoder(AnyEvent, dec_hook=lambda _, data: Content.encoded(data)).decode

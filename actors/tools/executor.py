@@ -126,12 +126,12 @@ async def _run_task(tool: Tool | None, context: CallContext) -> ev.Event:
     outcome, output = await _attempt(context, None, work)
     number = context.call.number
     how = {"ok": "finished", "error": "failed"}.get(outcome, "was stopped")
-    limit, text = context.result_chars_max, str(output)
+    limit, text, whole = context.result_chars_max, str(output), None
     if len(text) > limit:
-        text = text[: limit // 2] + words.result_cut(len(text), None) + text[-(limit // 2) :]
-    return ev.TaskFinished(
-        call=number, outcome=outcome, notice=notice(words.task_ended(number, how, text), f"task-{number}")
-    )
+        gap = words.result_cut(len(text), None, "TaskOutput" if context.state.config.tool("TaskOutput") else "")
+        text, whole = text[: limit // 2] + gap + text[-(limit // 2) :], Content.of(text)
+    said = notice(words.task_ended(number, how, text), f"task-{number}")
+    return ev.TaskFinished(call=number, outcome=outcome, notice=said, output=whole)
 
 
 def _error(context: CallContext, text: str) -> Block:

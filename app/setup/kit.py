@@ -23,10 +23,11 @@ from turnlog.events.settings import Config, Settings
 from turnlog.events.state import State
 from turnlog.setup import output, prompts
 from turnlog.setup.options import AgentDefinition, Options, merged, model_id, parse
+from turnlog.store import kept
 
 _CODING_TOOLS = frozenset({"Read", "Write", "Edit", "Bash", "Glob", "Grep"})
 _BASIC_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
-_BASIC_PATH = "/usr/local/bin:/usr/bin:/bin"
+_BASIC_PATH = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin"
 _REFERENCE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -61,8 +62,11 @@ class Kit:
 
     def environment(self) -> dict[str, str]:
         ours = self.runtime.secrets.without(os.environ)
-        basic = {name: ours[name] for name in _BASIC_VARIABLES if name in ours} | {"PATH": _BASIC_PATH}
-        added = {name: expand(value, ours) for name, value in self.options.env.items()}
+        basic = {name: ours[name] for name in _BASIC_VARIABLES if name in ours}
+        basic["PATH"] = f"{_BASIC_PATH}:{os.path.expanduser('~/.local/bin')}"
+        given = self.options.env
+        found = kept.resolved(self.runtime.log, self.state.session, given)
+        added = {name: expand(value, ours) if value == given[name] else value for name, value in found.items()}
         return (ours if self.options.inherit_env else basic) | self.runtime.secrets.without(added)
 
     def policy(self) -> Policy:

@@ -41,7 +41,9 @@ class Outfitter:
         names = list(dict.fromkeys("Agent" if name == "Task" else name for name in tools if isinstance(name, str)))
         self.options, self._output_type = self._layer({**options, "tools": names})
         self._functions = _by_name([_as_tool(tool) for tool in tools if not isinstance(tool, str)], names)
-        self._hooks, self._approver, self._summariser, self._inherit = list(hooks), approver, summariser, inherit
+        self._hooks, self._approver, self._summariser = list(hooks), approver, summariser
+        # From the engine options that a session was logged with, to those that it gets now.
+        self.options_for: Callable[[Json], Json] | None = (lambda logged: self.options | logged) if inherit else None
         self._cwd = os.getcwd()
         self._unlogged: dict[str, tuple[Json, Any]] = {}  # by session: secrets and types, which the log cannot hold
         self._runs: set[str] = set()  # sessions whose `this_run` was given here
@@ -100,8 +102,9 @@ class Outfitter:
         logged_overrides = self._lasting(state, new) | loggable(new)
         overrides = revived(logged_overrides) | self._unlogged.get(session, ({}, None))[0] | new
         ours = self.options
-        if self._inherit and logged:
-            ours = ours | revived(_value(logged.options))
+        if self.options_for and logged:
+            ours = self.options_for(revived(_value(logged.options)))
+        _check_variables(state, logged_overrides, overrides)
         if SUBAGENT_MARK in session:
             parent = self._kits.get(session.rpartition(SUBAGENT_MARK)[0])
             if parent is None:
@@ -177,6 +180,16 @@ class Outfitter:
     def _drop_kit(self, session: str, kit: Kit) -> None:
         if self._kits.get(session) is kit:
             del self._kits[session]
+
+
+def _check_variables(state: State, logged: Json, known: Json) -> None:
+    """A turn must not be finished without the environment that it began with."""
+    missing = logged.get("env", {}).keys() - known.get("env", {}).keys()
+    if missing and state.status != "idle" and not (state.turn and state.turn.stopping):
+        names = ", ".join(sorted(missing))
+        raise MissingTools(
+            f"the open turn of session {state.session} needs its env again, which is not logged: {names}"
+        )
 
 
 def _release(kit: Kit) -> None:

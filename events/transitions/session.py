@@ -72,6 +72,8 @@ def _lose_work(state: State, cause: ev.Loss) -> State:
     if turn:
         calls = tuple(_lose_call(call, cause) for call in turn.calls)
         turn = replace(turn, attempt=turn.attempt and _lose_attempt(turn.attempt), calls=calls)
+        if turn.parked and any(request.kind == "elicitation" for request in state.pending):
+            turn = replace(turn, parked=None)
     return replace(
         state,
         turn=turn,
