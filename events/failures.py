@@ -22,6 +22,7 @@ Failure = Literal[
     "not_found",
     "invalid",
     "unpriced",
+    "budget",
     "cancelled",
 ]
 

@@ -12,6 +12,8 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import Block, text_of
 from turnlog.events.content import Content
 from turnlog.events.models import assumed_limits
+from turnlog.events.rules.limits import tree_is_over_budget
+from turnlog.store.log import SUBAGENT_MARK, root_of
 
 # Below this the window cannot matter for any model in the table, so the first requests do not wait to learn it.
 DESCRIBE_FROM_TOKENS = 50_000
@@ -23,6 +25,8 @@ class ModelStream(Worker):
         assert isinstance(request, ev.ModelRequested)
         if request.purpose != "main":
             return await Exchange(job, request).run()
+        if job.state.config.agent and job.state.settings.max_budget_usd and _tree_is_over_budget(job):
+            return errors.failed(request.request, "budget", "the session and its subagents have spent max_budget_usd")
         try:
             await _learn_limits(job, request.model)
         except asyncio.CancelledError:
@@ -32,6 +36,13 @@ class ModelStream(Worker):
         if job.equipment.check_output and isinstance(outcome, ev.ModelResponded):
             return _with_output(job, outcome, exchange.blocks)
         return outcome
+
+
+def _tree_is_over_budget(job: Job) -> bool:
+    """The root stops its subagents once their reports reach it. This keeps them from racing ahead until then."""
+    root, live = root_of(job.state.session), job.runtime.live
+    descendants = [link.state for session, link in live.items() if session.startswith(root + SUBAGENT_MARK)]
+    return root in live and tree_is_over_budget(live[root].state, descendants)
 
 
 async def _learn_limits(job: Job, model: str) -> None:

@@ -187,9 +187,7 @@ def _check_variables(state: State, logged: Json, known: Json) -> None:
     missing = logged.get("env", {}).keys() - known.get("env", {}).keys()
     if missing and state.status != "idle" and not (state.turn and state.turn.stopping):
         names = ", ".join(sorted(missing))
-        raise MissingTools(
-            f"the open turn of session {state.session} needs its env again, which is not logged: {names}"
-        )
+        raise MissingTools(f"the open turn of session {state.session} needs its unlogged env again: {names}")
 
 
 def _release(kit: Kit) -> None:

@@ -86,7 +86,7 @@ def _recover(state: State, attempt: Attempt, failed: ev.ModelFailed) -> Events:
             return (repair.repair(state),)
         case "output_cap" if 0 < failed.allowed < attempt.request.max_tokens:
             return ()
-    return (give_up(failed),)
+    return (give_up(failed, "budget_exhausted" if failed.failure == "budget" else "api_error"),)
 
 
 def _retry(state: State, failed: ev.ModelFailed) -> Events:

@@ -121,7 +121,7 @@ def test_a_budget_reached_in_a_child_gives_one_result_at_the_root(api, make_engi
     api.script = by_task(root=[[agent("child"), agent("child")]], child=[lambda _: Reply(call("nothing"), usage=DEAR)])
     session = make_engine(tools=["Agent"], max_budget_usd=1).session()
     assert session.run("root").reason == "budget_exhausted"
-    assert len(of_type(session, ev.TurnEnded)) == 1 and 1 <= session.state.cost_usd < 1.9
+    assert len(of_type(session, ev.TurnEnded)) == 1 and 1 <= session.state.cost_usd < 1.5
 
 
 def test_depth_and_count_are_limited_over_the_whole_tree(api, make_engine):
