@@ -3,9 +3,11 @@ import errno
 import os
 import random
 import stat
+import tempfile
 import threading
 import unicodedata
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 from support import of_type, result_texts
@@ -172,6 +174,37 @@ def test_mode_owner_and_links_survive(agent, tmp_path):
         agent.ok("Write", file_path="script", content=content)
         assert (tmp_path / "twin").read_text() == content
     assert sorted(os.listdir(tmp_path)) == ["link", "script", "twin"]
+
+
+@pytest.fixture
+def unprivileged_folder():
+    """Root may write anywhere, so it stands down for the test."""
+    user = os.geteuid()
+    with tempfile.TemporaryDirectory() as name:
+        os.chmod(name, 0o777)
+        (Path(name) / "shared").touch()
+        (Path(name) / "shared").chmod(0o666)
+        os.seteuid(user or 65534)
+        try:
+            yield Path(name)
+        finally:
+            os.seteuid(user)
+
+
+def test_permissions_decide_as_they_would_for_a_plain_write(unprivileged_folder):
+    shared, sealed = unprivileged_folder / "shared", unprivileged_folder / "sealed"
+    owner = shared.stat().st_uid
+    files.replace_bytes(shared, b"new")
+    assert shared.read_bytes() == b"new" and shared.stat().st_uid == owner
+    files.replace_bytes(sealed / "f", b"old")
+    sealed.chmod(0o555)
+    files.replace_bytes(sealed / "f", b"new")
+    sealed.chmod(0o755)
+    (sealed / "f").chmod(0o444)
+    with pytest.raises(PermissionError):
+        files.replace_bytes(sealed / "f", b"newer")
+    assert (sealed / "f").read_bytes() == b"new"
+    assert sorted(path.name for path in unprivileged_folder.rglob("*")) == ["f", "sealed", "shared"]
 
 
 @pytest.mark.parametrize("linked", [False, True])

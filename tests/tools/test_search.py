@@ -91,6 +91,8 @@ def test_grep_options(agent, tmp_path, either_searcher):
         (content | {"pattern": r"f\w+r", "-o": True}, "a.py:4:four"),
         (content | {"pattern": "two.three", "multiline": True}, "a.py:2:Needle two\na.py:3:three"),
         (content | {"pattern": "^(one|needle [[:alpha:]]+|end)$", "-A": 1}, APART),
+        ({"pattern": "e", "path": "a.py", "multiline": True, "output_mode": "count"}, "a.py:4"),
+        ({"pattern": "^$", "path": "a.py", "multiline": True}, "No matches."),
         (content | {"pattern": "--files"}, "./-:1:--files"),
         ({"pattern": "$(touch x)", "glob": "--help"}, "No matches."),
     ]
@@ -125,6 +127,7 @@ def test_grep_obeys_ignore_files_as_git_does(agent, tmp_path, either_searcher):
     plant(tmp_path, rules | {"inner/.git/HEAD": ""} | dict.fromkeys(found + skipped, "hit"))
     assert agent.ok("Grep", pattern="hit").split("\n") == found
     assert agent.ok("Grep", pattern="hit", path="sub").split("\n") == found[1:]
+    assert agent.ok("Grep", pattern="hit", path="sub/build") == "sub/build/a"
 
 
 def test_the_stand_in_can_be_stopped_and_imports_nothing_from_the_project(make_agent, tmp_path, monkeypatch):

@@ -39,6 +39,14 @@ def test_a_task_that_ends_between_turns_leaves_a_notice_that_outlives_a_restart(
         assert "no background task" in agent.fails("TaskOutput", task_id=id)
 
 
+def test_output_too_long_for_a_notice_is_not_lost(agent):
+    agent.ok("Bash", command="seq 20000", run_in_background=True)
+    [notice] = eventually(lambda: notices(agent))
+    assert "\n12345\n" not in notice
+    assert "Recall" in agent.ok("TaskOutput", task_id="1")
+    assert "\n12345\n" in of_type(agent.session, ev.ToolFinished)[-1].result.text
+
+
 def test_output_read_for_a_withdrawn_response_is_not_lost(agent, api, tmp_path):
     agent.ok("Bash", command="echo precious; touch said; sleep 300", run_in_background=True)
     eventually((tmp_path / "said").exists)

@@ -100,14 +100,14 @@ def _entering(folder: str, cut: int, lead: str, ignores: Ignores, in_repository:
         ignores, in_repository = (), True
     for path in filter(os.path.isfile, (os.path.join(folder, name) for name in names)):
         with suppress(OSError), open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            ignores = ((GitIgnoreSpec.from_lines(filter(_is_rule, file)), cut, lead), *ignores)
+            ignores = ((GitIgnoreSpec.from_lines(line for line in file if _applies(line, lead)), cut, lead), *ignores)
     return ignores, in_repository
 
 
-def _is_rule(line: str) -> bool:
-    """Git skips a line that is malformed, and obeys the others."""
+def _applies(rule: str, searched: str) -> bool:
+    """Not if it is malformed, or ignores the very folder that was asked for."""
     try:
-        return bool(GitIgnoreSpec.from_lines([line]))
+        return not (GitIgnoreSpec.from_lines([rule]).match_file(searched) and searched)
     except (ValueError, re.error):
         return False
 
@@ -131,14 +131,22 @@ class Search:
             codec = "utf-16" if raw.peek(2)[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
             file = io.TextIOWrapper(raw, codec, "replace", newline="\n")
             pieces = _whole(file) if self._multiline else _lines(file)
+            hits = self._starts(pieces) if self._multiline else filter(None, map(self._regex.search, pieces))
             if "files-with-matches" in self._options:
-                yield f"{path}\0" if any(map(self._regex.search, pieces)) else ""
+                yield f"{path}\0" if next(hits, None) else ""
             elif "count" in self._options:
-                matches = map(self._regex.finditer, pieces) if self._multiline else [map(self._regex.search, pieces)]
-                count = sum(map(bool, chain(*matches)))
+                count = sum(1 for _ in hits)
                 yield f"{path}\0{count}\n" if count else ""
             else:
                 yield from self._excerpts(path, self._marked(pieces))
+
+    def _starts(self, texts: Iterator[str]) -> Iterator[re.Match[str]]:
+        """The first match that begins on each line."""
+        for text in texts:
+            at = 0
+            while at < len(text) and (found := self._regex.search(text, at)) and found.start() < len(text):
+                yield found
+                at = text.find("\n", max(found.start(), found.end() - 1)) + 1 or len(text)
 
     def _marked(self, pieces: Iterator[str]) -> Iterator[tuple[str, list[str]]]:
         """Each line, with the parts of it that matched."""

@@ -117,9 +117,16 @@ def _logged_notice(number: int, call: CallContext) -> str:
         began = False
         for event in reader.events(after, upto, content=False):
             if isinstance(event, ev.TaskFinished) and event.call == number:
-                notice = reader.load(event.notice)
-                text = notice.text if notice.content.available else f"Background task {number} has ended."
-                return text.removeprefix("<notice>\n").removesuffix("\n</notice>")
+                return _retold(reader.load(event))
             began = began or (isinstance(event, ev.ToolFinished) and event.call == number)
         upto, span = 0 if began else after, span * 4
     return ""
+
+
+def _retold(ended: ev.TaskFinished) -> str:
+    if not ended.notice.content.available:
+        return f"Background task {ended.call} has ended."
+    said = ended.notice.text.removeprefix("<notice>\n").removesuffix("\n</notice>")
+    if ended.output and ended.output.available:  # the notice had room for only its start and end
+        return "\n".join([said.partition("\n")[0], ended.output.value])
+    return said
