@@ -11,6 +11,7 @@ from typing import Any
 
 from turnlog.actors.tools.builtin import BUILTIN_TOOLS
 from turnlog.events.errors import ConfigError
+from turnlog.events.permissions import parse_mode, split_rules
 
 Json = dict[str, Any]
 
@@ -27,7 +28,7 @@ _RULE = re.compile(r"[A-Z]\w*(\(.*\))?|mcp__\S*|\*", re.DOTALL)
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     flag = _group(parser, "the model")
     flag("model", "--model", help="an id, or sonnet, opus or haiku")
-    flag("fallback_models", "--fallback-model", type=names, action="extend", metavar="MODEL,...",
+    flag("fallback_models", "--fallback-model", type=split_rules, action="extend", metavar="MODEL,...",
          help="to turn to when the model is overloaded")  # fmt: skip
     flag("thinking", "--thinking", "--max-thinking-tokens", type=_thinking, metavar="HOW",
          help="adaptive, between_tools, disabled, or a budget in tokens")  # fmt: skip
@@ -35,7 +36,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     flag("effort", "--effort", choices=("low", "medium", "high", "xhigh", "max"))
     flag("fast", "--fast", action=argparse.BooleanOptionalAction, help="fast mode")
     flag("cache_ttl", "--cache-ttl", choices=("5m", "1h", "none"), help="how long the prompt is cached")
-    flag("betas", "--betas", action=_Words, split=names, metavar="BETA")
+    flag("betas", "--betas", action=_Words, metavar="BETA")
     flag("context_window", "--context-window", type=int, metavar="TOKENS", help="for a model that does not tell")
 
     flag = _group(parser, "what it is told")
@@ -43,7 +44,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     flag("system_prompt", "--system-prompt-file", type=_text_in, metavar="FILE")
     flag("append_system_prompt", "--append-system-prompt", metavar="TEXT", help="after the system prompt")
     flag("append_system_prompt", "--append-system-prompt-file", type=_text_in, metavar="FILE")
-    flag("output_schema", "--json-schema", type=_object_in, metavar="JSON|FILE", help="that the answer must fit")
+    flag("output_schema", "--json-schema", type=json_object, metavar="JSON|FILE", help="that the answer must fit")
     flag("memory_dir", "--memory-dir", metavar="DIR", help="where it keeps memories")
 
     flag = _group(parser, "limits")
@@ -69,10 +70,10 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
 
     flag = _group(parser, "settings")
     flag("settings", "--settings", type=_inline_or_path, metavar="JSON|FILE")
-    flag("setting_sources", "--setting-sources", type=names, metavar="user,project,local",
+    flag("setting_sources", "--setting-sources", type=split_rules, metavar="user,project,local",
          help="which to read; naming them also trusts them")  # fmt: skip
     flag("setting_sources", "--bare", action="store_const", const=[], help="read no settings or instruction files")
-    flag("agents", "--agents", type=_object_in, metavar="JSON|FILE", help="subagents, by name")
+    flag("agents", "--agents", type=json_object, metavar="JSON|FILE", help="subagents, by name")
     flag("mcp_config", "--mcp-config", action=_Words, split=_mcp_config, metavar="JSON|FILE", help="MCP servers")
     flag("strict_mcp_config", "--strict-mcp-config", action="store_true", help="use no other MCP servers")
     flag("set", "--set", type=_assignment, action="append", metavar="NAME=VALUE", help="any other option")
@@ -99,18 +100,6 @@ def options_from(args: argparse.Namespace) -> Json:
     return options
 
 
-def names(text: str) -> list[str]:
-    """Split at commas and spaces, but not inside a rule's parentheses."""
-    found, depth = [""], 0
-    for char in text:
-        depth = max(0, depth + (char == "(") - (char == ")"))
-        if depth or not (char == "," or char.isspace()):
-            found[-1] += char
-        elif found[-1]:
-            found.append("")
-    return [name for name in found if name]
-
-
 def _group(parser: argparse.ArgumentParser, title: str) -> Callable[..., object]:
     group = parser.add_argument_group(title)
 
@@ -125,8 +114,8 @@ def _group(parser: argparse.ArgumentParser, title: str) -> Callable[..., object]
 class _Words(argparse.Action):
     """A flag that takes every word after it, except a last one that can only be the prompt."""
 
-    def __init__(self, *args: Any, split: Callable[[str], Sequence[object]] = names, **how: Any) -> None:
-        super().__init__(*args, nargs="+", **how)
+    def __init__(self, *, split: Callable[[str], Sequence[object]] = split_rules, **how: Any) -> None:
+        super().__init__(nargs="+", **how)
         self._split = split
 
     def __call__(self, parser: object, args: argparse.Namespace, values: Any, flag: str | None = None) -> None:
@@ -142,7 +131,7 @@ class _Words(argparse.Action):
 def _is_prose(text: str) -> bool:
     if len(text.split()) < 2 or _is_inline(text) or os.path.exists(text):
         return False
-    return not all(_RULE.fullmatch(name) for name in names(text))
+    return not all(_RULE.fullmatch(name) for name in split_rules(text))
 
 
 def _tool_names(given: Iterable[str]) -> Iterable[str]:
@@ -159,8 +148,6 @@ def _thinking(text: str) -> str | int:
 
 
 def _mode(text: str) -> str:
-    from turnlog.events.permissions.types import parse_mode
-
     try:
         return parse_mode(text)
     except ConfigError as error:
@@ -186,7 +173,7 @@ def _is_inline(text: str) -> bool:
     return text.lstrip().startswith(("{", "["))
 
 
-def _object_in(text: str) -> Json:
+def json_object(text: str) -> Json:
     try:
         value = json.loads(text if _is_inline(text) else _text_in(text))
     except (ValueError, RecursionError) as error:  # the text is not quoted, since it may hold a secret
@@ -199,7 +186,7 @@ def _object_in(text: str) -> Json:
 def _inline_or_path(text: str) -> Json | str:
     """A file stays a path, so that it is read afresh whenever the session loads."""
     if _is_inline(text):
-        return _object_in(text)
+        return json_object(text)
     _text_in(text)
     return text
 
@@ -220,7 +207,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     name = name.strip().replace("-", "_")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    readings: list[Any] = [value, names(value)]
+    readings: list[Any] = [value, split_rules(value)]
     with suppress(ValueError, RecursionError):
         readings.insert(0, json.loads(value))
     problems = []

@@ -45,19 +45,29 @@ class Launch:
     state: "State"  # as it was found
     unfinished: bool  # it has an open turn or waiting input
     this_run: Json  # what this run's own turns get
+    in_force: Json  # the same, or what the unfinished turn began with
 
     def begin_own_turns(self) -> None:
         """Call it once what was unfinished has ended, so that an earlier run's options end with it."""
         if self.unfinished:
+            self.in_force, self.unfinished = self.this_run, False
             self.session.configure(this_run=self.this_run)
-            self.unfinished = False
+
+    def changing(self, **options: Any) -> Json:
+        """What to give `session.configure` for these options, so that one run's still end with it."""
+        lasting, this_run = split_off_this_run(options)
+        for layer in (self.this_run, self.in_force):
+            if "permission_mode" in lasting:
+                layer.pop("permission_mode", None)
+            layer.update(this_run)
+        return lasting | {"this_run": dict(self.in_force)}
 
 
 @contextmanager
 def open_session(
-    args: argparse.Namespace, *, on_ask: str = "park", options: Mapping[str, Any] | None = None, **live: Any
+    args: argparse.Namespace, *, on_ask: str | None = None, options: Mapping[str, Any] | None = None, **live: Any
 ) -> Iterator[Launch]:
-    """`args` has the engine flags and the session flags. `on_ask` holds unless a flag says otherwise, `options`
+    """`args` has the engine flags and the session flags. `on_ask` is the default for that flag, `options`
     are added to the flags' own, and `live` goes to the `Engine`: its approver and hooks."""
     from turnlog.engine import Engine
     from turnlog.events.state import State
@@ -68,7 +78,7 @@ def open_session(
     lasting, this_run = split_off_this_run(merged(options_from(args), dict(options or {})))
     with ExitStack() as stack:
         store = stack.enter_context(tempfile.TemporaryDirectory(prefix="turnlog-")) if args.temporary else args.store
-        log = stack.enter_context(open_log(store))
+        log = stack.enter_context(open_log(store, create=not args.resume))
         id = args.resume or (_newest(log, lasting.get("cwd", ".")) if args.latest else args.session_id)
         state = log.state(id) if args.resume or (id and log.backend.head(id)) else State()
         # A program's session gains none of the command line's tools and settings by being opened here.
@@ -81,11 +91,12 @@ def open_session(
         logged = own_options(state)
         lasting |= merged({name: logged[name] for name in _ONLY_GROW if name in logged and name in lasting}, lasting)
         unfinished = bool(state.seq) and (state.status != "idle" or bool(log.backend.inbox(id)))
-        ours = {"on_ask": on_ask} | this_run
-        earlier = logged.get("this_run", {}) if state.status != "idle" and not state.forked else {}
-        first = {name: value for name, value in earlier.items() if name not in lasting} | this_run
-        session = engine.session(id, **lasting, this_run=first if unfinished else ours)
-        yield Launch(session, state, unfinished, ours)
+        ours = ({"on_ask": on_ask} if on_ask else {}) | this_run
+        earlier = logged.get("this_run", {}) if state.status != "idle" else {}
+        if "permission_mode" in lasting:
+            earlier.pop("permission_mode", None)
+        in_force = merged(earlier, this_run) if unfinished else ours
+        yield Launch(engine.session(id, **lasting, this_run=in_force), state, unfinished, ours, in_force)
 
 
 def own_options(state: "State") -> Json:

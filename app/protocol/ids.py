@@ -26,5 +26,6 @@ def seq_of(log: Log, session: str, uuid: str) -> int:
     while head and seq <= newest:
         if UUID(line_id(head.session, seq, part)).bytes == data:
             return seq
-        head, newest = log.backend.head(head.fork_of) if head.fork_of else None, head.fork_seq
+        newest = head.fork_seq
+        head = log.backend.head(head.fork_of) if head.fork_of else None
     raise unknown

@@ -1,0 +1,93 @@
+"""What a person is told on stderr while a session runs without a terminal."""
+
+import argparse
+import logging
+import shlex
+
+from turnlog.actors.hooks.approver import Pending
+from turnlog.cli.terminal import complain
+from turnlog.events import types as ev
+from turnlog.events.content import Json, encode
+from turnlog.events.state import State
+from turnlog.protocol import permissions, summaries
+from turnlog.protocol.follower import Step
+from turnlog.results import Result
+
+CALL_CHARS_MAX = 160
+_SUBJECTS = ("command", "file_path", "pattern", "skill", "description")
+
+
+class Notes:
+    """Warnings in any format. With text, also what the other formats have in their own lines."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self._args, self._text = args, args.output_format == "text"
+        self._warned: set[str] = set()
+        self._config: object = None
+        for handler in logging.getLogger("turnlog").handlers:
+            handler.addFilter(_not_in_inventory)
+
+    def observe(self, step: Step) -> None:
+        event, state = step.event, step.after
+        if state.logged_config is not self._config and not step.parent_id and not isinstance(event, ev.WorkLost):
+            self._warn_of_config(state)
+        if isinstance(event, ev.ModelSwitched):
+            complain(f"warning: {step.before.model} is overloaded, so the turn goes on with {event.model}")
+        if not self._text:
+            return
+        if isinstance(event, ev.RetryScheduled):
+            cause = event.failure.replace("_", " ") + (f" ({event.status})" if event.status >= 400 else "")
+            complain(f"{cause}: retry {event.attempt} of {event.attempts_max} in {event.delay_s:.1f} s")
+        elif isinstance(event, ev.ApprovalAnswered) and event.by == "nobody" and not step.parent_id:
+            self._explain_denial(step.before, event.id)
+        elif isinstance(event, ev.ToolFinished) and event.outcome == "denied" and event.basis != "approval":
+            why = event.basis.replace("_", " ") + (f": {event.rule.value}" if event.rule else "")
+            complain(f"denied {_named(step.before, event.call)} ({why})")
+        elif isinstance(event, ev.ToolStarted) and self._args.verbose:
+            complain(("subagent: " if step.parent_id else "") + _named(state, event.call))
+
+    def parked(self, result: Result) -> None:
+        """How to go on."""
+        for call in result.pending:
+            approve = command_line(self._args, "approve", result.session_id, call.id)
+            complain(f"{describe(call)} waits for approval: run `{approve}`, or the same with deny")
+        if not result.pending:
+            complain(f"to go on now, run `{command_line(self._args, 'resume', result.session_id, '--force')}`")
+
+    def _warn_of_config(self, state: State) -> None:
+        self._config = state.logged_config
+        for warning in summaries.inventory(state).get("warnings", ()) if self._config else ():
+            if warning not in self._warned:
+                self._warned.add(warning)
+                complain(f"warning: {warning}")
+
+    def _explain_denial(self, state: State, id: str) -> None:
+        request = next(request for request in state.pending if request.id == id)
+        rules = permissions.allowing(state, request)
+        remedy = f"allow it with {shlex.join(['--allowedTools', *rules])}, or wait" if rules else "wait"
+        asked = Pending.of(state.session, request)
+        complain(f"denied {describe(asked)}, with nobody to ask: {remedy} for approval with --on-ask park")
+
+
+def _not_in_inventory(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith("mcp: ")
+
+
+def command_line(args: argparse.Namespace, *words: str) -> str:
+    """For the user to paste."""
+    return shlex.join(["turnlog", *words, *(["--store", args.store] if args.store else [])])
+
+
+def describe(call: Pending) -> str:
+    return _call(call.tool, call.input)
+
+
+def _named(state: State, number: int) -> str:
+    call = state.call(number)
+    return _call(call.block.name, call.input) if call else "a call"
+
+
+def _call(tool: str, given: Json) -> str:
+    subject = next((given[name] for name in _SUBJECTS if isinstance(given.get(name), str)), None)
+    text = " ".join((encode(given).decode() if subject is None else subject).split())
+    return f"{tool}({text if len(text) <= CALL_CHARS_MAX else text[:CALL_CHARS_MAX] + '...'})"

@@ -1,0 +1,202 @@
+"""The protocol line by line, with the command on a thread of this process."""
+
+import json
+import os
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import pytest
+from support import result_texts
+
+from turnlog.cli import main
+from turnlog.events.content import encode
+from turnlog.protocol.encoding import encoded
+from turnlog.testing import Stall, call
+
+
+class Client:
+    def __init__(self, to_cli, from_cli, running):
+        self._to, self._from, self._running = to_cli, from_cli, running
+        self.heard = []
+
+    def write(self, *lines):
+        for line in lines:
+            self._to.write((line if isinstance(line, bytes) else json.dumps(line).encode()) + b"\n")
+        self._to.flush()
+
+    def until(self, kind):
+        for data in self._from:
+            self.heard.append(line := json.loads(data))
+            if kind in (line["type"], line.get("subtype")):
+                return line
+        raise AssertionError(f"no {kind} line came: {self.heard}")
+
+    def control(self, subtype, **fields):
+        self.write({"type": "control_request", "request_id": "r", "request": {"subtype": subtype, **fields}})
+        return self.until("control_response")["response"]
+
+    def answer(self, request, **fields):
+        self.write({"type": "control_response", "response": {"request_id": request["request_id"], **fields}})
+
+    def finish(self):
+        self._to.close()
+        self.heard += map(json.loads, self._from)
+        return self._running.result()
+
+
+@pytest.fixture
+def connect(store, tmp_path, monkeypatch):
+    clients = []
+
+    def start(*words):
+        (cli_in, our_out), (our_in, cli_out) = os.pipe(), os.pipe()
+        for name, descriptor in (("stdin", cli_in), ("stdout", cli_out)):
+            monkeypatch.setattr(sys, name, SimpleNamespace(fileno=lambda d=descriptor: d, flush=lambda: None))
+        formats = ["--input-format=stream-json", "--output-format=stream-json"]
+        running = pool.submit(main, [*formats, f"--store={store}", f"--cwd={tmp_path}", *words])
+        running.add_done_callback(lambda _: os.close(cli_out))
+        clients.append(Client(os.fdopen(our_out, "wb"), os.fdopen(our_in, "rb"), running))
+        return clients[-1]
+
+    with ThreadPoolExecutor() as pool:
+        yield start
+        for client in clients:
+            client.finish()
+
+
+def user(content, **fields):
+    return {"type": "user", "message": {"role": "user", "content": content}, **fields}
+
+
+def results(client):
+    return [line for line in client.heard if line["type"] == "result"]
+
+
+def test_input_that_closes_at_once_still_gets_one_result_a_prompt(connect, api):
+    api.add("One.", "Two.")
+    client = connect("--replay-user-messages")
+    client.write(b"\xef\xbb\xbf" + json.dumps(user("one \ud83d", uuid="a")).encode() + b"\r", b"")
+    client.write(user("/cost", uuid="b", client_composed=True))
+    assert client.finish() == 0
+    assert [(line["result"], line["user_message_uuid"]) for line in results(client)] == [("One.", "a"), ("Two.", "b")]
+    assert next(line["message"]["content"] for line in client.heard if line.get("isReplay")) == "one \ufffd"
+
+
+def test_garbage_is_skipped_or_answered_and_the_session_goes_on(connect, api, capsys):
+    api.add("Still here.")
+    client = connect()
+    client.write(b"\xff\x00", b"[1]", b"[" * 100_000, {"type": 3}, {"type": "control_response"}, {"type": "keep_alive"})
+    client.write({"type": "control_request"}, {"type": "control_response", "response": {"request_id": "unasked"}})
+    for bad in ({"type": "user"}, user(""), user([{"type": "tool_result"}])):
+        client.write(bad)
+        assert client.until("result")["terminal_reason"] == "prompt_blocked"
+    for subtype, fields in [
+        (None, {}),
+        ("set_model", {"model": 3}),
+        ("initialize", {}),
+        ("stop_task", {"task_id": "9"}),
+    ]:
+        assert client.control(subtype, **fields)["subtype"] == "error"
+    client.write(user("hi"))
+    assert (client.until("result")["result"], client.finish()) == ("Still here.", 0)
+    assert capsys.readouterr().err.count("skipped a line") == 6
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"hooks": {"PreToolUze": [{"hookCallbackIds": ["h"]}]}}, "did you mean PreToolUse"),
+        ({"hooks": {"PreToolUse": [{"matcher": "Bash"}]}}, "hookCallbackIds"),
+        ({"agents": {"a": {"description": "d", "memory": "user"}}}, "does not support memory"),
+    ],
+)
+def test_nothing_runs_after_a_failed_initialize(connect, api, fields, cause):
+    client = connect()
+    client.write(
+        {"type": "control_request", "request_id": "r", "request": {"subtype": "initialize", **fields}}, user("go")
+    )
+    assert cause in client.until("control_response")["response"]["error"]
+    assert (client.finish(), api.requests) == (1, [])
+
+
+def test_a_call_runs_only_on_a_clear_allow(connect, api, tmp_path):
+    large = call("Write", file_path=str(tmp_path / "large"), content="x" * 100_000)
+    api.add([large, *(call("Bash", command=f"touch {name}") for name in "abc")], "Done.")
+    client = connect("--permission-prompt-tool=stdio", "--max-line-bytes=100000")
+    client.write(user("go"))
+    client.answer(client.until("control_request"), subtype="error", error="the callback raised")
+    client.answer(client.until("control_request"), subtype="success", response={"behavior": "maybe"})
+    client.until("control_request")
+    assert client.finish() == 0
+    causes = ["--max-line-bytes", "the callback raised", "bad answer", "nobody"]
+    assert [cause in text.lower() for cause, text in zip(causes, result_texts(api.requests[1]), strict=True)] == [
+        True
+    ] * 4
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_turn_left_open_is_finished_first_and_its_result_is_not_taken_for_the_prompts(connect, api, make_engine):
+    api.add(Stall("Working"), Stall(until=(prompted := threading.Event()), then="One."), "Two.")
+    with make_engine() as engine:
+        engine.session("s").send("one")
+        api.wait_for(1)
+    client = connect("--resume=s")
+    assert client.control("initialize")["response"]["session_state"] == "running"
+    client.write(user("two"))
+    client.control("mcp_status")
+    prompted.set()
+    assert client.until("other_result")["result"] == "One."
+    assert (client.finish(), [line["result"] for line in results(client)]) == (0, ["Two."])
+
+
+def test_a_parked_call_is_put_to_the_next_client(connect, api, tmp_path):
+    api.add(call("Bash", command="touch a"), "Done.")
+    first = connect("--session-id=s", "--on-ask=park")
+    first.write(user("go"))
+    assert first.until("result")["deferred_tool_use"]["name"] == "Bash"
+    first.write(user("more"))
+    assert "parked" in first.until("result")["result"]
+    first.finish()
+    second = connect("--continue", "--permission-prompt-tool=stdio")
+    second.write({"type": "control_request", "request_id": "r", "request": {"subtype": "initialize"}})
+    second.answer(second.until("control_request"), subtype="success", response={"behavior": "allow"})
+    assert (second.until("other_result")["result"], (tmp_path / "a").exists()) == ("Done.", True)
+
+
+def test_a_background_task_is_announced_and_can_be_stopped(connect, api):
+    api.add(call("Bash", command="sleep 60", run_in_background=True), "Started.")
+    client = connect("--allowedTools=Bash")
+    client.write(user("go"))
+    task = client.until("task_started")
+    assert client.control("stop_task", task_id=task["task_id"])["subtype"] == "success"
+    ended = next((line for line in client.heard if line.get("subtype") == "task_notification"), None)
+    assert (ended or client.until("task_notification"))["status"] == "stopped"
+
+
+def test_skills_that_the_client_does_not_list_cannot_be_used(connect, api, tmp_path):
+    for name in ("wanted", "other"):
+        (folder := tmp_path / ".claude/skills" / name).mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\ndescription: About {name}.\n---\nThe {name} steps.")
+    api.add([call("Skill", skill="wanted"), call("Skill", skill="other")], "Done.")
+    client = connect("--setting-sources=project")
+    client.control("initialize", skills=["wanted"])
+    client.write(user("go"))
+    client.until("result")
+    assert (b"The wanted steps" in api.requests[1].body, b"The other steps" in api.requests[1].body) == (True, False)
+
+
+def test_a_long_line_is_shortened_without_breaking_what_programs_read():
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * 2_000_000}}
+    result = {"type": "tool_result", "tool_use_id": "t", "content": [image, {"type": "text", "text": "a caption"}]}
+    [shown] = json.loads(encoded(user([result])))["message"]["content"]
+    assert [part["text"] for part in shown["content"]] == ["[This image is in the log.]", "a caption"]
+
+    fits, too_large = {"rows": ["é" * 100] * 3000}, {"rows": ["é" * 100] * 6000}
+    lines = [
+        encoded({"type": "result", "result": encode(v).decode(), "structured_output": v}) for v in (fits, too_large)
+    ]
+    assert max(map(len, lines)) < 1_000_000
+    assert json.loads(lines[0])["structured_output"] == fits
+    assert (json.loads(lines[1])["is_error"], "structured_output" in json.loads(lines[1])) == (True, False)
