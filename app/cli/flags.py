@@ -21,6 +21,8 @@ DEFAULT_OPTIONS: Json = {
     "trust_project": False,
 }
 
+names = split_rules  # any list on a command line is cut as rules are: at commas and spaces
+
 _PREFIX = "option:"  # of the names under which argparse keeps what these flags were given
 _RULE = re.compile(r"[A-Z]\w*(\(.*\))?|mcp__\S*|\*", re.DOTALL)
 
@@ -28,7 +30,7 @@ _RULE = re.compile(r"[A-Z]\w*(\(.*\))?|mcp__\S*|\*", re.DOTALL)
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     flag = _group(parser, "the model")
     flag("model", "--model", help="an id, or sonnet, opus or haiku")
-    flag("fallback_models", "--fallback-model", type=split_rules, action="extend", metavar="MODEL,...",
+    flag("fallback_models", "--fallback-model", type=names, action="extend", metavar="MODEL,...",
          help="to turn to when the model is overloaded")  # fmt: skip
     flag("thinking", "--thinking", "--max-thinking-tokens", type=_thinking, metavar="HOW",
          help="adaptive, between_tools, disabled, or a budget in tokens")  # fmt: skip
@@ -70,7 +72,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
 
     flag = _group(parser, "settings")
     flag("settings", "--settings", type=_inline_or_path, metavar="JSON|FILE")
-    flag("setting_sources", "--setting-sources", type=split_rules, metavar="user,project,local",
+    flag("setting_sources", "--setting-sources", type=names, metavar="user,project,local",
          help="which to read; naming them also trusts them")  # fmt: skip
     flag("setting_sources", "--bare", action="store_const", const=[], help="read no settings or instruction files")
     flag("agents", "--agents", type=json_object, metavar="JSON|FILE", help="subagents, by name")
@@ -207,7 +209,7 @@ def _assignment(text: str) -> tuple[str, Any]:
     name = name.strip().replace("-", "_")
     if not equals:
         raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    readings: list[Any] = [value, split_rules(value)]
+    readings: list[Any] = [value, names(value)]
     with suppress(ValueError, RecursionError):
         readings.insert(0, json.loads(value))
     problems = []
