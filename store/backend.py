@@ -28,6 +28,8 @@ class Head(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     fork_seq: int = 0  # events up to this one are the parent's
     writer: str = ""
     deleted_by: str = ""
+    since: float = 0.0  # when its status or its turn last changed
+    questions: int = 0  # approvals that wait for an answer
 
 
 class Row(msgspec.Struct, frozen=True, gc=False):
@@ -69,6 +71,10 @@ class Backend(ABC):
     @abstractmethod
     def heads(self, prefix: str = "") -> Iterator[Head]:
         """In the order of their ids, deleted ones included."""
+
+    @abstractmethod
+    def roots(self, status: str, before: tuple[float, str] | None, limit: int) -> list[Head]:
+        """Sessions with this status, but no subagents or deleted ones: by (since, session), down from `before`."""
 
     @abstractmethod
     def envelopes(self, session: str, first: int, last: int) -> list[bytes]:

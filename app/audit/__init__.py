@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from turnlog.audit.anchors import Anchor as Anchor
     from turnlog.audit.anchors import heads as heads
     from turnlog.audit.anchors import parse_anchors as parse_anchors
+    from turnlog.audit.backups import backup as backup
     from turnlog.audit.catalog import Listed as Listed
     from turnlog.audit.catalog import sessions as sessions
     from turnlog.audit.costs import Bill as Bill
@@ -18,13 +19,25 @@ if TYPE_CHECKING:
     from turnlog.audit.deletion import delete as delete
     from turnlog.audit.deletion import delete_older as delete_older
     from turnlog.audit.deletion import older_than as older_than
+    from turnlog.audit.exporting import export as export
     from turnlog.audit.forks import fork as fork
     from turnlog.audit.history import History as History
+    from turnlog.audit.importing import Imported as Imported
+    from turnlog.audit.importing import import_session as import_session
     from turnlog.audit.rebuilding import Rebuilt as Rebuilt
     from turnlog.audit.rebuilding import request as request
     from turnlog.audit.rebuilding import requests as requests
+    from turnlog.audit.redaction.erasure import Redacted as Redacted
+    from turnlog.audit.redaction.erasure import redact as redact
+    from turnlog.audit.replaying import Difference as Difference
+    from turnlog.audit.replaying import Replayed as Replayed
+    from turnlog.audit.replaying import replay as replay
+    from turnlog.audit.reporting import report as report
+    from turnlog.audit.rewinding import Rewound as Rewound
+    from turnlog.audit.rewinding import rewind as rewind
     from turnlog.audit.selection import show as show
     from turnlog.audit.selection import state as state
+    from turnlog.audit.staging import verify_export as verify_export
     from turnlog.audit.timing import Profile as Profile
     from turnlog.audit.timing import profile as profile
     from turnlog.audit.verification import Verdict as Verdict
@@ -33,13 +46,21 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "anchors": ("Anchor", "heads", "parse_anchors"),
+    "backups": ("backup",),
     "catalog": ("Listed", "sessions"),
     "costs": ("Bill", "cost"),
     "deletion": ("Deleted", "delete", "delete_older", "older_than"),
+    "exporting": ("export",),
     "forks": ("fork",),
     "history": ("History",),
+    "importing": ("Imported", "import_session"),
     "rebuilding": ("Rebuilt", "request", "requests"),
+    "redaction.erasure": ("Redacted", "redact"),
+    "replaying": ("Difference", "Replayed", "replay"),
+    "reporting": ("report",),
+    "rewinding": ("Rewound", "rewind"),
     "selection": ("show", "state"),
+    "staging": ("verify_export",),
     "timing": ("Profile", "profile"),
     "verification": ("Verdict", "verify", "verify_all"),
 }

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from turnlog.audit.history import tree
 from turnlog.events.errors import Refused
 from turnlog.store import Log
 
@@ -20,9 +21,10 @@ class Anchor(msgspec.Struct, frozen=True, order=True):
         return f"{self.session} {self.seq} {self.hash}"
 
 
-def heads(log: Log, prefix: str = "") -> list[Anchor]:
-    """Of every session, deleted ones included. Nothing is checked."""
-    return [Anchor(head.session, head.seq, head.hash.hex()) for head in log.backend.heads(prefix)]
+def heads(log: Log, session: str | None = None) -> list[Anchor]:
+    """Of a session and its subagents, or of the store with its deleted sessions. Nothing is checked."""
+    found = tree(log, session) if session else log.backend.heads()
+    return [Anchor(head.session, head.seq, head.hash.hex()) for head in found]
 
 
 def parse_anchors(lines: Iterable[str]) -> list[Anchor]:

@@ -48,7 +48,7 @@ def sessions(
         try:
             match = _search(log, head, search.lower(), alone=subagents) if search else None
             if match or not search:
-                yield Listed(head, "" if head.deleted_by else _title(History(log, head)), match)
+                yield Listed(head, "" if head.deleted_by else title_of(History(log, head)), match)
         except Damaged as damage:
             yield Listed(head, problem=f"event {damage.seq}: {damage.problem}")
 
@@ -57,7 +57,7 @@ def status_of(head: Head) -> str:
     return "deleted" if head.deleted_by else head.status
 
 
-def _title(history: History) -> str:
+def title_of(history: History) -> str:
     for event in history.reader.events(0, _TITLE_EVENTS, content=False):
         if isinstance(event, InputReceived | MessagesSeeded) and event.blocks:
             first = next((block for block in event.blocks if block.kind == "text"), event.blocks[0])

@@ -12,6 +12,7 @@ from turnlog.audit.progress import Progress, silent
 from turnlog.audit.removal import blobs_of, drop_scratch, eraser
 from turnlog.store import Conflict, Head, Log, SessionBusy, holding
 from turnlog.store.backend import Removal
+from turnlog.store.kept import discard
 from turnlog.store.log import SUBAGENT_MARK, check_id, root_of
 from turnlog.store.reader import Reader
 
@@ -117,6 +118,9 @@ def _remove(log: Log, roots: list[str], families: set[str], by: str, now: float)
         drop_scratch(log, head.session)
     if not log.backend.erase(removals):
         raise Conflict("a session was written to while it was being deleted, so none was: try again")
+    for removal in removals:
+        if not removal.upto:
+            discard(log, removal.head.session)
     return [Deleted(root, subagents[root], max(needs[root].values(), default=0), tuple(needs[root])) for root in roots]
 
 

@@ -21,7 +21,7 @@ from turnlog.store import Batch, Damaged, Head, Log, StoreError, snapshots
 from turnlog.store.log import SUBAGENT_MARK, check_id
 
 _TRIES_MAX = 3  # an erasure that lands in the middle of a check takes content from under it
-_FIGURES = ("session", "status", "parked_for", "wake_at", "turns", "cost_usd", "folder", "updated_at")
+_FIGURES = ("session", "status", "parked_for", "wake_at", "turns", "questions", "cost_usd", "folder", "updated_at")
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -137,7 +137,7 @@ class _Check:
     def _request(self, state: State, event: ev.ModelRequested) -> None:
         if event.digest and not event.digest.available:
             self.unprovable.append(event.request)
-        elif event.digest and event.digest.value == self._renderer.render(state, event)[1]:
+        elif event.digest and event.digest.value == self._renderer.digest(state, event):
             self.requests += 1
         else:
             raise self._bad(event.seq, f"request {event.request}, rebuilt, is not what was sent")

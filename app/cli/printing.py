@@ -7,7 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from turnlog.cli.terminal import safe
 
@@ -29,15 +29,40 @@ def json_flag(parser: argparse.ArgumentParser, what: str = "JSON") -> None:
     parser.add_argument("--json", action="store_true", help=f"print {what}")
 
 
+def wait_flag(parser: argparse.ArgumentParser) -> None:
+    from turnlog.store.holding import WAIT_S
+
+    parser.add_argument(
+        "--wait",
+        type=int,
+        default=WAIT_S,
+        metavar="SECONDS",
+        help="for a session that is running (default: %(default)g)",
+    )
+
+
+@contextmanager
+def reading(path: str) -> Iterator[BinaryIO]:
+    if path == "-":
+        yield sys.stdin.buffer
+    else:
+        with open(path, "rb") as file:
+            yield file
+
+
 def age(text: str) -> float:
     if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip())):
         raise argparse.ArgumentTypeError(f"{text!r} is not an age, such as 90m, 12h, 30d or 6w")
     return float(found[1]) * _UNITS_S[found[2]]
 
 
-def say(line: str) -> None:
+def say(line: str, file: TextIO | None = None) -> None:
     Meter.clear()
-    print(safe(line).replace("\n", "\\n"))
+    print(safe(line).replace("\n", "\\n"), file=file)
+
+
+def note(line: str) -> None:
+    say(line, sys.stderr)
 
 
 def say_json(value: object, indent: int | None = None) -> None:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from turnlog.testing.invariants import check_invariants as check_invariants
+    from turnlog.testing.recorded import RecordingMismatch as RecordingMismatch
+    from turnlog.testing.recorded import rerun as rerun
     from turnlog.testing.server.message import signed_message as signed_message
     from turnlog.testing.server.request import Request as Request
     from turnlog.testing.server.script import Cut as Cut
@@ -28,6 +30,8 @@ _EXPORTS = {
     "Agent": "simulator",
     "History": "simulator",
     "check_invariants": "invariants",
+    "RecordingMismatch": "recorded",
+    "rerun": "recorded",
     "simulate": "simulator",
     "Cut": "server.script",
     "Disconnect": "server.script",

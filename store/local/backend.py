@@ -1,7 +1,7 @@
 """The `Backend` interface, as transactions on a folder's tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,17 @@ from turnlog.store.backend import Append, Backend, Head, Removal, Row
 from turnlog.store.errors import StoreError, UnknownSession
 from turnlog.store.local.folder import MAP_BYTES, Folder
 from turnlog.store.local.generation import Generation
-from turnlog.store.local.tables import entry, entry_from, next_number, record_key, remove, scoped, with_prefix, write
+from turnlog.store.local.tables import (
+    entry,
+    entry_from,
+    next_number,
+    record_key,
+    remove,
+    root_key,
+    scoped,
+    with_prefix,
+    write,
+)
 
 _PAGE_HEADS = 1000
 
@@ -43,6 +53,18 @@ class LmdbBackend(Backend):
         while page := self.files.transact(read_page):  # no transaction stays open while the caller works
             yield from (entry_from(key, stored)[1] for key, stored in page)
             start = page[-1][0] + b"\0"
+
+    def roots(self, status: str, before: tuple[float, str] | None, limit: int) -> list[Head]:
+        prefix, id_at = scoped(status), len(root_key(status, 0.0, ""))
+
+        def read(txn: Any, db: Generation) -> list[Head]:
+            cursor = txn.cursor(db=db.roots)
+            beyond = cursor.set_range(root_key(status, *before) if before else prefix + b"\xff")
+            found = cursor.prev() if beyond else cursor.last()
+            keys = takewhile(lambda key: key.startswith(prefix), cursor.iterprev(values=False) if found else ())
+            return [known[1] for key in islice(keys, limit) if (known := entry(txn, db, key[id_at:].decode()))]
+
+        return self.files.transact(read)
 
     def envelopes(self, session: str, first: int, last: int) -> list[bytes]:
         def read(txn: Any, db: Generation) -> list[bytes]:

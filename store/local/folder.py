@@ -2,6 +2,7 @@
 
     store/locks          byte-range locks, which the kernel frees when their process dies
     store/generation-N/  the database
+    store/kept/          values that sessions need and that the log must not hold
 
 LMDB keeps freed pages, and swapping its file under another process would lose that process's writes. So a scrub
 copies the live data into the next generation and marks the old one as moved, and every transaction looks for
@@ -10,6 +11,7 @@ that mark. Then it retires the old one, waits for its last readers, and overwrit
 
 import fcntl
 import os
+import shutil
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -26,6 +28,7 @@ from turnlog.store.local.generation import MOVED, Generation, build, sync_folder
 
 T = TypeVar("T")
 MAP_BYTES = 256 << 30  # address space, not disk
+_KEPT = "kept"
 _LAYOUT_LOCK = 0  # the byte that guards creating and retiring generations
 
 
@@ -115,7 +118,7 @@ class Folder:
     def _retire(self, path: Path) -> None:
         with self._layout_lock():
             old = self._load(path)
-            old.retired[0] = 1
+            old.retire()
         old.wait_until_unused()
         with self._layout_lock():
             path.rename(path.with_name(f"retired-{path.name}"))
@@ -132,6 +135,9 @@ class Folder:
                     build(target / "generation-1", self._map_bytes, txn, source)
 
             self.transact(copy)
+            if (self.path / _KEPT).exists():  # each is written before any record names it, and never changes
+                for path in (*shutil.copytree(self.path / _KEPT, target / _KEPT).rglob("*"), target / _KEPT):
+                    sync_folder(path)
             (target / "locks").touch(0o600)  # last, since it is what makes a folder a store
             sync_folder(target)
             sync_folder(target.parent)

@@ -1,13 +1,14 @@
 """One copy of the database, from its making to its wiping.
 
 generation-N/data.mdb, lock.mdb  LMDB's
-generation-N/retired             one byte that every process maps: once it is set, the data may be zeros
+generation-N/retired             a byte that all processes map: 0 until it may be wiped, then its page size in KiB
 """
 
 import mmap
 import os
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import lmdb
 from turnlog.store.backend import FORMAT
 from turnlog.store.errors import StoreError
 
-TABLES = ("meta", "heads", "envelopes", "contents", "blobs", "claims", "snapshots", "inbox")
+TABLES = ("meta", "heads", "envelopes", "contents", "blobs", "claims", "snapshots", "inbox", "roots")
 MOVED = b"moved"
 READERS_WAIT_S = 30.0
 _READERS_MAX = 1024
@@ -43,9 +44,8 @@ class Generation:
         except BaseException:
             self.env.close()
             raise
-        self.meta, self.heads, self.envelopes, self.contents, self.blobs, self.claims, self.snapshots, self.inbox = (
-            self.tables
-        )
+        self.meta, self.heads, self.envelopes, self.contents, self.blobs, self.claims = self.tables[:6]
+        self.snapshots, self.inbox, self.roots = self.tables[6:]
 
     def get(self, key: bytes) -> bytes | None:
         with self.env.begin() as txn:
@@ -55,6 +55,9 @@ class Generation:
     def close(self) -> None:
         self.env.close()
         self.retired.close()
+
+    def retire(self) -> None:
+        self.retired[0] = self.env.stat()["psize"] >> 10
 
     def wait_until_unused(self) -> None:
         """For the transactions that began before it was retired. Later ones look at nothing."""
@@ -108,10 +111,11 @@ def build(target: Path, map_bytes: int, txn: Any = None, source: Generation | No
 
 def wipe(path: Path) -> None:
     """Deleting the file is not enough: it lives on for as long as an idle process keeps it open."""
-    if (data := path / "data.mdb").exists():
-        with data.open("r+b") as file:
+    with suppress(FileNotFoundError):  # a crash cut its removal short
+        page_bytes = (path / "retired").read_bytes()[0] << 10
+        with (path / "data.mdb").open("r+b") as file:
             size, zeros = file.seek(0, os.SEEK_END), bytes(_ZEROS_BYTES)
-            for start in range(file.seek(_HEADER_PAGES * mmap.PAGESIZE), size, _ZEROS_BYTES):
+            for start in range(file.seek(_HEADER_PAGES * page_bytes), size, _ZEROS_BYTES):
                 file.write(zeros[: size - start])
             file.flush()
             os.fsync(file.fileno())

@@ -1,6 +1,7 @@
 """The log's tables in LMDB. A record's key is its session's number and its own, so a session's records are adjacent.
 
 A blob's key is its family and its digest. A claim's key is that, and the number of a session that uses the blob.
+`roots` is an index of heads, with no values.
 """
 
 import struct
@@ -13,6 +14,7 @@ import msgspec
 from turnlog.store.backend import Append, Head, Removal
 from turnlog.store.errors import StoreError
 from turnlog.store.local.generation import Generation
+from turnlog.store.log import SUBAGENT_MARK
 
 _NUMBER_BYTES = 4
 record_key = struct.Struct(">II").pack
@@ -70,7 +72,7 @@ def write(txn: Any, db: Generation, append: Append, *, revive: bool = False) -> 
         txn.delete(scoped(head.session, message.to_bytes(8)), db=db.inbox)
     if append.snapshot:
         txn.put(head.session.encode(), append.snapshot, db=db.snapshots)
-    txn.put(head.session.encode(), _encode((number, head)), db=db.heads)
+    _put_head(txn, db, number, known and known[1], head)
     return True
 
 
@@ -95,8 +97,24 @@ def remove(txn: Any, db: Generation, removal: Removal) -> bool:
     for message, replacement in removal.mail:
         txn.put(scoped(head.session, message.to_bytes(8)), replacement, db=db.inbox)
     txn.delete(head.session.encode(), db=db.snapshots)
-    txn.put(head.session.encode(), _encode((number, head)), db=db.heads)
+    _put_head(txn, db, number, known[1], head)
     return True
+
+
+def root_key(status: str, since: float, session: str) -> bytes:
+    """Doubles from zero up sort as their bytes do."""
+    return scoped(status, struct.pack(">d", max(0.0, since)) + session.encode())
+
+
+def _put_head(txn: Any, db: Generation, number: int, old: Head | None, new: Head) -> None:
+    txn.put(new.session.encode(), _encode((number, new)), db=db.heads)
+    unmoved = old and (old.status, old.since, old.deleted_by) == (new.status, new.since, new.deleted_by)
+    if unmoved or SUBAGENT_MARK in new.session:
+        return
+    if old:
+        txn.delete(root_key(old.status, old.since, old.session), db=db.roots)
+    if not new.deleted_by:
+        txn.put(root_key(new.status, new.since, new.session), b"", db=db.roots)
 
 
 def _delete_from(txn: Any, table: Any, prefix: bytes, start: bytes) -> None:

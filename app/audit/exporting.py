@@ -1,0 +1,98 @@
+"""Writing a session, with its subagents, as JSON Lines that can be read by eye and checked alone (docs/format.md)."""
+
+import base64
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from turnlog.audit.history import History, tree
+from turnlog.audit.progress import Progress, counted, silent
+from turnlog.events.chain import Record, envelope_decoder, peek
+from turnlog.events.content import Content, Json
+from turnlog.store import Damaged, Head, Log, StoreError
+from turnlog.store.backend import FORMAT
+
+_decode = envelope_decoder()
+
+
+class Chain(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    session: str
+    seq: int
+    hash: str
+
+
+class Header(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    turnlog_export: int
+    heads: list[Chain]  # the records of each follow, in this order
+
+
+class Line(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    session: str
+    event: Json
+    hash: str
+    envelope: str
+    salt: str = ""
+    parts: list[str] = []
+
+
+class Export:
+    """The lines, as bytes. Once they have been read, `unreadable` names the events that this release cannot decode."""
+
+    def __init__(self, log: Log, session: str, progress: Progress) -> None:
+        self.heads = tree(log, session)
+        self.unreadable: dict[str, int] = {}  # the first of each session
+        self._log, self._progress = log, progress
+
+    def __iter__(self) -> Iterator[bytes]:
+        chains = [Chain(head.session, head.seq, head.hash.hex()) for head in self.heads]
+        yield msgspec.json.encode(Header(FORMAT, chains)) + b"\n"
+        for head in self.heads:
+            for line in self._lines(head):
+                yield msgspec.json.encode(line) + b"\n"
+
+    def _lines(self, head: Head) -> Iterator[Line]:
+        history = History(self._log, head)
+        for record in counted(history.reader.records(), self._progress, f"exporting {head.session}", head.seq):
+            try:
+                event = readable(record)
+            except (ValueError, TypeError, IndexError):
+                raise Damaged(head.session, record.seq, "its envelope cannot be decoded") from None
+            if "at" not in event:
+                self.unreadable.setdefault(head.session, record.seq)
+            if not record.parts and peek(record.envelope)[1] and self._erased_meanwhile(history, record.seq):
+                raise StoreError(f"session {head.session} was redacted while it was being exported: try again")
+            envelope, salt = (base64.b64encode(data).decode() for data in (record.envelope, record.salt))
+            yield Line(head.session, event, record.hash.hex(), envelope, salt, [part.decode() for part in record.parts])
+
+    def _erased_meanwhile(self, history: History, seq: int) -> bool:
+        return seq not in history.erased and self._log.backend.head(history.head.session) != history.head
+
+
+def export(log: Log, session: str, *, progress: Progress = silent) -> Export:
+    """With what it inherits, if it is a fork. It may be running: this is the session as of now."""
+    return Export(log, session, progress)
+
+
+def readable(record: Record) -> Json:
+    """As `describe`, but a function of this record alone, and of only those fields that its release knew."""
+    try:
+        event = _decode(record.envelope)[2]
+    except (msgspec.ValidationError, TypeError):
+        _, _, tag, seq = peek(record.envelope)
+        return {"type": tag, "seq": seq}
+
+    def spelled(value: Any, stored: Any) -> Any:
+        if isinstance(value, Content):
+            if value.seq != record.seq:
+                return {"same_as": [value.seq, value.slot]}
+            return msgspec.json.decode(record.parts[value.slot]) if record.parts else None
+        if isinstance(value, msgspec.Struct) and isinstance(stored, list):
+            names = ("type",) * bool(value.__struct_config__.tag) + value.__struct_fields__
+            return {name: spelled(getattr(value, name), item) for name, item in zip(names, stored, strict=False)}
+        if isinstance(value, tuple):
+            return list(map(spelled, value, stored))
+        return stored.hex() if isinstance(stored, bytes) else stored
+
+    described: Json = spelled(event, msgspec.msgpack.decode(record.envelope)[2])
+    return described

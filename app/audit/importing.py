@@ -1,0 +1,93 @@
+"""Taking a session in, from an export or from a Claude Code transcript."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable
+from itertools import chain
+
+import msgspec
+
+from turnlog.audit.forks import new_nonce
+from turnlog.audit.history import check_root
+from turnlog.audit.lines import Lines, numbered
+from turnlog.audit.progress import Progress, counted, silent
+from turnlog.audit.staging import import_export
+from turnlog.audit.transcripts import Skipped, Transcript
+from turnlog.events import types as ev
+from turnlog.events.chain import GENESIS, Sealer
+from turnlog.events.content import Content
+from turnlog.events.errors import ConfigError, Refused
+from turnlog.events.machine import Machine
+from turnlog.events.permissions import Policy
+from turnlog.events.settings import Config, Settings
+from turnlog.events.state import State
+from turnlog.messages import seeded
+from turnlog.store import Batch, Conflict, Log
+from turnlog.store.log import check_id, os_user
+
+CLAUDE_CODE = "claude-code"
+
+
+class Imported(msgspec.Struct, frozen=True, kw_only=True):
+    session: str
+    events: int  # 0: the store had them all already
+    subagents: int = 0
+    messages: int = 0  # from a transcript
+    skipped: tuple[Skipped, ...] = ()  # every line of a transcript that was not used, or not all of it
+
+
+def import_session(
+    log: Log,
+    lines: Lines,
+    *,
+    id: str | None = None,
+    clock: Callable[[], float] = time.time,
+    progress: Progress = silent,
+) -> Imported:
+    """`lines` is a file opened with "rb". Only a transcript can take another `id`, as an export's is in its chain."""
+    rest, opening = iter(lines), list[bytes]()
+    for line in rest:
+        opening.append(line)
+        if any(numbered([line])):
+            break
+    if not (opening and _is_of_export(opening[-1])):
+        return _import_transcript(log, Transcript(counted(chain(opening, rest), progress, "reading lines")), id, clock)
+    if id is not None:
+        raise Refused("an export keeps its id, which is part of its chain: import it, and then fork it")
+    heads, events = import_export(log, chain(opening, rest), progress=progress)
+    return Imported(session=heads[0].session, events=events, subagents=len(heads) - 1)
+
+
+def _is_of_export(line: bytes) -> bool:
+    """Its header, or a record if the header has been lost. Inside a string, these quotes would be escaped."""
+    return b'"turnlog_export"' in line or b'"envelope"' in line
+
+
+def _import_transcript(log: Log, transcript: Transcript, id: str | None, clock: Callable[[], float]) -> Imported:
+    if not transcript.messages:
+        fault = next((f" (line {s.line} is {s.reason})" for s in transcript.skipped if s.faulty), "")
+        raise Refused(f"this is no turnlog export, nor a Claude Code transcript with a message in it{fault}")
+    session = _own_id(transcript) if id is None else check_root(check_id(id), "create")
+    # A file from elsewhere chooses neither the folder nor the rules.
+    policy = Policy(cwd=os.getcwd(), home=os.path.expanduser("~"), folders=(os.path.realpath(os.getcwd()),))
+    events = (
+        ev.SessionStarted(session=session, nonce=new_nonce(), imported_from=CLAUDE_CODE),
+        ev.Configured(config=Config(settings=Settings(), policy=Content.of(policy)), by=os_user()),
+        seeded(transcript.messages),
+    )
+    machine = Machine(State(session=session), GENESIS, clock, Sealer(os.urandom))
+    records = [entry.record for event in events if (entry := machine.offer(event))]
+    try:
+        log.append(Batch(None, records, machine.state))
+    except Conflict:
+        raise Refused(f"nothing was imported: the id {session} is taken, so give another") from None
+    skipped = tuple(transcript.skipped)
+    return Imported(session=session, events=len(records), messages=len(transcript.messages), skipped=skipped)
+
+
+def _own_id(transcript: Transcript) -> str:
+    try:
+        return check_root(check_id(transcript.session_id), "create")
+    except (ConfigError, Refused):
+        return str(uuid.uuid4())

@@ -1,0 +1,92 @@
+"""`redact` and `delete`."""
+
+import argparse
+import sys
+
+from turnlog import audit
+from turnlog.cli.printing import age, count, metered, ranges, reading, say, store_of, wait_flag
+from turnlog.cli.terminal import complain
+
+
+def redact_arguments(parser: argparse.ArgumentParser) -> None:
+    scope = parser.add_mutually_exclusive_group(required=True)
+    scope.add_argument("session", nargs="?", help="with all its forks and subagents")
+    scope.add_argument("--all", action="store_true", help="every session in the store")
+    what = parser.add_mutually_exclusive_group()
+    what.add_argument("--text", help="other users can see a command line: without it, the text is asked for")
+    what.add_argument("--text-file", metavar="FILE", help="read the text from here; - for stdin")
+    what.add_argument("--event", type=int, action="append", default=[], metavar="SEQ", help="all that it said")
+    parser.add_argument("--whole-only", action="store_true", help="leave partial copies of the text alone")
+    _common(parser)
+
+
+def _common(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--by", default="", metavar="NAME", help="who is logged as the eraser (default: you)")
+    parser.add_argument("--dry-run", action="store_true", help="only say what would go")
+    wait_flag(parser)
+
+
+def redact_command(args: argparse.Namespace) -> int:
+    with store_of(args) as log:
+        text = None if args.event else _text(args)
+        with metered() as meter:
+            report = audit.redact(
+                log, args.session, text, events=args.event, pieces=not args.whole_only, by=args.by,
+                dry_run=args.dry_run, wait_s=args.wait, progress=meter,
+            )  # fmt: skip
+    verb = "would erase" if args.dry_run else "erased"
+    for session, seqs in report.events.items():
+        requests = report.unprovable.get(session)
+        lost = f"; no longer provable: request {ranges(requests)}" if requests else ""
+        say(f"{session}: {verb} content in event {ranges(seqs)}{lost}")
+    for session, messages in report.mail.items():
+        say(f"{session}: {verb} content in {count(messages, 'message')} of its inbox")
+    if not (report.events or report.mail or report.remaining):
+        say("Found nothing to erase.")
+    for session, seqs in report.remaining.items():
+        complain(
+            f"the text still stands in session {session}, event {ranges(seqs)}: in an id, a name, a key or a word of "
+            "the format, which cannot be redacted. Deleting the session removes all but its id"
+        )
+    for family, problem in report.skipped.items():
+        complain(f"session {family} and its forks were left as they are: {problem}")
+    return 1 if report.remaining or report.skipped else 0
+
+
+def _text(args: argparse.Namespace) -> str:
+    if args.text is not None:
+        return str(args.text)
+    if args.text_file is None and sys.stdin.isatty():
+        import getpass
+
+        return getpass.getpass("The text to erase (not shown): ")
+    with reading(args.text_file or "-") as file:
+        return file.read().decode("utf-8-sig", "surrogateescape").strip()
+
+
+def delete_arguments(parser: argparse.ArgumentParser) -> None:
+    which = parser.add_mutually_exclusive_group(required=True)
+    which.add_argument("sessions", nargs="*", default=[], metavar="ID", help="with their subagents")
+    which.add_argument("--older-than", type=age, metavar="AGE", help="every session idle for this long, such as 30d")
+    _common(parser)
+
+
+def delete_command(args: argparse.Namespace) -> int:
+    with store_of(args) as log, metered() as meter:
+        if args.dry_run:
+            for head in map(log.head, args.sessions) if args.sessions else audit.older_than(log, args.older_than):
+                say(f"would delete {head.session}")
+            return 0
+        if args.sessions:
+            deleted = audit.delete(log, args.sessions, args.by, wait_s=args.wait, progress=meter)
+        else:
+            deleted = audit.delete_older(log, args.older_than, args.by, progress=meter)
+    for one in deleted:
+        subagents = f" and {count(one.subagents, 'subagent')}" if one.subagents else ""
+        kept = (
+            f"; kept its events up to {one.kept_upto}, for the fork {', '.join(one.kept_for)}" if one.kept_for else ""
+        )
+        say(f"deleted {one.session}{subagents}{kept}")
+    if not deleted:
+        say("No session has been idle for that long.")
+    return 0

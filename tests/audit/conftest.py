@@ -1,0 +1,27 @@
+import pytest
+from audit.scenes import OPTIONS, shop
+
+from turnlog import open_log
+
+
+@pytest.fixture
+def log(store):
+    with open_log(store) as opened:
+        yield opened
+
+
+@pytest.fixture
+def other_log(tmp_path_factory):
+    with open_log(tmp_path_factory.mktemp("other") / "store") as opened:
+        yield opened
+
+
+@pytest.fixture
+def engine(make_engine):
+    return make_engine(**OPTIONS)
+
+
+@pytest.fixture
+def session(api, engine):
+    """The session "shop", at rest."""
+    return shop(api, engine)

@@ -1,0 +1,73 @@
+import threading
+import time
+
+import pytest
+from audit.scenes import BIG, OPTIONS, decoded_bytes, first, problems, raw_bytes, shop, table, turnlog
+
+from turnlog import Refused, SessionBusy, UnknownSession, audit, messages
+from turnlog.store import kept
+from turnlog.testing import Stall, call
+
+
+def test_a_deleted_session_leaves_only_its_id_head_and_eraser(session, log, store):
+    head = log.head("shop")
+    log.post("shop", messages.received("Mail about order 7."))
+    kept.keep(log, "shop", {"TOKEN": "value"})
+    assert b"Refund order 7" in raw_bytes(store)
+    assert turnlog(store, "delete", "shop", "--by", "ann")[:2] == (0, "deleted shop and 1 subagent\n")
+    assert b"order 7" not in raw_bytes(store) and not list((store / "kept").iterdir())
+    assert not any(table(log, name) for name in ("envelopes", "contents", "blobs", "claims", "inbox", "roots"))
+    assert f"shop {head.seq} {head.hash.hex()} deleted by ann" in turnlog(store, "verify")[1]
+    assert [each.head.session for each in audit.sessions(log, status="deleted")] == ["shop"]
+    for use in (lambda: session.run("Hello?"), lambda: log.post("shop", messages.received("Hello?"))):
+        with pytest.raises(UnknownSession, match="deleted by ann"):
+            use()
+
+
+def test_what_a_fork_needs_stays_until_the_fork_goes(api, session, log, store):
+    at = first(log, "shop", "tool_started", tool="refund").seq
+    branch = session.fork(at, id="f")
+    assert f"kept its events up to {at}, for the fork f" in turnlog(store, "delete", "shop")[1]
+    assert b"You are welcome" not in decoded_bytes(log) + raw_bytes(store) and len(table(log, "blobs")) == 1
+    api.add("Still here.")
+    assert branch.run("And?").text == "Still here." and problems(log) == []
+
+    grandchild = branch.fork(5, id="g")
+    assert audit.delete(log, "f")[0].kept_for == ()
+    assert table(log, "blobs") == [] and len(table(log, "envelopes")) == grandchild.state.seq and problems(log) == []
+    audit.delete(log, "g")
+    assert table(log, "envelopes") == []
+
+
+def test_a_blob_that_two_sessions_wrote_stays_for_the_other(api, engine, log):
+    api.add("Read it.", "Read it.")
+    engine.session("shop").run(BIG)
+    engine.session("shop").fork(2, id="f").run(BIG)
+    assert len(table(log, "blobs")) == 1
+    audit.delete(log, "shop")
+    assert len(table(log, "blobs")) == 1 and problems(log) == []
+
+
+def test_deleting_by_age_spares_the_recent_and_the_unfinished(api, make_engine, log, store):
+    old = make_engine(**OPTIONS, ask=["refund"], clock=lambda: time.time() - 40 * 86_400)
+    api.add("Old.", call("refund", order=1), "Mail.", "New.")
+    for id in ("old", "parked", "has-mail"):
+        old.session(id).run("Go.")
+    old.close()
+    log.post("has-mail", messages.received("Later."))
+    make_engine().session("new").run("Go.")
+    assert turnlog(store, "delete", "--older-than", "30d", "--dry-run")[1] == "would delete old\n"
+    assert turnlog(store, "delete", "--older-than", "30d")[1] == "deleted old\n"
+    assert [head.session for head in log.sessions()] == ["has-mail", "new", "parked"]
+    assert [head.session for head in log.backend.roots("idle", None, 9)] == ["new", "has-mail"]
+    assert turnlog(store, "delete", "--older-than", "30")[0] == turnlog(store, "delete")[0] == 2
+
+
+def test_nothing_is_deleted_if_one_session_cannot_be(api, engine, log):
+    shop(api, engine)
+    api.add(Stall(until=threading.Event()))
+    engine.session("busy").send("Go.")
+    for other, error in (("busy", SessionBusy), ("nobody", UnknownSession), ("shop~4", Refused)):
+        with pytest.raises(error):
+            audit.delete(log, ["shop", other], wait_s=0.05)
+    assert len(list(log.sessions())) == 3
