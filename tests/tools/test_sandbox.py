@@ -28,9 +28,9 @@ def test_only_the_working_folders_can_be_seen_and_changed(make_agent, tmp_path, 
     agent.ok("Bash", command=f"mkdir sub; cd sub; echo a > a; echo b > {added}/b; mktemp")
     assert (tmp_path / "sub/a").exists() and (added / "b").exists()
     assert agent.ok("Bash", command="pwd") == f"{tmp_path}/sub"
-    assert agent.ok(
-        "Bash", command=f"for p in {private[0]} {private[1]} {store}; do [ ! -e $p ] || echo $p; done; :"
-    ) == ("(no output)")
+    # From a script, so that it is the sandbox that is tested and not the rules.
+    (tmp_path / "look").write_text(f"ls -d {private[0]} {private[1]} {store} {added} 2>/dev/null; :")
+    assert agent.ok("Bash", command="sh ../look") == str(added)
     assert "sandbox" in agent.fails("Bash", command=f"echo x > {outside}/new")
     assert agent.ok("Bash", command="[ -w /usr ] || [ -w /etc ] || [ -w / ] || echo sealed") == "sealed"
     assert os.listdir(outside) == ["private"]
@@ -45,7 +45,6 @@ def test_a_server_on_the_host_is_out_of_reach(make_agent, bubblewrap):
 
 def test_a_store_inside_the_working_folder_is_covered(make_agent, tmp_path, bubblewrap):
     agent = make_agent(sandbox=True, store=tmp_path / "state/store")
-    # From a script, so that it is the sandbox that refuses and not the rules.
     (tmp_path / "look").write_text("ls -A state/store; touch state/store/x; mv state moved; touch state/beside")
     text = agent.ok("Bash", command="sh look")
     assert [line.split(":")[0] for line in text.split("\n")] == ["touch", "mv"]
