@@ -144,6 +144,7 @@ class Config(Value, frozen=True, kw_only=True):
     prepares: bool = False  # input passes through the context loader
     looks_up: bool = False  # there are memories or skills to look up
     has_approver: bool = False
+    program_guards: tuple[HookPoint, ...] = ()  # guard hooks that came with the program, and not from a file
     agent: str = ""  # the kind of subagent; empty at the root
     background: bool = False
     folder: str = ""  # a digest of the working folder

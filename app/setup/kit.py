@@ -19,7 +19,7 @@ from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json, contents_of, map_content
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Policy, Rule, hides
-from turnlog.events.settings import Config, Settings
+from turnlog.events.settings import Config, HookPoint, Settings
 from turnlog.events.state import State
 from turnlog.setup import output, prompts
 from turnlog.setup.options import AgentDefinition, Options, merged, model_id, parse
@@ -42,6 +42,7 @@ class Kit:
     approver: Callable[..., Any] | None
     summariser: Callable[..., Any] | None
     output_type: Any = None
+    program_guards: tuple[HookPoint, ...] = ()
     rules: dict[str, list[Rule]] = field(default_factory=lambda: {"allow": [], "ask": [], "deny": []})  # from files
     guidance: list[str] = field(default_factory=list)  # for the system prompt, ahead of the user's appended text
     agents: dict[str, AgentDefinition] = field(default_factory=dict)  # from files
@@ -115,6 +116,7 @@ class Kit:
             prepares=self.context is not None,
             looks_up=self.looks_up,
             has_approver=self.approver is not None,
+            program_guards=self.program_guards,
             agent=brief.get("type", ""),
             background=brief.get("background", False),
             folder=folder_digest(options.cwd),

@@ -1,7 +1,7 @@
 """Equips each session as it loads, from three layers of options: files, then the engine's, then its own."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from turnlog.actors import logs
@@ -15,6 +15,7 @@ from turnlog.events import permissions
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import policy_of
+from turnlog.events.rules.hooks import GUARDS
 from turnlog.events.state import State
 from turnlog.setup import agents, output
 from turnlog.setup.kit import Kit
@@ -44,6 +45,7 @@ class Outfitter:
         self._hooks, self._approver, self._summariser = list(hooks), approver, summariser
         # From the engine options that a session was logged with, to those that it gets now.
         self.options_for: Callable[[Json], Json] | None = (lambda logged: self.options | logged) if inherit else None
+        self._guards = tuple(sorted({hook.spec.point for hook in hooks if hook.spec.point in GUARDS}))
         self._cwd = os.getcwd()
         self._unlogged: dict[str, tuple[Json, Any]] = {}  # by session: secrets and types, which the log cannot hold
         self._runs: set[str] = set()  # sessions whose `this_run` was given here
@@ -128,7 +130,7 @@ class Outfitter:
         given = given | {"cwd": given.get("cwd") or (before.cwd if before else self._cwd)}
         if before and before.mode in _NARROW_MODES:  # only saying so widens it
             given.setdefault("permission_mode", before.mode)
-        self._check_functions(state)
+        self._check_program(state)
         options = parse(given)
         kit = Kit(
             runtime=runtime,
@@ -140,6 +142,7 @@ class Outfitter:
             approver=self._approver,
             summariser=self._summariser,
             output_type=output_type,
+            program_guards=self._guards,
         )
         if before and state.turn:  # a turn that has begun keeps its limits, whoever finishes it
             kit.rules["deny"] += [rule for rule in before.deny if rule.text not in options.deny]
@@ -166,7 +169,8 @@ class Outfitter:
             raise
         return kit
 
-    def _check_functions(self, state: State) -> None:
+    def _check_program(self, state: State) -> None:
+        """An open turn is finished only by a program that has what it began with."""
         turn = state.turn
         if turn is None or turn.stopping:
             return
@@ -174,8 +178,12 @@ class Outfitter:
         needed = {call.block.name for call in turn.calls if call.phase != "done"}
         # A newer version of the same program may have dropped a tool that the turn does not need.
         if missing and (needed.intersection(missing) or not self._functions):
-            names = ", ".join(missing)
-            raise MissingTools(f"the open turn of session {state.session} needs tools that are not here: {names}")
+            raise _lacking(state, "tools", missing)
+        if guards := set(state.config.program_guards) - set(self._guards):
+            raise _lacking(state, "hooks", guards)
+        in_process = _value(state.config.overrides).get("this_run", {}).get("mcp_servers")
+        if in_process and state.session not in self._runs:
+            raise _lacking(state, "MCP servers", in_process)
 
     def _drop_kit(self, session: str, kit: Kit) -> None:
         if self._kits.get(session) is kit:
@@ -186,8 +194,12 @@ def _check_variables(state: State, logged: Json, known: Json) -> None:
     """A turn must not be finished without the environment that it began with."""
     missing = logged.get("env", {}).keys() - known.get("env", {}).keys()
     if missing and state.status != "idle" and not (state.turn and state.turn.stopping):
-        names = ", ".join(sorted(missing))
-        raise MissingTools(f"the open turn of session {state.session} needs its unlogged env again: {names}")
+        raise _lacking(state, "environment variables", missing)
+
+
+def _lacking(state: State, kind: str, names: Iterable[str]) -> MissingTools:
+    listed = ", ".join(sorted(names))
+    return MissingTools(f"the open turn of session {state.session} needs {kind} that are not here: {listed}")
 
 
 def _release(kit: Kit) -> None:

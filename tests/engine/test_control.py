@@ -234,3 +234,20 @@ def test_an_interrupt_withdraws_the_question(api, make_engine, refund):
     assert session.interrupt() and session.pending == ()
     with pytest.raises(Refused):
         session.approve(pending)
+
+
+@pytest.mark.parametrize(
+    ("engine_options", "session_options", "named"),
+    [({"hooks": {"PreToolUse": [lambda _: None]}}, {}, "PreToolUse"), ({}, {"env": {"TENANT": "acme"}}, "TENANT")],
+)
+def test_an_open_turn_is_not_finished_without_its_guard_or_its_environment(
+    api, make_engine, engine_options, session_options, named
+):
+    api.add(Stall(), "Done.")
+    first = make_engine(**engine_options)
+    first.session("s", **session_options).send("Go")
+    api.wait_for(1)
+    first.close()
+    with pytest.raises(MissingTools, match=named):
+        make_engine().session("s").resume()
+    assert make_engine(**engine_options).session("s", **session_options).resume().text == "Done."
