@@ -1,0 +1,128 @@
+"""A session's events as the page reads them: each with what only the fold can tell about it.
+
+A record gives its event's fields, less the empty ones. Content and blocks stand there as {"c": n} and {"b": n}, which
+index two lists that the records extend as they go. So each is stored once, however many requests it was part of.
+"""
+
+from collections.abc import Sequence
+from hashlib import sha256
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from turnlog.audit.reporting import diffs
+from turnlog.audit.selection import call_of
+from turnlog.events import types as ev
+from turnlog.events.blocks import Block
+from turnlog.events.content import Content, Json, encode
+from turnlog.events.reducer import reduce
+from turnlog.events.render import sendable
+from turnlog.events.state import State
+from turnlog.events.usage import total
+
+_PLAN_FIELDS = ("path", "before", "after")  # not the whole of the old file, for which the diff stands
+
+
+class Chronicle:
+    def __init__(self) -> None:
+        self._state = State()
+        self._places: dict[Content, int] = {}
+        self._contents: dict[bytes, int] = {}  # by digest
+        self._blocks: dict[Block, int] = {}
+        self._new: Json = {}
+        self._sent: list[int] = []  # the blocks of the last main request
+        self._sent_view = (0, 0)  # the epoch and the length of the view that they came from
+
+    def record(self, event: ev.Event) -> bytes:
+        before, self._state, self._new = self._state, reduce(self._state, event), {}
+        record = self._new
+        if isinstance(event, ev.WritePlanned) and event.plan.available:
+            record["event"] = self._planned(before, event)
+        else:
+            record["event"] = self._shown(event)
+        if call := call_of(before, event):
+            record["call"] = call
+        if isinstance(event, ev.ModelRequested):
+            record["saw"] = self._saw(before, event)
+        self._note_changes(before, self._state)
+        return encode(record)
+
+    def _note_changes(self, before: State, after: State) -> None:
+        record = self._new
+        if after.calls != before.calls:
+            new = [call for call in after.open_turn.calls if call.number > before.calls]
+            record["calls"] = {self._block(call.block): call.number for call in new}
+            record["diffs"] = {
+                call.number: diff for call in new if (diff := _proposed(call.block.name, call.block.content))
+            }
+        if after.ledger != before.ledger:
+            record["spent"] = self._shown(total(after.ledger))
+        if after.logged_config and (after.measured != before.measured or after.epoch != before.epoch):
+            record["context"] = [after.context_tokens, after.window]
+        if after.epoch != before.epoch:
+            record["boundary"] = True
+        if after.status != before.status:
+            record["status"] = after.status
+        if after.approvals != before.approvals:
+            record["pending"] = [request.id for request in after.pending]
+
+    def _planned(self, state: State, event: ev.WritePlanned) -> Json:
+        plan, call = event.plan.value, state.call(event.call)
+        if call and (diff := diffs.planned(call.block.name, call.input, plan)):
+            self._new["diffs"] = {event.call: diff}
+        short = Content.of({name: plan.get(name) for name in _PLAN_FIELDS})
+        return {"type": event.type, "seq": event.seq, "at": event.at, "call": event.call, "plan": self._shown(short)}
+
+    def _saw(self, state: State, request: ev.ModelRequested) -> Json:
+        """The request's blocks: the first `keep` of the last main request's, and then `add`."""
+        if request.purpose == "side":
+            return {"keep": 0, "add": self._sendable(request.extra)}
+        epoch, length = self._sent_view
+        if request.purpose == "main" and epoch == state.epoch and length <= state.view.length:
+            keep, add = len(self._sent), self._sendable(state.view.since(length))
+        else:
+            view = state.view.rewritten(request.splices) if request.splices else state.view
+            blocks = self._sendable([*list(view)[: request.upto], *request.extra])
+            keep = diffs.shared_start(blocks, self._sent)
+            add = blocks[keep:]
+        if request.purpose == "main":
+            self._sent[keep:], self._sent_view = add, (state.epoch, state.view.length)
+        return {"keep": keep, "add": add} | ({"recall": True} if state.recall_offered else {})
+
+    def _sendable(self, blocks: Sequence[Block]) -> list[int]:
+        return [self._block(block) for block in blocks if not block.content.available or sendable(block)]
+
+    def _shown(self, value: Any) -> Any:
+        if isinstance(value, Content):
+            return {"c": self._content(value)}
+        if isinstance(value, Block):
+            return {"b": self._block(value)}
+        if isinstance(value, Struct):
+            return self._fields(value)
+        if isinstance(value, tuple):
+            return [self._shown(item) for item in value]
+        return value.hex() if isinstance(value, bytes) else value
+
+    def _fields(self, value: Struct) -> Json:
+        fields = {"type": tag} if (tag := value.__struct_config__.tag) else {}
+        return fields | {name: self._shown(item) for name in value.__struct_fields__ if (item := getattr(value, name))}
+
+    def _block(self, block: Block) -> int:
+        if (index := self._blocks.get(block)) is None:
+            fields = self._fields(block)
+            index = self._blocks[block] = len(self._blocks)
+            self._new.setdefault("blocks", []).append(fields)
+        return index
+
+    def _content(self, content: Content) -> int:
+        if (index := self._places.get(content)) is None:
+            data = content.data if content.available else b"null"
+            if (index := self._contents.get(digest := sha256(data).digest())) is None:
+                index = self._contents[digest] = len(self._contents)
+                self._new.setdefault("contents", []).append(Raw(data))
+            self._places[content] = index
+        return index
+
+
+def _proposed(tool: str, call: Content) -> str:
+    return diffs.proposed(tool, call.value.get("input")) if tool in diffs.TOOLS and call.available else ""

@@ -1,0 +1,32 @@
+"""`turnlog report`."""
+
+import argparse
+import os
+import sys
+
+from turnlog.cli.printing import metered, say, store_of
+from turnlog.cli.terminal import complain
+
+
+def report_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("session", metavar="ID")
+    parser.add_argument("-o", "--output", metavar="FILE", help="where to write it; - is stdout (default: ID.html)")
+
+
+def report_command(args: argparse.Namespace) -> int:
+    from turnlog.audit.reporting import written
+
+    with store_of(args) as log, metered() as meter:
+        html, problems = written(log, args.session, meter)
+    if args.output == "-":
+        sys.stdout.buffer.write(html.encode())
+    else:
+        path = args.output or f"{args.session}.html"
+        with open(
+            path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)
+        ) as file:  # as private as the store
+            file.write(html.encode())
+        say(path)
+    for problem in problems:
+        complain(f"verification failed: {problem}")
+    return 1 if problems else 0

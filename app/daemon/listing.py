@@ -1,0 +1,103 @@
+"""Sessions and waiting questions as the routes give them, a page at a time. Everything here blocks on the store."""
+
+import heapq
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, get_args
+
+from turnlog.actors.hooks.approver import Pending
+from turnlog.audit.catalog import title_of
+from turnlog.audit.history import History
+from turnlog.daemon import shapes
+from turnlog.events.state import Status
+from turnlog.results import Result
+from turnlog.store import Damaged, Head, Log, UnknownSession
+
+_HEADS_AT_ONCE = 256
+Position = tuple[float, str]
+
+
+def roots(log: Log, status: str, before: Position | None = None) -> Iterator[Head]:
+    while heads := log.backend.roots(status, before, _HEADS_AT_ONCE):
+        yield from heads
+        before = _position(heads[-1])
+
+
+def sessions(log: Log, query: shapes.SessionsQuery) -> shapes.Sessions:
+    statuses = (query.status,) if query.status else get_args(Status)
+    heads, following = _page(_newest_first(log, statuses, query), query)
+    return shapes.Sessions([shapes.Session(**_summary(History(log, head))) for head in heads], following)
+
+
+def session(log: Log, id: str) -> shapes.SessionDetail:
+    history = History(log, id)
+    state = log.fold(history.reader, content=False)
+    config, last = history.load(state.config), state.last and history.load(state.last)
+    outcome = None
+    if last:
+        result = Result.of(id, last)
+        outcome = shapes.Outcome(
+            turn=last.turn,
+            text=result.text,
+            is_error=result.is_error,
+            reason=result.reason,
+            output=result.output,
+            cost_usd=result.cost_usd,
+        )
+    return shapes.SessionDetail(
+        **_summary(history),
+        model=state.model,
+        context_tokens=state.context_tokens,
+        queued=len(log.with_inbox(state).queue),
+        options=config.overrides.value if config.overrides else {},
+        result=outcome,
+    )
+
+
+def all_approvals(log: Log, query: shapes.PageQuery) -> shapes.Approvals:
+    """A page holds every question of `limit` sessions. One that is still running may have some."""
+    heads, following = _page((h for h in _newest_first(log, ("parked", "running"), query) if h.questions), query)
+    found: list[shapes.Approval] = []
+    for head in heads:
+        with suppress(Damaged, UnknownSession):  # one bad session must not hide the others' questions
+            found += approvals(log, head.session).approvals
+    return shapes.Approvals(found, following)
+
+
+def approvals(log: Log, id: str) -> shapes.Approvals:
+    history = History(log, id)
+    requests = log.with_inbox(log.fold(history.reader, content=False)).pending
+    waiting = (Pending.of(id, history.load(request)) for request in requests)
+    same = ("session", "tool_use_id", "tool", "input", "since", "kind", "reason", "origin")
+    return shapes.Approvals([shapes.Approval(**{name: getattr(one, name) for name in same}) for one in waiting], None)
+
+
+def _summary(history: History) -> dict[str, Any]:
+    head, title = history.head, ""
+    with suppress(Damaged):  # it is listed all the same, and reading it names the damage
+        title = title_of(history)
+    same = ("status", "parked_for", "seq", "turns", "cost_usd", "created_at", "updated_at")
+    return {name: getattr(head, name) for name in same} | {
+        "id": head.session,
+        "title": title,
+        "wake_at": head.wake_at or None,
+        "approvals": head.questions,
+        "fork_of": head.fork_of or None,
+    }
+
+
+def _position(head: Head) -> Position:
+    return head.since, head.session
+
+
+def _newest_first(log: Log, statuses: tuple[str, ...], query: shapes.PageQuery) -> Iterator[Head]:
+    since, _, id = query.cursor.partition("_")
+    before = (float(since), id) if query.cursor else None
+    return iter(heapq.merge(*(roots(log, status, before) for status in statuses), key=_position, reverse=True))
+
+
+def _page(heads: Iterator[Head], query: shapes.PageQuery) -> tuple[list[Head], str | None]:
+    page = list(islice(heads, query.limit))
+    following = f"{float(page[-1].since)!r}_{page[-1].session}" if next(heads, None) else None
+    return list({head.session: head for head in page}.values()), following  # one may have changed status meanwhile

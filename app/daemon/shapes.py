@@ -1,0 +1,141 @@
+"""What the routes take and give. Requests are checked against these types, and the OpenAPI document is made of them."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from turnlog.events.content import Json
+from turnlog.events.state import Status
+from turnlog.messages import LABEL_CHARS_MAX
+
+PAGE_MAX = 1000
+ROOT_ID = r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}"
+
+RootId = Annotated[str, Meta(pattern=f"^{ROOT_ID}$")]
+Seq = Annotated[int, Meta(ge=0, le=2**32 - 1)]
+Seconds = Annotated[float, Meta(description="Seconds since the epoch.")]
+Next = Annotated[str | None, Meta(description="The cursor of the next page, if there is one.")]
+Options = Annotated[Json, Meta(description="The session's own options, such as cwd, env, model and allow.")]
+
+
+class _Given(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    pass
+
+
+class PageQuery(_Given, frozen=True, kw_only=True):
+    limit: Annotated[int, Meta(ge=1, le=PAGE_MAX)] = 100
+    cursor: Annotated[
+        str, Meta(pattern=rf"^([0-9]{{1,12}}\.[0-9]{{1,20}}_{ROOT_ID})?$", description="The last page's `next`.")
+    ] = ""
+
+
+class SessionsQuery(PageQuery, frozen=True, kw_only=True):
+    status: Literal["", "idle", "running", "parked"] = ""
+
+
+class EventsQuery(_Given, frozen=True, kw_only=True):
+    after: Annotated[Seq, Meta(description="Start after this event. A Last-Event-ID header outranks it.")] = 0
+    follow: Annotated[bool, Meta(description="False: end at the last event, without waiting for more.")] = True
+
+
+class NewSession(_Given, frozen=True, kw_only=True):
+    id: RootId | None = None
+    options: Options = {}
+
+
+class Changes(_Given, frozen=True, kw_only=True):
+    options: Options
+
+
+class Message(_Given, frozen=True, kw_only=True):
+    content: Annotated[str, Meta(min_length=1)] | Annotated[list[Json], Meta(min_length=1)]
+    key: Annotated[str, Meta(max_length=LABEL_CHARS_MAX, description="A repeat of a key is a no-op.")] = ""
+    when: Annotated[Literal["now", "next"], Meta(description="Between this turn's steps, or after it.")] = "next"
+
+
+class Answer(_Given, frozen=True, kw_only=True):
+    behavior: Literal["allow", "deny"]
+    message: Annotated[str, Meta(description="With deny: what the model is told.")] = ""
+    interrupt: Annotated[bool, Meta(description="With deny: also end the turn.")] = False
+    input: Annotated[Json | None, Meta(description="With allow: the input to run with, or a form's values.")] = None
+
+
+class NewFork(_Given, frozen=True, kw_only=True):
+    at: Annotated[int, Meta(ge=1, description="The last event to share; by default, the newest.")] | None = None
+    id: RootId | None = None
+
+
+class Session(Struct, kw_only=True):
+    id: str
+    title: str
+    status: Status
+    parked_for: str
+    wake_at: Seconds | None
+    approvals: Annotated[int, Meta(description="How many questions wait for an answer.")]
+    seq: int
+    turns: int
+    cost_usd: float | None
+    created_at: Seconds
+    updated_at: Seconds
+    fork_of: str | None
+
+
+class Outcome(Struct, kw_only=True):
+    turn: int
+    text: str
+    is_error: bool
+    reason: str
+    output: Any
+    cost_usd: float | None
+
+
+class SessionDetail(Session, kw_only=True):
+    model: str
+    context_tokens: int
+    queued: Annotated[int, Meta(description="Inputs that the model has not seen yet.")]
+    options: Options
+    result: Annotated[Outcome | None, Meta(description="Of the last turn that ended.")]
+
+
+class Sessions(Struct):
+    sessions: list[Session]
+    next: Next
+
+
+class Approval(Struct, kw_only=True):
+    session: str
+    tool_use_id: str
+    tool: str
+    input: Json
+    since: Seconds
+    kind: Literal["permission", "elicitation"]
+    reason: Annotated[str, Meta(description="The rule or the mode that asks.")]
+    origin: Annotated[str, Meta(description="The subagent's session or the MCP server that asks.")]
+
+
+class Approvals(Struct):
+    approvals: list[Approval]
+    next: Next
+
+
+class Accepted(Struct):
+    session: str
+    duplicate: bool
+
+
+class Done(Struct):
+    session: str
+    changed: Annotated[bool, Meta(description="False if there was nothing to do.")]
+
+
+class Health(Struct):
+    status: Literal["ok"]
+
+
+class Error(Struct):
+    type: str
+    message: str
+
+
+class Failure(Struct):
+    error: Error
