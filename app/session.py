@@ -10,6 +10,7 @@ from turnlog.actors.link import Events, Receipt
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused
+from turnlog.events.settings import Config
 from turnlog.events.state import State
 from turnlog.messages import Input, When
 from turnlog.results import Result
@@ -92,6 +93,10 @@ class Session:
     async def aconfigure(self, **options: Any) -> State:
         return await self.engine.acall(self._configure(options))
 
+    async def apreview(self) -> Config:
+        """What its next turn would run under. Nothing is logged."""
+        return await self.engine.acall(self._preview())
+
     def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
         """A new session that shares this one's log up to event `at`."""
         from turnlog.audit.forks import fork
@@ -153,6 +158,15 @@ class Session:
 
     async def _answer(self, call: str | Pending, verdict: Allow | Deny) -> None:
         await self._deliver(verdict.answer(call.id if isinstance(call, Pending) else messages.label(call, "call")))
+
+    async def _preview(self) -> Config:
+        runtime = self.engine.runtime
+        if link := runtime.live.get(self.id):
+            return link.state.config
+        state = await runtime.threads.run(lambda: self.state)
+        equipment = await self.engine.outfitter.equip(runtime, state, self._overrides or {})
+        equipment.release()
+        return equipment.config
 
     async def _configure(self, options: Mapping[str, Any]) -> State:
         runtime, opening = self.engine.runtime, self._opening()

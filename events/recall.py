@@ -9,6 +9,21 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import THINKING, Block
 
 
+def since_clear(events: Iterable[ev.Event]) -> list[Block]:
+    """What a search may find: `/clear` starts afresh."""
+    blocks: list[Block] = []
+
+    def watched() -> Iterator[ev.Event]:
+        for event in events:
+            if isinstance(event, ev.HistoryRewritten) and event.reason == "clear":
+                blocks.clear()
+            yield event
+
+    for block in recallable(watched()):
+        blocks.append(block)
+    return blocks
+
+
 def recallable(events: Iterable[ev.Event]) -> Iterator[Block]:
     inputs: dict[int, tuple[Block, ...]] = {}
     said: list[Block] = []

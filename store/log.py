@@ -117,7 +117,9 @@ class Log:
         blobs: list[tuple[bytes, bytes]] = []
         rows = [packing.pack(record, blobs) for record in batch.records]
         parked = state.turn and state.turn.parked
-        unmoved = continued and (continued.status, continued.turns) == (state.status, state.turns)
+        # A command in the background counts as running, so that whoever resumes after a crash reaps it.
+        status = "running" if state.processes and state.status == "idle" else state.status
+        unmoved = continued and (continued.status, continued.turns) == (status, state.turns)
         head = Head(
             session=state.session,
             seq=state.seq,
@@ -125,7 +127,7 @@ class Log:
             family=previous.family if previous else state.session,
             created_at=continued.created_at if continued else fork.at if fork else state.at,
             updated_at=state.at,
-            status=state.status,
+            status=status,
             parked_for=parked.reason if parked else "",
             wake_at=(parked and state.deadline) or 0.0,
             turns=state.turns,

@@ -129,7 +129,7 @@ def _summary(state: State, recorded: ev.Event | None, replayed: ev.Event | None)
     if call and isinstance(replayed, ev.ToolStarted) and not isinstance(recorded, ev.ToolStarted):
         return f"{subject} would have run without asking"
     if call and call.phase == "new" and (spec := state.spec(call)):
-        verdict = calls._judge(
+        verdict = calls.verdict_on(
             state, call, spec, ""
         )  # a read that may not start early just waits, and does not say why
         if verdict.behavior in _OBJECTIONS:

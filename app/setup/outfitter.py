@@ -48,7 +48,7 @@ class Outfitter:
         self._guards = tuple(sorted({hook.spec.point for hook in hooks if hook.spec.point in GUARDS}))
         self._cwd = os.getcwd()
         self._unlogged: dict[str, tuple[Json, Any]] = {}  # by session: secrets and types, which the log cannot hold
-        self._runs: set[str] = set()  # sessions whose `this_run` was given here
+        self._runs: dict[str, Json] = {}  # by session: the `this_run` that was given here
         self._kits: dict[str, Kit] = {}  # of live sessions, for their subagents
 
     @staticmethod
@@ -68,7 +68,9 @@ class Outfitter:
         options, kind = self._layer(given)
         if "this_run" in options:
             options["this_run"] = self._layer(given["this_run"])[0]
-            self._runs.add(session)
+            self._runs[session] = options["this_run"]
+        elif session in self._runs:
+            self._runs[session] = {name: value for name, value in self._runs[session].items() if name not in options}
         logged = loggable(options)
         secrets, old_kind = self._unlogged.pop(session, ({}, None))
         secrets = {name: value for name, value in secrets.items() if name not in options}
@@ -80,7 +82,7 @@ class Outfitter:
 
     def forget(self, session: str) -> None:
         self._unlogged.pop(session, None)
-        self._runs.discard(session)
+        self._runs.pop(session, None)
 
     def output_type(self, session: str, state: State) -> Any:
         return self._output_type_under(session, _value(state.config.overrides if state.logged_config else None))
@@ -94,10 +96,10 @@ class Outfitter:
         """The overrides from before that still hold."""
         earlier = _value(state.config.overrides if state.logged_config else None)
         run = earlier.pop("this_run", {})
-        if state.session in self._runs or (state.status != "idle" and not state.forked):
-            run = {name: value for name, value in run.items() if name not in new}
-            return earlier | {"this_run": run} if run else earlier
-        return earlier
+        if state.status == "idle" or state.forked:
+            run = self._runs.get(state.session, {})
+        run = {name: value for name, value in run.items() if name not in new}
+        return earlier | {"this_run": run} if run else earlier
 
     async def equip(self, runtime: Runtime, state: State, new: Json) -> Equipment:
         session, logged = state.session, state.logged_config
@@ -158,6 +160,7 @@ class Outfitter:
 
                 await servers.contribute(kit)
             agents.contribute(kit)
+            _check_tools(state, kit)
             if kit.options.sandbox:
                 from turnlog.actors.tools.builtin.sandbox import check_sandbox
 
@@ -174,11 +177,9 @@ class Outfitter:
         turn = state.turn
         if turn is None or turn.stopping:
             return
-        missing = [s.name for s in state.config.tools if s.source == "function" and s.name not in self._functions]
-        needed = {call.block.name for call in turn.calls if call.phase != "done"}
-        # A newer version of the same program may have dropped a tool that the turn does not need.
-        if missing and (needed.intersection(missing) or not self._functions):
-            raise _lacking(state, "tools", missing)
+        functions = [spec.name for spec in state.config.tools if spec.source == "function"]
+        if functions and not self._functions:
+            raise _lacking(state, "tools", functions)
         if guards := set(state.config.program_guards) - set(self._guards):
             raise _lacking(state, "hooks", guards)
         in_process = _value(state.config.overrides).get("this_run", {}).get("mcp_servers")
@@ -188,6 +189,15 @@ class Outfitter:
     def _drop_kit(self, session: str, kit: Kit) -> None:
         if self._kits.get(session) is kit:
             del self._kits[session]
+
+
+def _check_tools(state: State, kit: Kit) -> None:
+    """A newer version of the same program may have dropped a tool, so long as the open turn does not need it."""
+    if (turn := state.turn) and not turn.stopping:
+        missing = {spec.name for spec in state.config.tools} - kit.tools.keys() - {"Recall"}
+        needed = {call.block.name for call in turn.calls if call.phase != "done"}
+        if missing & needed or (missing and not kit.tools):
+            raise _lacking(state, "tools", missing)
 
 
 def _check_variables(state: State, logged: Json, known: Json) -> None:

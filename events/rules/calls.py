@@ -56,7 +56,7 @@ def start_early(state: State) -> Decision:
                 break
             if spec.inspects and call.check is None:
                 return (ev.CheckRequested(call=call.number),)
-            verdict = _judge(state, call, spec, "")
+            verdict = verdict_on(state, call, spec, "")
             if verdict.behavior != "allow":
                 break
             return (_start(state, call, spec, verdict),)
@@ -118,7 +118,7 @@ def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
         return guard
     if objection := _obey(call, guard):
         return objection
-    verdict = _judge(state, call, spec, "ask" if guard.decision == "defer" else guard.decision)
+    verdict = verdict_on(state, call, spec, "ask" if guard.decision == "defer" else guard.decision)
     if verdict.behavior == "deny":
         return (finish(call, "denied", words.denied(verdict.basis, verdict.rule), verdict.basis, verdict.rule),)
     approval = state.approval(call.block.id)
@@ -179,7 +179,7 @@ def _reach(content: Content | None) -> Reach:
     return _decode_reach(content.data) if content else _NO_REACH
 
 
-def _judge(state: State, call: Call, spec: ToolSpec, hook: str) -> Verdict:
+def verdict_on(state: State, call: Call, spec: ToolSpec, hook: str) -> Verdict:
     policy, granted = policy_of(state.config.policy), state.open_turn.allow
     if granted:
         policy = replace(policy, allow=policy.allow + msgspec.json.decode(granted.data, type=tuple[Rule, ...]))

@@ -58,8 +58,10 @@ def wind_down(state: State) -> Decision:
     if turn.attempt:
         return WAIT if turn.attempt.in_flight else (_abandon_response(state, turn.attempt, stopping),)
     if idle := [call for call in turn.calls if call.phase in ("new", "checking", "lost")]:
-        return tuple(map(_abandon_call, idle))
+        return tuple(event for call in idle for event in _abandon_call(state, call))
     for task in state.tasks:
+        if task.phase == "lost" and task.delegates and stopping.reason != "forked":
+            return (ev.TaskStarted(call=task.call.number),)  # only to stop its subagent
         if task.phase == "lost" or (task.phase == "new" and task.delegates):
             return (tasks.abandon(task),)
     summarising = any(attempt.in_flight and attempt.request.purpose == "summary" for attempt in state.background)
@@ -91,11 +93,15 @@ def _stands_alone(state: State, attempt: Attempt) -> bool:
     return any(text["text"].strip() for text in texts) and not any(text.get("citations") for text in texts)
 
 
-def _abandon_call(call: Call) -> ev.ToolFinished:
+def _abandon_call(state: State, call: Call) -> Events:
+    spec, stopping = state.spec(call), state.open_turn.stopping
+    if call.started and spec and spec.delegates and stopping and stopping.reason != "forked":
+        # Its subagent's turn is open still, perhaps with commands running. The call starts again, only to stop it.
+        return (ev.CallReopened(call=call.number, why="repeatable"), replace(call.started, basis="stop", rule=None))
     reopened_safely = call.phase != "lost" and call.started and not call.started.idempotent
     if call.started and not call.started.read_only and not reopened_safely:
-        return calls.finish(call, "unknown", words.OUTCOME_UNKNOWN)
-    return calls.finish(call, "cancelled", words.CALL_NOT_RUN)
+        return (calls.finish(call, "unknown", words.OUTCOME_UNKNOWN),)
+    return (calls.finish(call, "cancelled", words.CALL_NOT_RUN),)
 
 
 def _end_stopped(state: State, stopping: ev.TurnStopping, detail: Content) -> Events:

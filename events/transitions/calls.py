@@ -88,7 +88,7 @@ def _reconciling(state: State, event: ev.ReconcileRequested) -> State:
 
 @on(ev.CallReopened)
 def _reopened(state: State, event: ev.CallReopened) -> State:
-    call = _call(state, event.call, "lost", "reconciling")
+    call = _call(state, event.call, "new", "checking", "lost", "reconciling")
     return _update(state, call, replace(call, phase="new", check=None, loss=None))
 
 

@@ -11,6 +11,7 @@ from turnlog.events.transitions.table import on
 from turnlog.events.usage import Usage, add
 from turnlog.events.view import Splice
 
+MATERIAL_WAITING_MAX = 16  # for side work that cannot start; the oldest goes
 _FORKED = ev.TurnStopping(reason="forked")
 
 
@@ -49,6 +50,8 @@ def _configured(state: State, event: ev.Configured) -> State:
         (old.system, old.definitions) != (new.system, new.definitions)
         or (state.recall_offered and old.recall != new.recall)
     )
+    if old and old.settings.context_window != new.settings.context_window:  # the server may have changed too
+        state = replace(state, limits=())
     return replace(state, logged_config=new, prompt_changed=state.prompt_changed or (changed and state.view.length > 0))
 
 
@@ -154,7 +157,7 @@ def _hook_finished(state: State, event: ev.HookFinished) -> State:
 
 @on(ev.LookupFinished)
 def _lookup_finished(state: State, event: ev.LookupFinished) -> State:
-    return replace(state, material=(*state.material, event))
+    return replace(state, material=(*state.material[1 - MATERIAL_WAITING_MAX :], event))
 
 
 @on(ev.TimePassed, ev.LookupRequested, ev.LateResult, ev.TaskStopRequested)

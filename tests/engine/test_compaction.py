@@ -293,3 +293,11 @@ def test_recall_never_shows_a_discarded_response(api, make_engine):
     session.run("Search")
     missed, found = result_texts(api.requests[-1])
     assert missed == "Nothing in the record matches." and "Kept words." in found
+
+
+def test_recall_does_not_search_past_a_clear(api, make_engine):
+    api.add("The old words.", call("Recall", query="old words"), "Done.")
+    session = make_engine(tools=["Recall"]).session()
+    for prompt in ("Go", "/clear", "Search"):
+        session.run(prompt)
+    assert api.requests[-1].text == "Nothing in the record matches."

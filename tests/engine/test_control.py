@@ -251,3 +251,11 @@ def test_an_open_turn_is_not_finished_without_its_guard_or_its_environment(
     with pytest.raises(MissingTools, match=named):
         make_engine().session("s").resume()
     assert make_engine(**engine_options).session("s", **session_options).resume().text == "Done."
+
+
+def test_an_engine_without_the_built_in_that_waits_runs_nothing_either(api, make_engine, tmp_path):
+    api.add(call("Write", file_path="new.txt", content="Hi"), "Written.")
+    owner = make_engine(tools=["Read", "Write"]).session("s")
+    make_engine(tools=["Read"]).session("s").approve(owner.run("Go").pending[0])
+    assert len(api.requests) == 1
+    assert owner.resume().text == "Written." and (tmp_path / "new.txt").read_text() == "Hi"

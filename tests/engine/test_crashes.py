@@ -7,6 +7,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 from support import eventually, of_type, python, result_texts
 
@@ -145,3 +146,22 @@ def test_closing_lets_a_running_change_finish_and_starts_nothing_more(api, make_
     assert ran == [1]
     assert make_engine(tools=tools).session("s").resume().text == "Done."
     assert result_texts(api.requests[1]) == ["finished", "finished"]
+
+
+def test_resuming_reaps_a_background_command_even_after_its_turn_has_ended(api, make_engine, store, tmp_path):
+    code = """
+import sys, time
+from turnlog import Engine
+Engine(sys.argv[1], tools=["Bash"], allow=["Bash"], cwd=sys.argv[2]).session("s").run("Go")
+time.sleep(60)
+"""
+    api.add(call("Bash", command="echo $$ > pid; exec sleep 60", run_in_background=True), "Started.")
+    session = make_engine(tools=["Bash"]).session("s")
+    with python(code, store, tmp_path) as owner:
+        try:
+            pid = int(eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text()))
+            eventually(lambda: session.state.last)
+        finally:
+            owner.kill()
+    assert session.resume().text == "Started."
+    eventually(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE, 5)

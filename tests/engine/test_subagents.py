@@ -160,3 +160,15 @@ def test_a_new_deny_rule_reaches_a_child_that_is_at_work(api, make_engine):
     session.configure(deny=["act"])
     go.set()
     assert (session.resume().text, ran) == ("Done.", [])
+
+
+@pytest.mark.parametrize("background", [False, True])
+def test_interrupting_a_tree_that_its_process_left_open_ends_the_children_too(api, make_engine, background):
+    api.script = by_task(root=[agent("child", run_in_background=background), Stall()], child=[Stall()])
+    first = make_engine(tools=["Agent"])
+    first.session("s").send("root")
+    api.wait_for(sent := 2 + background)
+    first.close()
+    engine = make_engine(tools=["Agent"])
+    assert engine.session("s").interrupt()
+    assert [head.status for head in engine.log.sessions()] == ["idle", "idle"] and len(api.requests) == sent

@@ -15,7 +15,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from turnlog.actors.feeds import Feed, Standstill
-from turnlog.actors.tools.base import Inspection, StructTool, ToolError
+from turnlog.actors.tools.base import Inspection, Interrupted, StructTool, ToolError
 from turnlog.actors.tools.context import CallContext
 from turnlog.events import types as ev
 from turnlog.events.blocks import text_block
@@ -68,13 +68,15 @@ class Agent(StructTool[AgentInput]):
         return Inspection(Reach(subject=args.subagent_type))
 
     async def run(self, args: AgentInput, call: CallContext) -> str:
-        if not args.run_in_background:
+        if not args.run_in_background or call.state.open_turn.stopping:
             return await self.run_task(args, call)
         call.detach()
         return f"The agent is working as background task {call.call.number}. Its report will come as a notice."
 
     async def run_task(self, args: AgentInput, call: CallContext) -> str:
         child = _Child(args, call)
+        if call.state.open_turn.stopping:  # it was left open by a crash
+            return await child.run(only_stop=True)
         await self._take_place(child.id, call)
         try:
             return await child.run()
@@ -111,9 +113,12 @@ class _Child:
         self._reported: object = None
         call.partial_output = self._account
 
-    async def run(self) -> str:
+    async def run(self, only_stop: bool = False) -> str:
         self._runtime.feeds.add(self.id, self._feed)
         try:
+            if only_stop:
+                await self._stop()
+                raise Interrupted("was cancelled")
             return await self._see_through()
         except asyncio.CancelledError:
             if self._call.job.cancelled == "stop":

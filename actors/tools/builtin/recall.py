@@ -12,7 +12,7 @@ from turnlog.actors.tools.context import CallContext
 from turnlog.events import words
 from turnlog.events.blocks import Block, is_media, parts_of
 from turnlog.events.content import Json
-from turnlog.events.recall import recallable
+from turnlog.events.recall import recallable, since_clear
 from turnlog.events.settings import ToolSpec
 from turnlog.store.reader import Reader
 
@@ -69,7 +69,7 @@ def _blocks_of(reader: Reader, event: int) -> list[Block]:
 
 
 def _search(reader: Reader, args: RecallInput, call: CallContext) -> str:
-    blocks = list(recallable(reader.events(content=False)))
+    blocks = since_clear(reader.events(content=False))
     own = {block.id for block in blocks if block.name == "Recall"}
     earlier = [b for b in blocks if b.id not in own and (not args.event or b.content.seq < args.event)]
     matches = list(islice(_matches(reader, earlier[::-1], args.query.lower().split(), call), MATCHES_MAX))

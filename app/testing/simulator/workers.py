@@ -50,9 +50,9 @@ class Workers:
         random, call = self._random, _call(state, event.call)
         spec = state.spec(call)
         if isinstance(event, ev.ToolStarted) and spec and spec.name in ("Bash", "Agent") and random.random() < 0.3:
-            yield self._finished(call, "ok", detached=True)
+            yield self._finished(call, "ok", detached=not state.open_turn.stopping)
             return
-        if spec and spec.delegates:
+        if spec and spec.delegates and not state.open_turn.stopping:
             yield from self._delegate(state, call)
         elif spec and spec.name == "Bash":
             yield ev.ProcessStarted(call=call.number, pid=call.number, identity="simulated")
