@@ -74,6 +74,7 @@ class Document:
         return value
 
 
+@lru_cache(maxsize=1024)
 def key_of(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "").strip()
 

@@ -10,11 +10,11 @@ from functools import partial
 import msgspec
 
 from turnlog.actors.context import words
-from turnlog.actors.context.access import bars_editing, bars_reading
+from turnlog.actors.context.access import bars_editing
 from turnlog.actors.context.files import BadFile, entries, read_text, update_text
 from turnlog.actors.context.frontmatter import Document
 from turnlog.events.errors import Refused
-from turnlog.events.permissions import Policy
+from turnlog.events.permissions import Place, Policy, may_read
 
 INDEX = "MEMORY.md"
 NOTES_MAX = 1000
@@ -52,13 +52,13 @@ class Memory:
 
     def notes(self, policy: Policy, warnings: list[str] | None = None) -> list[Note]:
         found, problems = [], [] if warnings is None else warnings
-        listed = entries(self.folder, NOTES_MAX + 1)
+        listed, real = entries(self.folder, NOTES_MAX + 1), os.path.realpath(self.folder)
         if len(listed) > NOTES_MAX:
             problems.append(f"{self.folder}: it holds more than {NOTES_MAX:,} entries, and the rest are left out")
         for entry in listed[:NOTES_MAX]:
             if entry.name.lower().endswith(".md") and not entry.name.startswith("."):
                 try:
-                    if (note := self._note(entry.name)) and not bars_reading(policy, note.path):
+                    if (note := self._note(entry.name)) and may_read(policy, Place(note.path, f"{real}/{note.name}")):
                         found.append(note)
                 except BadFile as error:
                     problems.append(f"{error}, so it is left out")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 SCANNED_CHARS_MAX = MARKDOWN_BYTES_MAX
 CANDIDATES_MAX = 1000
 _MENTION = re.compile(
-    r"""(?<![^\s(\[（「、。，：])@(?:"([^"\n]{1,1000})"|((?:\\ |\S){1,1000}+)(?!\S))"""
+    r"""(?<![^\s(\[（「、。，：])@(?:"([^"\n]{1,1000})"|((?:\\ |\S){1,1000}+))"""
     r"(?!\s*+(?:async def|def|class) \w+[(:])"  # a decorator
 )
 _LINES = re.compile(r"(#[\w-]*|:\d+([:-]\d+)?)$")

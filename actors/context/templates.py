@@ -77,7 +77,13 @@ def model_in(document: Document) -> str:
     model = document.text("model")
     if model and not MODEL_NAME.fullmatch(model):
         raise BadFile(document.path, "model must be the name of one model")
-    return "" if model.lower() == "inherit" else model
+    return plain_model(model)
+
+
+def plain_model(written: str) -> str:
+    """Without the spellings that only Claude Code knows. Empty if it names no model in particular."""
+    name = written.strip().removesuffix("[1m]")
+    return {"inherit": "", "default": "", "opusplan": "opus"}.get(name.lower(), name)
 
 
 def warn_of_ignored(path: str, fields: list[str], findings: Findings) -> None:
@@ -106,7 +112,9 @@ def _files(folder: str, findings: Findings) -> Iterator[tuple[str, str, bool]]:
 
 
 def _typeable(name: str) -> str:
-    return "-".join(unicodedata.normalize("NFC", os.fsencode(name).decode(errors="replace")).split())
+    return "-".join(
+        unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="replace")).split()
+    )
 
 
 def _template(name: str, path: str, is_skill: bool, findings: Findings) -> Template:

@@ -14,6 +14,7 @@ from turnlog.actors.hooks.hook import hooks_from_settings
 from turnlog.actors.tools.builtin.skill import Skill
 from turnlog.events.content import Json
 from turnlog.events.permissions import Rule
+from turnlog.events.permissions.paths import inside
 from turnlog.events.rules.commands import HELP
 from turnlog.setup.kit import Kit
 from turnlog.setup.options import merged
@@ -94,8 +95,9 @@ def _add_templates(kit: Kit, survey: Survey, templates: dict[str, Template]) -> 
     if "Skill" in kit.options.tools and (had_tool or any(template.for_model for template in templates.values())):
         kit.tools["Skill"] = Skill(templates)
     personal = os.path.join(survey.layout.user, "skills")
-    if any(template.path.startswith(personal + "/") for template in templates.values()):
-        kit.rules["allow"].append(Rule("Read(/**)", personal))  # the files that they refer to
+    if folders := [template.folder for template in templates.values() if inside(template.path, personal)]:
+        roots = (personal, *map(os.path.realpath, (personal, *filter(os.path.islink, folders))))
+        kit.rules["allow"] += [Rule("Read(/**)", root) for root in dict.fromkeys(roots)]  # the files that they name
 
 
 def _add_agents(kit: Kit, survey: Survey) -> None:

@@ -34,8 +34,9 @@ def parse_json(path: str, text: str) -> Json:
     def without_repeats(pairs: list[tuple[str, Any]]) -> Json:
         found: Json = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value:
+            if key in found and found[key] != value:
                 raise BadFile(path, f'"{key}" is given twice in one object; merge the two')
+            found[key] = value
         return found
 
     try:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from turnlog.actors.context.files import BadFile, entries
 from turnlog.actors.context.findings import Findings
+from turnlog.actors.context.templates import plain_model
 from turnlog.events.content import Json
 from turnlog.setup.project.jsonfile import read_json
 from turnlog.setup.project.layout import Layout
@@ -71,23 +72,17 @@ def options_in(file: SettingsFile, cwd: str, warnings: list[str]) -> Json:
         warnings.append(f"{file.path}: env does not steer turnlog's own requests; set {', '.join(ours)} in your shell")
     folders = (os.path.join(cwd, os.path.expanduser(folder)) for folder in permissions.additional_directories)
     options = {
-        "model": _model(values.model),
-        "fallback_models": [model for model in map(_model, fallbacks) if model],
+        "model": plain_model(values.model),
+        "fallback_models": [model for model in map(plain_model, fallbacks) if model],
         "effort": effort if effort in _EFFORTS else "",
         "permission_mode": permissions.default_mode,
         "add_dirs": [os.path.normpath(folder) for folder in folders],
         "env": {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.env.items()},
     }
-    if any("\0" in text for text in (*options["add_dirs"], *options["env"], *values.env.values()) if type(text) is str):
+    if any("\0" in str(text) for text in (*permissions.additional_directories, *values.env, *values.env.values())):
         raise BadFile(file.path, "a variable or a folder in it holds a NUL character")
     sandbox = {} if values.sandbox.enabled is None else {"sandbox": values.sandbox.enabled}
     return {name: value for name, value in options.items() if value} | sandbox
-
-
-def _model(written: str) -> str:
-    """Without the spellings that only Claude Code knows."""
-    name = written.strip().removesuffix("[1m]")
-    return {"default": "", "opusplan": "opus"}.get(name.lower(), name)
 
 
 def _paths(layout: Layout, sources: Sequence[str], given: str | Json | None) -> Iterator[tuple[str, str]]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, get_args
 
 import msgspec
@@ -24,6 +25,7 @@ _COSMETIC = frozenset(
 )  # fmt: skip
 _MISPLACED = ("deny", "ask", "disallowedTools")
 _MODES = {key_of(mode): mode for mode in (*get_args(Mode), "manual")} | {"auto": "default"}
+_check_rule = lru_cache(maxsize=8192)(check_rule)  # the files are read again for every turn
 
 
 class Permissions(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -132,7 +134,7 @@ def _check_within(path: str, section: str, name: str, value: Any) -> None:
 def _sound(path: str, rules: tuple[str, ...], behavior: Behavior, warnings: list[str]) -> Iterator[str]:
     for rule in rules:
         try:
-            warnings += [f"{path}: {warning}" for warning in check_rule(rule, behavior)]
+            warnings += [f"{path}: {warning}" for warning in _check_rule(rule, behavior)]
         except ConfigError as error:
             if behavior != "allow":
                 raise BadFile(path, f"permissions.{behavior} is wrong: {error}") from None

@@ -10,7 +10,7 @@ from turnlog.actors.context.instructions import Instructions, Shelf, find_instru
 from turnlog.actors.context.templates import Template, templates_in
 from turnlog.events.content import Json
 from turnlog.events.rules.commands import HELP
-from turnlog.setup.options import AgentDefinition
+from turnlog.setup.options import AgentDefinition, model_id
 from turnlog.setup.project.agents import agents_in
 from turnlog.setup.project.layers import Layers
 from turnlog.setup.project.layout import Layout
@@ -57,6 +57,9 @@ class Survey:
             listed += templates_in(self.layout.user, "", self.findings).values()
         if self.layers.says("disable_skill_shell_execution"):
             listed = [replace(template, commands_barred=words.COMMAND_DISABLED) for template in listed]
+        if self.layers.says("allow_managed_permission_rules_only", "managed"):
+            listed = [replace(template, allowed=()) for template in listed]
+        listed = [replace(t, model=model_id(t.model)) if t.model else t for t in listed]
         for template in listed:
             if template.name in HELP:
                 self.findings.warnings.append(f"{template.path}: typing /{template.name} runs the built-in command")
