@@ -13,6 +13,7 @@ from turnlog.actors.loop import LoopThread
 
 T = TypeVar("T")
 Late = Callable[[Any, BaseException | None], None]
+_Queue = queue.SimpleQueue[Callable[[], None] | None]
 IDLE_THREAD_S = 5.0
 
 
@@ -41,14 +42,15 @@ class Threads:
     """Daemon threads, made as needed. A standard pool would let one stuck tool keep the process from exiting."""
 
     def __init__(self) -> None:
-        self._work: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._lock = threading.Lock()
-        self._idle = 0
-        self._threads: set[threading.Thread] = set()
+        self._idle: list[_Queue] = []  # the last to rest is the first to work, so that the others time out
 
     def run(self, function: Callable[..., T], *args: Any, late: Late | None = None) -> "asyncio.Future[T]":
         """A thread cannot be stopped: if the future is cancelled, `late` gets the outcome instead."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        with self._lock:
+            rested = self._idle.pop() if self._idle else None
+        own: _Queue = rested or queue.SimpleQueue()
 
         def work() -> None:
             try:
@@ -56,43 +58,33 @@ class Threads:
             except BaseException as raised:
                 value, error = None, raised
             with self._lock:
-                self._idle += 1
+                self._idle.append(own)
             _report(future, late, value, error)
 
-        with self._lock:
-            self._work.put(work)
-            if self._idle:
-                self._idle -= 1
-            else:
-                thread = threading.Thread(target=self._serve, name="turnlog-worker", daemon=True)
-                self._threads.add(thread)
-                thread.start()
+        own.put(work)
+        if rested is None:
+            threading.Thread(target=self._serve, args=(own,), name="turnlog-worker", daemon=True).start()
         return future
 
-    def _serve(self) -> None:
+    def _serve(self, own: _Queue) -> None:
         while True:
             try:
-                work = self._work.get(timeout=IDLE_THREAD_S)
+                work = own.get(timeout=IDLE_THREAD_S)
             except queue.Empty:
                 with self._lock:
-                    if not self._idle:
-                        continue
-                    self._idle -= 1
-                break
+                    if own in self._idle:
+                        self._idle.remove(own)
+                        return
+                continue  # work is on its way
             if work is None:
-                break
+                return
             work()
             del work
-        with self._lock:
-            self._threads.discard(threading.current_thread())
 
     def close(self) -> None:
         with self._lock:
-            threads, idle, self._idle = list(self._threads), self._idle, 0
-        for _ in threads:
-            self._work.put(None)
-        for thread in threads if idle == len(threads) else ():
-            thread.join(1.0)
+            while self._idle:
+                self._idle.pop().put(None)
 
 
 class UserCode:

@@ -9,9 +9,11 @@ from turnlog.events.value import Value
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
 
-Count = Annotated[int, msgspec.Meta(ge=0)]
-Positive = Annotated[int, msgspec.Meta(ge=1)]
-Amount = Annotated[float, msgspec.Meta(gt=0)]
+_MOST = 2**31
+Count = Annotated[int, msgspec.Meta(ge=0, le=_MOST)]
+Positive = Annotated[int, msgspec.Meta(ge=1, le=_MOST)]
+ThinkingTokens = Annotated[int, msgspec.Meta(ge=1024, le=_MOST)]
+Amount = Annotated[float, msgspec.Meta(gt=0, le=_MOST)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 SideKind = Literal["batch_summary", "next_prompt", "job_state", "extract_memories", "consolidate_memories"]
 HookPoint = Literal[
@@ -42,7 +44,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     model: Annotated[str, msgspec.Meta(min_length=1)] = DEFAULT_MODEL
     fallback_models: tuple[str, ...] = ()
     max_tokens: Positive | None = None  # None: start at 32,000 and raise it when a response is cut off
-    thinking: Literal["adaptive", "disabled", "between_tools"] | Annotated[int, msgspec.Meta(ge=1024)] | None = None
+    thinking: Literal["adaptive", "disabled", "between_tools"] | ThinkingTokens | None = None
     thinking_display: Literal["summarized", "omitted"] | None = None
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     fast: bool = False
@@ -53,7 +55,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     # Limits on the work
     max_turns: Positive | None = None
     max_budget_usd: Amount | None = None
-    task_budget: Annotated[int, msgspec.Meta(ge=20_000)] | None = None
+    task_budget: Annotated[int, msgspec.Meta(ge=20_000, le=_MOST)] | None = None
     token_budget: Positive | None = None
     parallel_calls_max: Positive = 10
     queued_inputs_max: Positive = 1000
@@ -82,9 +84,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     approval_timeout_s: Amount | None = None
 
     # Fitting the context
-    context_window: Annotated[int, msgspec.Meta(ge=1000)] | None = None
-    result_chars_max: Annotated[int, msgspec.Meta(ge=500)] = 30_000
-    batch_chars_max: Annotated[int, msgspec.Meta(ge=500)] = 200_000
+    context_window: Annotated[int, msgspec.Meta(ge=1000, le=_MOST)] | None = None
+    result_chars_max: Annotated[int, msgspec.Meta(ge=500, le=_MOST)] = 30_000
+    batch_chars_max: Annotated[int, msgspec.Meta(ge=500, le=_MOST)] = 200_000
     clear_trigger_tokens: Positive | None = 100_000
     clear_keep_results: Count = 5
     collapse_at: Share | None = 0.7

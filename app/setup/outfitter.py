@@ -183,8 +183,8 @@ class Outfitter:
         if guards := set(state.config.program_guards) - set(self._guards):
             raise _lacking(state, "hooks", guards)
         in_process = _value(state.config.overrides).get("this_run", {}).get("mcp_servers")
-        if in_process and state.session not in self._runs:
-            raise _lacking(state, "MCP servers", in_process)
+        if servers := set(in_process or ()) - set(self._runs.get(state.session, {}).get("mcp_servers", ())):
+            raise _lacking(state, "MCP servers", servers)
 
     def _drop_kit(self, session: str, kit: Kit) -> None:
         if self._kits.get(session) is kit:

@@ -249,6 +249,7 @@ def test_a_missing_key_is_one_clear_line(api, make_engine, monkeypatch):
     [
         ({"max_turn": 3}, "did you mean max_turns"),
         ({"max_turns": 0}, "max_turns"),
+        ({"max_turns": 10**30}, "max_turns"),
         ({"effort": "huge"}, "effort"),
         ({"tools": ["read"]}, "no built-in tool read"),
         ({"tools": [order_status, order_status]}, "two tools"),
