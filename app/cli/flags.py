@@ -60,7 +60,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     flag("allow", "--allowedTools", "--allowed-tools", action=_Words, metavar="RULE", help="calls that need no asking")
     flag("deny", "--disallowedTools", "--disallowed-tools", action=_Words, metavar="RULE", help="calls that never run")
     flag("ask", "--ask-tools", action=_Words, metavar="RULE", help="calls that always need approval")
-    flag("permission_mode", "--permission-mode", type=_mode, metavar="MODE",
+    flag("permission_mode", "--permission-mode", metavar="MODE",
          help="default, acceptEdits, plan, dontAsk or bypassPermissions")  # fmt: skip
     flag("permission_mode", "--dangerously-skip-permissions", action="store_const", const="bypassPermissions",
          help="run every call that no deny or ask rule names")  # fmt: skip
@@ -95,6 +95,8 @@ def options_from(args: argparse.Namespace) -> Json:
     for name, value in options.pop("set", ()):
         both = isinstance(value, list) and isinstance(options.get(name), list)
         options[name] = options[name] + value if both else value
+    if "permission_mode" in options:
+        options["permission_mode"] = parse_mode(options["permission_mode"])
     if "setting_sources" in options:
         options.setdefault("trust_project", True)
     if "tools" in options:
@@ -147,13 +149,6 @@ def _thinking(text: str) -> str | int:
     if text not in ("adaptive", "between_tools", "disabled"):
         raise argparse.ArgumentTypeError(f"{text!r} is not adaptive, between_tools, disabled or a number of tokens")
     return text
-
-
-def _mode(text: str) -> str:
-    try:
-        return parse_mode(text)
-    except ConfigError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _folder(text: str) -> str:

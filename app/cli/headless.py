@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 
 from turnlog.cli.launch import Launch, open_session
 from turnlog.cli.notes import Notes, command_line
@@ -52,6 +53,9 @@ class Run:
                 self._print(result)
                 self._finish_sent_input()
         except Terminated as ending:
+            if not self._args.temporary and self._follower.state.turn:
+                with suppress(OSError):  # the terminal may be gone
+                    complain(f"stopped; `{command_line(self._args, 'resume', self._session.id)}` finishes the turn")
             return ending.status
         if interrupted.is_set():
             return INTERRUPTED
@@ -93,7 +97,10 @@ class Run:
                 self._write_lines(self._translator.lines(step))
 
     def _print(self, result: Result) -> None:
-        step = next((step for ended, step in reversed(self._endings) if ended.text == result.text), None)
+        endings = reversed(self._endings)  # a parked turn's figures move on a little after the step that parks it
+        step = next(
+            (step for ended, step in endings if ended == result or ended.reason == result.reason == "parked"), None
+        )
         state, turn = (step.after, step.before.turn) if step else (self._follower.state, None)
         if self._args.output_format == "json":
             *_, line = self._translator.closing(result, state, turn)

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from turnlog.cli.collector import paused_collector
 from turnlog.cli.flags import DEFAULT_OPTIONS, Json, options_from
 from turnlog.events.errors import ConfigError, TurnlogError
 
@@ -76,7 +77,10 @@ def open_session(
 
     _check(args)
     lasting, this_run = split_off_this_run(merged(options_from(args), dict(options or {})))
+    if args.temporary and this_run.get("on_ask") == "park":
+        raise ConfigError("a turn cannot be parked with --no-session-persistence, since nothing would be left of it")
     with ExitStack() as stack:
+        stack.enter_context(paused_collector())
         store = stack.enter_context(tempfile.TemporaryDirectory(prefix="turnlog-")) if args.temporary else args.store
         log = stack.enter_context(open_log(store, create=not args.resume))
         id = args.resume or (_newest(log, lasting.get("cwd", ".")) if args.latest else args.session_id)
@@ -93,9 +97,11 @@ def open_session(
         unfinished = bool(state.seq) and (state.status != "idle" or bool(log.backend.inbox(id)))
         ours = ({"on_ask": on_ask} if on_ask else {}) | this_run
         earlier = logged.get("this_run", {}) if state.status != "idle" else {}
+        earlier.pop("mcp_servers", None)  # they lived in that run's client
         if "permission_mode" in lasting:
             earlier.pop("permission_mode", None)
-        in_force = merged(earlier, this_run) if unfinished else ours
+        limits = {name: value for name, value in this_run.items() if name != "output_schema"}  # that is for our prompt
+        in_force = merged(earlier, limits) if unfinished else ours
         yield Launch(engine.session(id, **lasting, this_run=in_force), state, unfinished, ours, in_force)
 
 

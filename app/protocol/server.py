@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 
 from turnlog.cli.launch import Launch
+from turnlog.engine import Engine
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.protocol import callbacks, controls
@@ -103,26 +104,34 @@ class Server:
             async with asyncio.TaskGroup() as group:
                 relaying = group.create_task(conversation.relay())
                 group.create_task(conversation.finish_earlier_work())
+                warming = group.create_task(_load_sdk(conversation.session.engine))
                 line = await waiting.get() if _is_initialize(first) else first
                 while line:
                     await (conversation.take(line) if line["type"] == "user" else self._control(conversation, line))
                     line = await waiting.get()
                 await conversation.settled()
                 relaying.cancel()
+                warming.cancel()
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
 
     async def _control(self, conversation: Conversation, line: Json) -> None:
         try:
             response = await controls.answer(conversation.launch, shaped(line.get("request"), dict, "request"))
-        except TurnlogError as error:
-            await self._reply(line, "error", error=str(error))
+        except Exception as error:  # whatever a request runs into, the session goes on
+            await self._reply(line, "error", error=str(error) if isinstance(error, TurnlogError) else repr(error))
         else:
             await self._reply(line, "success", response=response)
 
     async def _reply(self, to: Json, subtype: str, **fields: object) -> None:
         response = {"subtype": subtype, "request_id": to["request_id"], **fields}
         await self.wire.send({"type": "control_response", "response": response})
+
+
+async def _load_sdk(engine: Engine) -> None:
+    """Now, so that the first prompt need not wait for it."""
+    with suppress(Exception):  # the first request meets the same fault, and reports it
+        await engine.acall(engine.runtime.model.sdk())
 
 
 def _is_initialize(line: Json) -> bool:

@@ -178,3 +178,5 @@ def test_resume_fork_and_budget(options, api, make_engine):
 def test_what_is_not_supported_is_named_in_the_callers_exception(options):
     with pytest.raises(Exception, match="--plugin-dir is not supported"):
         query("hi", options(plugins=[{"type": "local", "path": "plugin"}]))
+    with pytest.raises(Exception, match="'auto' needs a classifier"):
+        query("hi", options(permission_mode="auto"))

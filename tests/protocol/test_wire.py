@@ -15,6 +15,8 @@ from turnlog.events.content import encode
 from turnlog.protocol.encoding import encoded
 from turnlog.testing import Stall, call
 
+NO_SUCH_METHOD = {"code": -32601, "message": "no such method"}
+
 
 class Client:
     def __init__(self, to_cli, from_cli, running):
@@ -26,12 +28,12 @@ class Client:
             self._to.write((line if isinstance(line, bytes) else json.dumps(line).encode()) + b"\n")
         self._to.flush()
 
-    def until(self, kind):
+    def until(self, *kinds):
         for data in self._from:
             self.heard.append(line := json.loads(data))
-            if kind in (line["type"], line.get("subtype")):
+            if {line["type"], line.get("subtype")} & set(kinds):
                 return line
-        raise AssertionError(f"no {kind} line came: {self.heard}")
+        raise AssertionError(f"no {kinds} line came: {self.heard}")
 
     def control(self, subtype, **fields):
         self.write({"type": "control_request", "request_id": "r", "request": {"subtype": subtype, **fields}})
@@ -163,6 +165,42 @@ def test_a_parked_call_is_put_to_the_next_client(connect, api, tmp_path):
     second.write({"type": "control_request", "request_id": "r", "request": {"subtype": "initialize"}})
     second.answer(second.until("control_request"), subtype="success", response={"behavior": "allow"})
     assert (second.until("other_result")["result"], (tmp_path / "a").exists()) == ("Done.", True)
+
+
+@pytest.mark.parametrize(
+    "callbacks",
+    [{"hooks": {"PreToolUse": [{"hookCallbackIds": ["guard"]}]}}, {"sdkMcpServers": ["calc"]}],
+    ids=["hooks", "servers"],
+)
+def test_a_turn_that_needs_its_clients_callbacks_is_not_finished_without_them(connect, api, store, capsys, callbacks):
+    api.add(asked := call("Bash", command="touch a"))
+    client = connect("--session-id=s", "--on-ask=park")
+    client.write({"type": "control_request", "request_id": "r", "request": {"subtype": "initialize", **callbacks}})
+    client.write(user("go"))
+    while (line := client.until("control_request", "result"))["type"] != "result":
+        failure = {"jsonrpc": "2.0", "id": line["request"].get("message", {}).get("id"), "error": NO_SUCH_METHOD}
+        client.answer(line, response={"mcp_response": failure})
+    client.finish()
+    assert main(["approve", "s", asked["id"], f"--store={store}"]) == 0
+    assert ("the answer is recorded, but" in capsys.readouterr().err, len(api.requests)) == (True, 1)
+
+
+def test_permission_updates_change_the_mode_the_folders_and_a_settings_file(connect, api, tmp_path, tmp_path_factory):
+    outside = tmp_path_factory.mktemp("outside") / "note.txt"
+    api.add([call("Bash", command="touch a"), call("Write", file_path=str(outside), content="hello")], "Done.")
+    client = connect("--permission-prompt-tool=stdio")
+    client.write(user("go"))
+    question = client.until("control_request")
+    [suggested] = question["request"]["permission_suggestions"]
+    updates = [
+        suggested | {"destination": "localSettings"},
+        {"type": "setMode", "mode": "acceptEdits", "destination": "session"},
+        {"type": "addDirectories", "directories": [str(outside.parent)], "destination": "session"},
+    ]
+    client.answer(question, response={"behavior": "allow", "updatedPermissions": updates})
+    assert client.until("control_request", "result")["result"] == "Done."
+    saved = json.loads((tmp_path / ".claude/settings.local.json").read_text())
+    assert (saved["permissions"]["allow"], outside.read_text()) == (["Bash(touch a)"], "hello")
 
 
 def test_a_background_task_is_announced_and_can_be_stopped(connect, api):
