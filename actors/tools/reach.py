@@ -2,7 +2,9 @@
 
 import os
 
-from turnlog.events.permissions import Place
+from msgspec.structs import replace
+
+from turnlog.events.permissions import Place, Policy, named_paths
 
 PATH_CHARS_MAX = 4096
 
@@ -22,6 +24,13 @@ def place(path: str, cwd: str, home: str) -> Place:
     if parent and _resolve(spelled) != real:  # `..` came after a symlink, so dropping both would name another file
         spelled = _tidy(f"{_resolve(before + parent)}/{after}")
     return Place(spelled, real)
+
+
+def with_links(policy: Policy) -> Policy:
+    """So that a rule on a path that leads through a symlink also holds for the path that it leads to."""
+    bare = replace(policy, links=())
+    named = (Place(path, _resolve(path)) for path in named_paths(bare) if "\0" not in path)
+    return replace(bare, links=tuple(link for link in named if link.path != link.real))
 
 
 def _tidy(path: str) -> str:
