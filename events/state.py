@@ -157,7 +157,6 @@ class Compaction(Value, frozen=True):
     failures: int = 0  # in a row
     failed: ev.SummaryFailed | None = None
     halvings: int = 0  # summary requests in a row that were themselves too long
-    density: float = 1.0  # real tokens for each estimated one, as last seen
 
 
 class Uncertain(Value, frozen=True):
@@ -184,7 +183,7 @@ class State(Value, frozen=True):
     view: View = View()
     epoch: int = 0  # counts boundaries
     cached: int = 0  # blocks that the last good request sent
-    measured: int = 0  # the context's size as the server last counted it; 0 after a boundary
+    measured: int = 0  # the context's size as the server last counted it, scaled down at each boundary since
     estimated: int = 0  # our estimate at that moment
     prompt_changed: bool = False  # the system prompt or the tools did, and a boundary is due
     recall_offered: bool = False
@@ -258,7 +257,12 @@ class State(Value, frozen=True):
     def context_tokens(self) -> int:
         if self.measured:
             return self.measured + self.estimate - self.estimated
-        return int(self.estimate * self.compaction.density)
+        return self.estimate
+
+    @property
+    def density(self) -> float:
+        """Real tokens for each estimated one."""
+        return min(max(self.context_tokens / max(self.estimate, 1), 0.25), 4.0)
 
     @property
     def deadline(self) -> float | None:

@@ -39,14 +39,9 @@ def switched_off(state: State) -> bool:
     )
 
 
-def _scale(state: State) -> float:
-    """Real tokens for each estimated one."""
-    return min(max(state.context_tokens / max(state.estimate, 1), 0.5), 4.0)
-
-
 def cut(state: State) -> int:
     """How many blocks could give way to an account of them; 0 if none but those that are pinned."""
-    blocks, window = list(state.view), state.window / _scale(state)
+    blocks, window = list(state.view), state.window / state.density
     before = [0, *accumulate(block.tokens for block in blocks)]
     pins = history.pinned(state, blocks)
     spare = (i for i, block in enumerate(blocks) if not pins[i] and block.origin not in ("summary", "notice"))
@@ -67,7 +62,7 @@ def piece(state: State, upto: int) -> int:
     """As many of the first `upto` blocks as one summary request can hold; 0 if not even one step fits."""
     blocks = list(state.view)[:upto]
     before = [0, *accumulate(100 if block.media else block.tokens for block in blocks)]
-    room = PIECE_SHARE_OF_WINDOW * state.window / _scale(state) - state.config.tokens
+    room = PIECE_SHARE_OF_WINDOW * state.window / state.density - state.config.tokens
     if halvings := state.compaction.halvings:
         room = min(room, before[-1]) / 2**halvings
     ends = history.step_starts(blocks)[1:]  # a piece holds at least one whole step

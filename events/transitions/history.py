@@ -9,24 +9,20 @@ from turnlog.events.transitions.responses import forget_request
 from turnlog.events.transitions.table import on
 from turnlog.events.view import View
 
-_DENSITY_MAX = 4.0
 _SUMMARIES = ("autocompact", "reactive", "collapse", "truncate", "manual")
 _RECALLABLE = (*_SUMMARIES, "microcompact", "snip", "media")
 
 
 def after_boundary(state: State, view: View) -> State:
-    density = state.compaction.density
-    if state.measured:
-        density = min(max(state.measured / max(state.estimated, 1), 1.0), _DENSITY_MAX)
-    compaction = replace(state.compaction, staged=None, density=density)
+    estimated = state.config.tokens + view.tokens
     return replace(
         state,
         view=view,
         epoch=state.epoch + 1,
         cached=0,
-        measured=0,
-        estimated=0,
-        compaction=compaction,
+        measured=int(estimated * state.density),
+        estimated=estimated,
+        compaction=replace(state.compaction, staged=None),
         background=tuple(replace(attempt, stale=True) for attempt in state.background),
     )
 

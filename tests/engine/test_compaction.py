@@ -301,3 +301,11 @@ def test_recall_does_not_search_past_a_clear(api, make_engine):
     for prompt in ("Go", "/clear", "Search"):
         session.run(prompt)
     assert api.requests[-1].text == "Nothing in the record matches."
+
+
+def test_clearing_among_many_small_blocks_does_not_force_a_summary(api, make_engine):
+    api.window = 12_000
+    api.add(*fetching(170, chars=320))
+    session = make_engine(tools=[fetch, "Recall"], context_window=12_000).session()
+    assert session.run("Go").text == "Done."
+    assert set(boundaries(session)) == {"microcompact"}

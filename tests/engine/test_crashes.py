@@ -20,7 +20,7 @@ import os, signal, sys, time
 from turnlog import Engine, ToolContext, tool
 
 def act(name, context: ToolContext):
-    print(name, context.idempotency_key, flush=True)
+    os.write(1, f"{name} {context.idempotency_key}\\n".encode())
     time.sleep(60)
 
 tools = [
@@ -122,13 +122,13 @@ def test_a_session_that_kills_its_process_each_time_is_parked(api, make_engine, 
     code = """
 import os, signal, sys
 from turnlog import Engine, tool
-poison = tool(name="poison", read_only=True)(lambda: os.kill(os.getpid(), 9))
+poison = tool(name="poison", idempotent=True)(lambda: os.kill(os.getpid(), 9))
 with Engine(sys.argv[1], tools=[poison], crashes_max=2) as engine:
     engine.session("s").run("Go", key="once")
 """
     api.add(call("poison"), "Survived.")
     assert [python(code, store).wait() for _ in range(2)] == [-9, -9]
-    session = make_engine(tools=[tool(name="poison", read_only=True)(lambda: "cured")], crashes_max=2).session("s")
+    session = make_engine(tools=[tool(name="poison", idempotent=True)(lambda: "cured")], crashes_max=2).session("s")
     for _ in range(2):
         result = session.resume()
         assert (result.reason, result.parked_for, result.is_error) == ("parked", "crash_loop", True)

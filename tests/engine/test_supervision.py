@@ -39,6 +39,7 @@ def fail_once(monkeypatch, owner, method, error, on_call=1):
      (SessionActor, "_finished")],
 )  # fmt: skip
 def test_a_failing_handler_costs_its_own_turn_and_no_more(serve, make_engine, monkeypatch, owner, method, error):
+    monkeypatch.setattr("turnlog.actors.session.CANCEL_WAIT_S", 0.05)
     go = threading.Event()
     replies = {"Wait": Stall(until=go, then="Unharmed."), "Fail": call("act"), "Again": "Recovered."}
     api = serve(lambda request: replies[request.text.split()[-1]])
