@@ -84,6 +84,8 @@ def readable(record: Record) -> Json:
 
     def spelled(value: Any, stored: Any) -> Any:
         if isinstance(value, Content):
+            if any(type(number) is not int or number < 0 for number in stored) or not 0 < value.seq <= record.seq:
+                raise ValueError("it refers to content at a place that cannot be")
             if value.seq != record.seq:
                 return {"same_as": [value.seq, value.slot]}
             return msgspec.json.decode(record.parts[value.slot]) if record.parts else None

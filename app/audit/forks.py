@@ -45,8 +45,8 @@ def new_nonce() -> str:
 def _later_erasures(history: History, at: int) -> list[ev.ContentErased]:
     """Erasures after the fork's start are not in its log, so it repeats what they did to the part that it inherits."""
     repeated = []
-    for erasure in history.erasures:
-        if erasure.seq > at and (erased := tuple(seq for seq in erasure.erased if seq <= at)):
+    for erasure in history.erasures_after(at):
+        if erased := tuple(seq for seq in erasure.erased if seq <= at):
             items = tuple(item for item in erasure.replacements if item.seq <= at)
             loaded = history.load(replace(erasure, replacements=items)).replacements
             copies = tuple(replace(item, content=Content.encoded(item.content.data)) for item in loaded)

@@ -22,8 +22,11 @@ def gist(event: ev.Event, chars_max: int | None = CHARS_MAX) -> str:
 
 
 def dollars(usage: Usage) -> str:
-    """A plus marks a total that lacks the price of some response, or its usage."""
-    return f"${usage.nanodollars / 1e9:.4f}" + ("+" if usage.unpriced or usage.incomplete else "")
+    """A plus marks a total that lacks the usage of a response that was cut off."""
+    known = f"${usage.nanodollars / 1e9:.4f}"
+    if usage.unpriced:
+        return f"unknown (over {known})" if usage.nanodollars else "unknown"
+    return f"{known}+" if usage.incomplete else known
 
 
 def clip(text: str, chars_max: int | None) -> str:

@@ -52,8 +52,12 @@ class History:
 
     @cached_property
     def erasures(self) -> list[ContentErased]:
+        return self.erasures_after(0)
+
+    def erasures_after(self, after: int) -> list[ContentErased]:
         """Without their content. Only envelopes that hold the tag are decoded."""
-        seqs = [seq for seq, envelope in enumerate(self.reader.envelopes(), 1) if _ERASURE_TAG in envelope]
+        envelopes = enumerate(self.reader.envelopes(after), after + 1)
+        seqs = [seq for seq, envelope in envelopes if _ERASURE_TAG in envelope]
         found = (event for seq in seqs for event in self.reader.events(seq - 1, seq, content=False))
         return [event for event in found if isinstance(event, ContentErased)]
 

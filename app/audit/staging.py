@@ -13,7 +13,7 @@ from turnlog.audit.exporting import Chain, Header, Line, readable
 from turnlog.audit.history import check_root
 from turnlog.audit.lines import Lines, numbered
 from turnlog.audit.progress import Progress, counted, silent
-from turnlog.audit.verification import Verdict, verify
+from turnlog.audit.verification import NONSENSE, Verdict, verify
 from turnlog.events.chain import GENESIS, SALT_BYTES, Record, content_digest, peek
 from turnlog.events.errors import IllegalEvent, Refused
 from turnlog.events.reducer import fold
@@ -144,7 +144,7 @@ def _stage(stage: Log, chain: Chain, records: Iterable[Record]) -> None:
     reader = Reader(stage.backend, head)
     try:
         state = fold(reader.events(content=False))
-    except (Damaged, IllegalEvent, ValueError, LookupError, TypeError):
+    except (Damaged, IllegalEvent, *NONSENSE):
         return  # the check that follows names the event
     if state.session != chain.session:
         raise Damaged(chain.session, chain.seq, f"the records are those of session {state.session:.140}")

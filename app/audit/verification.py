@@ -20,7 +20,10 @@ from turnlog.events.state import State
 from turnlog.store import Batch, Damaged, Head, Log, StoreError, snapshots
 from turnlog.store.log import SUBAGENT_MARK, check_id
 
+# What the reducer and the renderer raise for a forged event, whose fields can hold anything.
+NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
 _TRIES_MAX = 3  # an erasure that lands in the middle of a check takes content from under it
+_TIME_MAX = 2.0**37  # before the year 10,000
 _FIGURES = ("session", "status", "parked_for", "wake_at", "turns", "questions", "cost_usd", "folder", "updated_at")
 
 
@@ -104,23 +107,25 @@ class _Check:
     def run(self, progress: Progress) -> None:
         head, state, checker = self._head, State(), Checker()
         cached = snapshots.decode(self._backend.snapshot(head.session))
-        for stored in counted(self._history.reader.events(), progress, f"verifying {head.session}", head.seq):
-            event = self._history.restored(stored)
-            try:
+        try:
+            for event in counted(self._history.events(), progress, f"verifying {head.session}", head.seq):
                 self._event(state, event)
-                before, state = state, reduce(state, event)
-                checker.observe(before, event, state)
-            except (StoreError, Violation):
-                raise
-            except (TurnlogError, ValueError, LookupError, TypeError) as error:  # a forged event can hold anything
-                raise self._bad(event.seq, f"it cannot follow the events before it ({error})") from error
-            if cached and cached[1].seq == state.seq:
-                self._snapshot(state, *cached)
+                after = reduce(state, event)
+                checker.observe(state, event, after)
+                state = after
+                if cached and cached[1].seq == state.seq:
+                    self._snapshot(state, *cached)
+        except (StoreError, Violation):
+            raise
+        except (TurnlogError, *NONSENSE) as error:
+            raise self._bad(state.seq + 1, f"it cannot follow the events before it ({error})") from error
         self._end(state)
 
     def _event(self, state: State, event: ev.Event) -> None:
         if event.seq == 1 and not isinstance(event, ev.SessionStarted):
             raise self._bad(1, "it does not start a session")
+        if not 0 <= event.at < _TIME_MAX:
+            raise self._bad(event.seq, "its time is no date")
         if isinstance(event, ev.ModelRequested):
             self._request(state, event)
         elif isinstance(event, ev.SessionForked):

@@ -44,9 +44,10 @@ def redact_command(args: argparse.Namespace) -> int:
     if not (report.events or report.mail or report.remaining):
         say("Found nothing to erase.")
     for session, seqs in report.remaining.items():
+        places = ["its inbox"] * (0 in seqs) + [f"event {ranges([seq for seq in seqs if seq])}"] * any(seqs)
         complain(
-            f"the text still stands in session {session}, event {ranges(seqs)}: in an id, a name, a key or a word of "
-            "the format, which cannot be redacted. Deleting the session removes all but its id"
+            f"the text still stands in session {session}, {' and '.join(places)}: in an id, a name, a key or a word "
+            "of the format, which cannot be redacted. Deleting the session removes all but its id"
         )
     for family, problem in report.skipped.items():
         complain(f"session {family} and its forks were left as they are: {problem}")

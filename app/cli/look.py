@@ -61,7 +61,7 @@ def _session_row(listed: "audit.Listed") -> tuple[str, ...]:
         status_of(head) + (f" ({head.parked_for})" if head.parked_for else ""),
         str(head.turns),
         str(head.seq),
-        "?" if head.cost_usd is None else f"${head.cost_usd:.4f}",
+        "unknown" if head.cost_usd is None else f"${head.cost_usd:.4f}",
         time.strftime("%Y-%m-%d %H:%M", time.localtime(head.updated_at)),
         listed.problem or (f"by {head.deleted_by}" if head.deleted_by else about),
     )
@@ -184,8 +184,10 @@ def cost_command(args: argparse.Namespace) -> int:
     else:
         header = (args.by.upper(), "INPUT", "OUTPUT", "CACHE READ", "CACHE WRITE", "COST")
         table([header, *(_cost_row(*row) for row in bill.rows.items()), _cost_row("total", total)], right=range(1, 6))
-        if total.unpriced or total.incomplete:
-            say(f"+ Left out: {count(total.unpriced, 'response')} with no known price, and {total.incomplete} cut off.")
+        if total.unpriced:
+            say(f"No price is known for {count(total.unpriced, 'response')}.")
+        if total.incomplete:
+            say(f"+ {count(total.incomplete, 'response')} ended before the usage came.")
     for problem in bill.problems:
         complain(f"counted only in part: {problem}")
     return 1 if bill.problems else 0

@@ -153,9 +153,11 @@ class Folder:
             if not (after or self._generations()):
                 build(self._generation_path(1), self._map_bytes)
                 sync_folder(self.path.parent)
-            for path in self._generations():
-                if _number(path) > after and (generation := self._open_unless_moved(path)):
+            # Listed afresh each time: opening one waits for a scrub that is copying it, which makes the next.
+            while path := next((path for path in self._generations() if _number(path) > after), None):
+                if generation := self._open_unless_moved(path):
                     return generation
+                after = _number(path)
             raise StoreError(f"the store at {self.path} is damaged: its newest generation is missing")
 
     def _open_unless_moved(self, path: Path) -> Generation | None:

@@ -8,6 +8,7 @@ import mmap
 import os
 import shutil
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -23,10 +24,11 @@ READERS_WAIT_S = 30.0
 _READERS_MAX = 1024
 _HEADER_PAGES = 2  # all that beginning a transaction reads. They hold no data
 _ZEROS_BYTES = 1 << 20
+_BATCH_BYTES = 16 << 20
 
 
 class Generation:
-    def __init__(self, path: Path, map_bytes: int) -> None:
+    def __init__(self, path: Path, map_bytes: int, *, sync: bool = True) -> None:
         self.path = path
         self.env = lmdb.open(
             str(path),
@@ -35,6 +37,7 @@ class Generation:
             max_readers=_READERS_MAX,
             max_spare_txns=0,  # a cached reader does not survive a fork
             mode=0o700,
+            sync=sync,
             lib_version=1,  # it reports a truncated file, where 0.9 dies of SIGBUS
         )
         try:
@@ -94,12 +97,15 @@ def build(target: Path, map_bytes: int, txn: Any = None, source: Generation | No
         shutil.rmtree(leftover, ignore_errors=True)
     draft.mkdir(mode=0o700)
     try:
-        new = Generation(draft, map_bytes)
+        new = Generation(draft, map_bytes, sync=False)  # once, at the end
         try:
+            for old_table, new_table in zip(source.tables if source else (), new.tables, strict=False):
+                for batch in _batches(txn.cursor(db=old_table)):
+                    with new.env.begin(write=True) as copy:
+                        copy.cursor(db=new_table).putmulti(batch, append=True)
             with new.env.begin(write=True) as copy:
-                for old_table, new_table in zip(source.tables if source else (), new.tables, strict=False):
-                    copy.cursor(db=new_table).putmulti(txn.cursor(db=old_table), append=True)
                 copy.put(b"format", b"%d" % FORMAT, db=new.meta)
+            new.env.sync(True)
         finally:
             new.close()
         sync_folder(draft)
@@ -107,6 +113,18 @@ def build(target: Path, map_bytes: int, txn: Any = None, source: Generation | No
     finally:
         shutil.rmtree(draft, ignore_errors=True)  # on a full disk, it would keep the room that is left
     sync_folder(target.parent)
+
+
+def _batches(items: Iterable[tuple[bytes, bytes]]) -> Iterator[list[tuple[bytes, bytes]]]:
+    """A transaction holds all that it writes in memory."""
+    batch, size = [], 0
+    for item in items:
+        batch.append(item)
+        if (size := size + len(item[0]) + len(item[1])) > _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def wipe(path: Path) -> None:

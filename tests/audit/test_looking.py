@@ -112,7 +112,15 @@ def test_costs_by_day_and_a_lost_response(api, make_engine, log, store):
     rows = audit.cost(log, by="day").rows
     assert [(day, usage.incomplete) for day, usage in rows.items()] == [("2026-12-13", 0), ("2026-12-14", 1)]
     assert list(audit.cost(log, by="day", since=now[0]).rows) == ["2026-12-14"]
-    assert "1 cut off" in turnlog(store, "cost")[1]
+    assert "1 response ended before the usage came" in turnlog(store, "cost")[1]
+
+
+def test_a_model_with_no_price_costs_unknown_and_not_zero(api, make_engine, store):
+    api.add("Hello.")
+    make_engine(model="home-made", context_window=100_000).session("s").run("Go.")
+    for words in (["show", "s"], ["state", "s"], ["cost"], ["sessions"]):
+        out = turnlog(store, *words)[1]
+        assert "unknown" in out and "$0" not in out
 
 
 def test_a_profile_accounts_for_all_of_a_turn(api, make_engine, log, store):

@@ -175,11 +175,18 @@ def test_mail_and_a_waiting_approval_are_redacted_and_still_arrive(api, make_eng
     assert api.wait_for(3).text == f"Use {MARK} now."
 
 
-def test_a_text_in_an_envelope_is_reported(api, engine, store):
+def test_a_text_in_an_envelope_is_reported(api, engine, log, store):
     api.add("Hello.")
     engine.session("s").run(f"I am {SECRET}", key=SECRET)
+    engine.close()
+    log.post("s", messages.received("Later.", by=SECRET))
     status, out, err = turnlog(store, "redact", "s", "--text", SECRET)
-    assert status == 1 and "erased content" in out and "still stands in session s, event 3" in err and SECRET not in err
+    assert (
+        status == 1
+        and "erased content" in out
+        and "still stands in session s, its inbox and event 3" in err
+        and SECRET not in err
+    )
 
 
 @pytest.mark.parametrize("word", ["text", "input", "allow", "default", "lookup", "toolu_", "result", "object"])

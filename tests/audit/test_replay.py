@@ -1,13 +1,18 @@
 import json
+import os
 import threading
 
 import pytest
 from audit.scenes import OPTIONS, SECRET, first, turnlog
+from msgspec.structs import replace
 
 from turnlog import audit
 from turnlog.events import decider, words
+from turnlog.events.chain import GENESIS, Sealer
+from turnlog.events.content import Content, map_content
 from turnlog.events.types import ModelSwitched
-from turnlog.testing import Reply, Stall, call
+from turnlog.store import Batch
+from turnlog.testing import Reply, Stall, call, simulate
 
 
 def test_todays_rules_decide_as_the_record_did(api, session, log, store):
@@ -30,6 +35,17 @@ def test_shutdowns_approvals_and_a_fork_at_any_event_replay_cleanly(api, make_en
     assert [audit.replay(log, id).difference for id in ("s", *forks)] == [None] * (len(forks) + 1)
 
 
+def test_simulated_crashes_and_races_replay_cleanly(log):
+    for seed in range(25):
+        history, previous, records = simulate(seed), GENESIS, []
+        for event in history.events:
+            fresh = map_content(event, lambda c, seq=event.seq: Content.encoded(c.data) if c.seq == seq else c)
+            records.append(Sealer(os.urandom).seal(fresh, previous)[0])
+            previous = records[-1].hash
+        log.append(Batch(None, records, replace(history.state, session=f"s{seed}")))
+        assert audit.replay(log, f"s{seed}").difference is None, seed
+
+
 def test_a_changed_rule_shows_at_its_first_decision(api, engine, log, monkeypatch):
     api.add(Reply("Half", stop_reason="max_tokens"), Reply("Half", stop_reason="max_tokens"), " done.")
     engine.session("s").run("Go.")
@@ -48,19 +64,19 @@ def test_a_rule_that_acts_where_the_record_waited_shows(session, log, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("flags", "session_id", "summary"),
+    ("flags", "summary"),
     [
-        (["--disallowedTools", "refund"], "shop", 'call 3, refund({"order":7}), would have been denied (rule: refund)'),
-        (["--disallowedTools", "lookup"], "shop", 'call 1, lookup({"what":"order 7"}), would have been denied'),
-        (["--ask-tools", "refund"], "shop", 'call 3, refund({"order":7}), would have been held for approval'),
-        (["--max-turns", "2"], "shop", "request 3 would not have been made (max_turns"),
-        (["--max-budget-usd", "0.0001"], "shop", "request 2 would not have been made (budget_exhausted"),
+        (["--disallowedTools", "refund"], 'call 3, refund({"order":7}), would have been denied (rule: refund)'),
+        (["--disallowedTools", "lookup"], 'call 1, lookup({"what":"order 7"}), would have been denied'),
+        (["--ask-tools", "refund"], 'call 3, refund({"order":7}), would have been held for approval'),
+        (["--max-turns", "2"], "request 3 would not have been made (max_turns"),
+        (["--max-budget-usd", "0.0001"], "request 2 would not have been made (budget_exhausted"),
     ],
 )
-def test_flags_answer_what_would_have_been_stopped(session, store, flags, session_id, summary):
+def test_flags_answer_what_would_have_been_stopped(session, store, flags, summary):
     status, out, _ = turnlog(store, "replay", "shop", "--json", *flags)
     difference = json.loads(out)["difference"]
-    assert (status, difference["session"]) == (1, session_id) and difference["summary"].startswith(summary)
+    assert (status, difference["session"]) == (1, "shop") and difference["summary"].startswith(summary)
 
 
 def test_a_subagents_call_can_be_the_one(api, engine, log):

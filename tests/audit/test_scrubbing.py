@@ -2,6 +2,7 @@
 
 import signal
 import subprocess
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -9,7 +10,7 @@ from audit.scenes import SECRET, decoded_bytes, problems, raw_bytes
 from support import python
 
 from turnlog import StoreError, audit, open_log
-from turnlog.store.local import generation
+from turnlog.store.local import folder, generation
 
 WRITER = """
 import os, select, sys, time
@@ -96,6 +97,21 @@ def test_the_old_file_is_wiped_although_an_idle_process_keeps_it_open(leaky, log
         old.seek(0)
         assert SECRET.encode() not in old.read()
         assert idler.communicate("\n")[0] == "It is [redacted].\n"
+
+
+def test_a_process_that_opens_the_store_during_a_scrub_finds_the_new_copy(leaky, log, store, monkeypatch):
+    code = "import sys, lmdb, turnlog.store as s; print(flush=True); print(s.open_log(sys.argv[1]).head('s').turns)"
+    openers, build = [], folder.build
+
+    def build_slowly(*args):
+        openers.append(python(code, store, stdout=subprocess.PIPE))
+        openers[0].stdout.readline()
+        time.sleep(0.2)
+        build(*args)
+
+    monkeypatch.setattr(folder, "build", build_slowly)
+    audit.redact(log, "s", SECRET)
+    assert openers[0].communicate()[0] == "1\n"
 
 
 def test_a_reader_that_never_finishes_is_named_and_not_harmed(leaky, log, store, monkeypatch):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import chain, repeat
 
 import msgspec
 from msgspec.structs import replace
@@ -34,7 +35,7 @@ class Redacted(msgspec.Struct):
     events: dict[str, list[int]] = {}  # that lost their content
     unprovable: dict[str, list[int]] = {}  # requests that held it
     mail: dict[str, int] = {}  # how many messages in the inbox did
-    remaining: dict[str, list[int]] = {}  # events that still hold the text, in an envelope or as a word of the format
+    remaining: dict[str, list[int]] = {}  # events that keep it, in an envelope or as a word of the format. 0: mail
     skipped: dict[str, str] = {}  # when the whole store is searched: families that could not be, and why
 
 
@@ -201,6 +202,7 @@ def _add_to(report: Redacted, job: _Job, surveys: Sequence[Survey]) -> None:
             report.unprovable[survey.session] = survey.unprovable
         if mail := survey.mail():
             report.mail[survey.session] = len(mail)
-        envelopes = enumerate(survey.history.reader.envelopes(), 1)
+        labels = (f"{getattr(e, 'key', '')}\n{getattr(e, 'by', '')}".encode() for _, e in job.log.inbox(survey.session))
+        envelopes = chain(enumerate(survey.history.reader.envelopes(), 1), zip(repeat(0), labels))
         if needle and (remaining := {*survey.spared, *(seq for seq, envelope in envelopes if needle in envelope)}):
             report.remaining[survey.session] = sorted(remaining)
