@@ -74,6 +74,10 @@ class Runtime:
         self.observers: list[Callable[[str, Sequence[Item]], None]] = []  # see every commit; they must not block
         self.on_part: list[Callable[[str], Awaitable[None]]] = []  # when a user is done with a session
         self.on_close: list[Callable[[], Awaitable[None]]] = []
+        self.runs_here: Callable[[str], bool] = lambda root: True  # whether it may carry on with a session unasked
+        for value in log.backend.credentials:
+            secrets.add(value)
+        secrets.variables.update(log.backend.credential_variables)
         self._equip, self._ids = equip, ids
         self._workers: dict[str, pykka.ActorRef[Any]] = {}
         self._owned: Counter[str] = Counter()
@@ -217,6 +221,8 @@ class Runtime:
 
     async def _reopen(self, session: str, events: Events, loss: ev.Loss = "crash") -> None:
         """Carry on with a session that no caller is asking for just now."""
+        if not self.runs_here(root_of(session)):
+            return
         try:
             await self.submit(session, events, loss=loss)
         except (SessionBusy, EngineClosed) as error:

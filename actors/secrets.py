@@ -17,6 +17,7 @@ _CLIENT_FIELDS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aw
 
 class Secrets:
     def __init__(self) -> None:
+        self.variables: set[str] = set()  # beyond the model's and the daemon's
         self._values: tuple[str, ...] = ()
         self._encoded: tuple[bytes, ...] = ()
         for name, value in os.environ.items():
@@ -45,5 +46,5 @@ class Secrets:
         return {
             name: value
             for name, value in environment.items()
-            if not _CREDENTIAL.fullmatch(name) and not any(secret in value for secret in self._values)
+            if not (name in self.variables or _CREDENTIAL.fullmatch(name) or any(s in value for s in self._values))
         }

@@ -63,6 +63,8 @@ class Backend(ABC):
     """Safe to call from any thread. Each call is one transaction, and a write returns only once it is synced."""
 
     location: str  # to show to people, so without a password
+    credentials: Sequence[str] = ()  # what opens the database: masked in content, and kept from child processes
+    credential_variables: Sequence[str] = ()  # kept from child processes, however short their values
     folder: str | None = None  # where its files are, if on this machine
 
     @abstractmethod

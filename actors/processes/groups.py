@@ -6,17 +6,15 @@ job control move to new process groups, but stay in the session. Every function 
 
 import os
 import signal
-import socket
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cache
-from hashlib import sha256
 
 import psutil
 
 from turnlog.events.types import ProcessStarted
+from turnlog.store.pids import pid_space
 
 MARK_VARIABLE = "TURNLOG_PROCESS"  # a random value that a child's descendants inherit
 TERM_GRACE_S = 0.4
@@ -57,7 +55,7 @@ def kill_group(leader: int) -> None:
 
 
 def identify(pid: int, mark: str) -> str:
-    return f"{_pid_space()}/{_birth(pid)}/{mark}"
+    return f"{pid_space()}/{_birth(pid)}/{mark}"
 
 
 def reap(orphans: Sequence[ProcessStarted]) -> tuple[int, ...]:
@@ -72,7 +70,7 @@ def _still_runs(orphan: ProcessStarted) -> bool:
     """An id is not reused while its session has a member, so one member known to be ours vouches for them all."""
     space, _, rest = orphan.identity.partition("/")
     birth, _, mark = rest.partition("/")
-    if space != _pid_space():
+    if space != pid_space():
         return False
     for process in members(orphan.pid):
         with suppress(OSError, psutil.Error):
@@ -81,16 +79,6 @@ def _still_runs(orphan: ProcessStarted) -> bool:
             if process.environ().get(MARK_VARIABLE) == mark:
                 return True
     return False
-
-
-@cache
-def _pid_space() -> str:
-    """Process ids mean something only on one host, during one boot, in one namespace."""
-    facts = [socket.gethostname()]
-    if psutil.LINUX:  # on macOS a birth is a date, which no other boot can share
-        with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
-            facts += [boot.read(), os.readlink("/proc/self/ns/pid")]
-    return sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 def _birth(pid: int) -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -55,6 +56,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from turnlog.events.errors import TurnlogError
 
     log_to_stderr()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # logged text may not fit the locale's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status: int = getattr(module, f"{name}_command")(args)
         sys.stdout.flush()

@@ -63,7 +63,7 @@ def _seeded(state: State, event: ev.MessagesSeeded) -> State:
 @on(ev.WorkLost)
 def _work_lost(state: State, event: ev.WorkLost) -> State:
     state = _lose_work(state, event.cause)
-    if state.turn and event.cause == "crash":
+    if state.turn and event.cause in ("crash", "takeover"):
         return replace(state, turn=replace(state.turn, crashes=state.turn.crashes + 1))
     return state
 
