@@ -44,7 +44,7 @@ class _Tour:
     def __init__(self, log: Log, folder: Path, api: ScriptedAPI) -> None:
         self._log, self._folder, self._api = log, folder, api
         self._session = f"demo-{secrets.token_hex(3)}"
-        self._store = ["--store", log.backend.folder or log.backend.location]
+        self._store = ["--store", log.backend.location]
         self._transcript = screen.Transcript({project.PYTHON: "python", f"{folder}/": ""})
         self._killed_at = 0
 
