@@ -1,8 +1,10 @@
 """The durable log: append, read, snapshots, ownership and the inbox."""
 
 import os
+import re
 from pathlib import Path
 
+from turnlog.events.errors import ConfigError
 from turnlog.store.backend import Backend, Head
 from turnlog.store.errors import Conflict, Damaged, SessionBusy, StoreError, UnknownEvent, UnknownSession
 from turnlog.store.log import Batch, Log
@@ -19,16 +21,27 @@ __all__ = [
     "UnknownEvent",
     "UnknownSession",
     "open_log",
+    "shown",
 ]
 
 Location = str | os.PathLike[str] | None
+_SCHEME = re.compile(r"\s*([A-Za-z][\w+.-]*)://")
 
 
 def open_log(location: Location = None, *, bytes_max: int | None = None, create: bool = True) -> Log:
-    """The store at `location`, else at `TURNLOG_STORE`, else in the user's data folder."""
+    """The store at `location`, else at `TURNLOG_STORE`, else in the user's data folder.
+
+    A location is a folder or a postgresql:// URL.
+    """
+    given = location or os.environ.get("TURNLOG_STORE")
+    if url := _url(given):
+        from turnlog.store.postgres.backend import PostgresBackend
+
+        return Log(PostgresBackend(url, create=create))
+
     from turnlog.store.local.backend import LmdbBackend
 
-    if given := location or os.environ.get("TURNLOG_STORE"):
+    if given:
         path = Path(given).expanduser()
     else:
         import platformdirs
@@ -37,3 +50,29 @@ def open_log(location: Location = None, *, bytes_max: int | None = None, create:
     if given and not create and not (path / "locks").exists():
         raise StoreError(f"there is no store at {path}")
     return Log(LmdbBackend(path, bytes_max))
+
+
+def shown(location: str) -> str:
+    """Without its password, if it has one."""
+    if url := _url(location):
+        from turnlog.store.postgres.address import Address
+
+        return Address.of(url).location
+    return location
+
+
+def _url(location: Location) -> str | None:
+    """None for a folder. What was meant for a database must not become one, with the password in its name."""
+    text = os.fspath(location or "")
+    scheme = found[1].lower() if (found := _SCHEME.match(text)) else ""
+    if scheme not in ("postgresql", "postgres"):
+        if scheme or re.match(r"postgres(ql)?:/|(.*\s)?(password|dbname)\s*=", text):
+            raise ConfigError("a store is a folder, or a URL that is given as text and begins with postgresql://")
+        return None
+    try:
+        import psycopg_pool  # noqa: F401  # and with it psycopg, which looks for libpq
+    except ImportError:
+        raise ConfigError(
+            "a PostgreSQL store needs psycopg: install turnlog with its cluster extra, pip install '.[cluster]'"
+        ) from None
+    return text
