@@ -31,6 +31,8 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
          help="more options that a token's holder may set")  # fmt: skip
     flag("--model-requests-max", type=_bounded(int, 1, 10**6), metavar="N", help="at once (default: 1000)")
     flag("--inherit-env", action="store_true", help="give sessions this process's environment")
+    flag("--temporal", metavar="HOST:PORT", help="be one node of a cluster, with a postgresql:// store")
+    flag("--task-queue", metavar="NAME", help="with --temporal: sessions made here run only on nodes with this name")
     add_engine_flags(parser)
 
 
@@ -49,6 +51,8 @@ def serve_command(args: argparse.Namespace) -> int:
     options |= {"requests_max": args.model_requests_max} if args.model_requests_max else {}
     if args.app and options:
         raise ConfigError(f"with --app, the module makes the engine, so give it {next(iter(options))} there")
+    if args.task_queue is not None and args.temporal is None:
+        raise ConfigError("--task-queue needs --temporal")
     server.raise_descriptor_limit()
     with server.listen(args.host, args.port) as listener, asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.run(_serve(args, options, listener))
@@ -56,6 +60,8 @@ def serve_command(args: argparse.Namespace) -> int:
 
 
 async def _serve(args: argparse.Namespace, options: Json, listener: "socket.socket") -> None:
+    import asyncio
+
     from turnlog.actors import logs
     from turnlog.daemon import create_app, server
 
@@ -64,10 +70,16 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
     async with AsyncExitStack() as stack:
         engine = await _users_engine(args, stack) if args.app else _engine_from_flags(args.store, options)
         stack.push_async_callback(engine.aclose, args.grace)
-        app = create_app(engine, session_options=args.session_options)
+        runner = None
+        if args.temporal is not None:
+            from turnlog.cluster import join
+
+            runner = await join(engine, args.temporal, args.task_queue, grace_s=args.grace)
+        app = create_app(engine, session_options=args.session_options, runner=runner)
         server.log_as_json(engine.runtime.secrets.mask)
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logs.logger().info("listening", url=url, store=engine.log.backend.location, pid=os.getpid())
+        stack.callback(asyncio.create_task(server.give_back_memory(engine.runtime.live)).cancel)
         await server.Server(app, args.grace).serve_until_signal(listener)
     logs.logger().info("stopped")
 

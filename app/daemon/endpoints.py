@@ -22,7 +22,7 @@ class Endpoint:
     gives: Any  # a type that is sent as JSON, or the media type of a response that the handler makes
     status: int = 200
     query: type[msgspec.Struct] | None = None
-    body: type[msgspec.Struct] | None = None
+    body: Any = None  # a struct, or a union of them
     fails: tuple[int, ...] = ()  # besides the statuses that any request can get
     open: bool = False  # it needs no token
 

@@ -33,7 +33,8 @@ def sessions(log: Log, query: shapes.SessionsQuery) -> shapes.Sessions:
 def session(log: Log, id: str) -> shapes.SessionDetail:
     history = History(log, id)
     state = log.fold(history.reader, content=False)
-    config, last = history.load(state.config), state.last and history.load(state.last)
+    config = state.logged_config and history.load(state.logged_config)  # a fork of the first event has none
+    last = state.last and history.load(state.last)
     outcome = None
     if last:
         result = Result.of(id, last)
@@ -47,10 +48,10 @@ def session(log: Log, id: str) -> shapes.SessionDetail:
         )
     return shapes.SessionDetail(
         **_summary(history),
-        model=state.model,
-        context_tokens=state.context_tokens,
+        model=state.model if config else "",
+        context_tokens=state.context_tokens if config else 0,
         queued=len(log.with_inbox(state).queue),
-        options=config.overrides.value if config.overrides else {},
+        options=config.overrides.value if config and config.overrides else {},
         result=outcome,
     )
 

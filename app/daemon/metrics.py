@@ -1,5 +1,6 @@
 """Prometheus metrics. Counters see what this process commits; no label comes from a session's id or its text."""
 
+import sys
 from collections.abc import Sequence, Sized
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -24,11 +25,12 @@ class Metrics:
             return Histogram(f"turnlog_{name}_seconds", about, labels, registry=registry, buckets=_SECONDS)
 
         ProcessCollector(registry=registry)
-        for name, about, things in (
-            ("sessions_loaded", "Sessions and subagents that are in memory", runtime.live),
-            ("subscribers", "Open event streams", subscribers),
+        for name, about, measure in (
+            ("sessions_loaded", "Sessions and subagents that are in memory", runtime.live.__len__),
+            ("subscribers", "Open event streams", subscribers.__len__),
+            ("python_blocks", "Blocks of memory that Python has in use", sys.getallocatedblocks),
         ):
-            Gauge(f"turnlog_{name}", about, registry=registry).set_function(things.__len__)
+            Gauge(f"turnlog_{name}", about, registry=registry).set_function(measure)
         self.requests = counter("http_requests", "Requests answered", "route", "status")
         self.latency = histogram("http_response", "Time until a response begins", "route")
         self.dropped = counter("subscribers_dropped", "Subscribers dropped for not reading")

@@ -1,6 +1,7 @@
 """The OpenAPI document, made from the endpoints and the types that they check requests against."""
 
 from collections.abc import Sequence
+from typing import get_args
 
 import msgspec
 from starlette.routing import compile_path
@@ -9,6 +10,7 @@ from turnlog import __version__
 from turnlog.daemon.endpoints import Endpoint
 from turnlog.daemon.shapes import ROOT_ID, Failure, Seq
 from turnlog.events.content import Json
+from turnlog.setup.options import Options
 
 _FAILURES = {
     400: "The request is malformed.",
@@ -27,8 +29,11 @@ _FAILURES = {
 
 def document(endpoints: Sequence[Endpoint], root_path: str) -> Json:
     used = (kind for one in endpoints for kind in (one.gives, one.body) if kind and not isinstance(kind, str))
-    kinds = list(dict.fromkeys((Failure, *used)))
+    kinds = list(dict.fromkeys((Failure, Options, *used)))
     schemas, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    components["Options"]["description"] = "A session's own options. The daemon decides which a token may set."
+    for option in components["Options"]["properties"].values():
+        option.pop("default", None)  # the daemon's own flags say
     as_json = {kind: {"application/json": {"schema": schema}} for kind, schema in zip(kinds, schemas, strict=True)}
     paths: Json = {}
     for one in endpoints:
@@ -54,7 +59,7 @@ def _operation(one: Endpoint, as_json: dict[object, Json]) -> Json:
         "responses": {str(status): response for status, response in responses.items()},
     }
     if one.body:
-        required = any(field.required for field in msgspec.structs.fields(one.body))
+        required = bool(get_args(one.body)) or any(field.required for field in msgspec.structs.fields(one.body))
         operation["requestBody"] = {"required": required, "content": as_json[one.body]}
     return operation | ({"security": []} if one.open else {})
 

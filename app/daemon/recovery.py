@@ -12,11 +12,11 @@ from turnlog.actors import logs
 from turnlog.actors.equipment import MissingTools
 from turnlog.actors.runtime import EngineClosed, Runtime
 from turnlog.daemon.listing import roots
-from turnlog.events.errors import TurnlogError
 from turnlog.store import Head, SessionBusy, StoreError
 
 LOADS_AT_ONCE = 16
 RETRY_S = 30.0  # for a session that could not be loaded: its folder or its settings may have been mended
+_WAITS_S: dict[type, float] = {MissingTools: float("inf"), StoreError: 0.0}  # never, or at each sweep
 _IDLE_PER_BUSY = 50  # however many sessions are parked, looking through them takes a small share of the time
 
 
@@ -38,7 +38,7 @@ class Recovery:
         while True:
             try:
                 pause_s = await self._sweep()
-            except TurnlogError as error:
+            except Exception as error:
                 logs.logger().error("cannot look for unfinished turns", error=str(error))
                 pause_s = RETRY_S
             await asyncio.sleep(pause_s)
@@ -76,8 +76,7 @@ class Recovery:
             except Exception as error:
                 if head.session not in self._failed:
                     logs.logger().warning("cannot carry on", session=head.session, error=str(error))
-                wait_s = float("inf") if isinstance(error, MissingTools) else RETRY_S
-                self._failed[head.session] = (head.seq, time.monotonic() + (0 if type(error) is StoreError else wait_s))
+                self._failed[head.session] = (head.seq, time.monotonic() + _WAITS_S.get(type(error), RETRY_S))
 
     async def _load(self, head: Head) -> None:
         runtime = self._runtime

@@ -22,8 +22,8 @@ from turnlog.daemon.runner import Runner
 from turnlog.daemon.streams import Streams, event_frame
 from turnlog.engine import Engine
 from turnlog.events import types as ev
-from turnlog.events.content import Json
-from turnlog.events.errors import ConfigError, Refused
+from turnlog.events.content import Content, Json
+from turnlog.events.errors import Refused, TurnlogError
 from turnlog.store import kept
 
 DELETE_WAIT_S = 2.0  # for a session that is just unloading
@@ -119,12 +119,13 @@ class Routes:
     @endpoint("POST", f"{_SESSION}/approvals/{{tool_use_id:path}}", shapes.Done, body=shapes.Answer, fails=(422,))
     async def answer_approval(self, request: Request, id: str, tool_use_id: str, body: shapes.Answer) -> shapes.Done:
         """Allow or deny a waiting call."""
-        if body.behavior == "allow" and body.interrupt:
-            raise Problem(422, "invalid_request", "interrupt goes with deny")
-        by = request.state.by
-        verdict = Allow(body.input, by) if body.behavior == "allow" else Deny(body.message, body.interrupt, by)
         with refusal_means(400, "invalid_request"):
-            answer = verdict.answer(messages.label(tool_use_id, "a call's id"))
+            call, by = messages.label(tool_use_id, "a call's id"), request.state.by
+        if isinstance(body, shapes.Denial):
+            answer = Deny(body.message, body.interrupt, by).answer(call)
+        else:
+            remark = Content.of(body.message) if body.message else None
+            answer = msgspec.structs.replace(Allow(body.input, by).answer(call), message=remark)
         with refusal_means(409, "not_waiting"):
             return shapes.Done(id, await self.runner.deliver(id, answer))
 
@@ -202,7 +203,7 @@ class Routes:
         log = self.engine.log
         try:
             await self.runner.configure(id, await self.read(made_durable, self.engine.runtime, id, options))
-        except ConfigError:
+        except TurnlogError:
             if not await self.read(log.backend.head, id):  # no deletion would ever take its values
                 await self.read(kept.discard, log, id)
             raise

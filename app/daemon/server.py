@@ -1,6 +1,8 @@
 """Running the application as a process: its socket, its logs, its limits and its end."""
 
 import asyncio
+import ctypes
+import gc
 import logging
 import os
 import resource
@@ -8,7 +10,7 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import suppress
 from types import FrameType
 from typing import Any
@@ -23,6 +25,8 @@ from turnlog.events.errors import TurnlogError
 REQUESTS_GRACE_S = 2  # for requests in progress, once a signal has come
 ENDING_S = 10.0  # besides the grace for running calls: for those requests, for cancelled work and for hooks
 DESCRIPTORS_WANTED = 65_536
+BURST_SESSIONS = 32
+QUIET_S = 20  # longer than unused connections and unloaded sessions are kept
 _BACKLOG = 4096
 _UNREAD_MS = 60_000
 
@@ -44,6 +48,20 @@ def raise_descriptor_limit() -> None:
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+async def give_back_memory(loaded: Sized) -> None:
+    """Once a burst of sessions has passed. A quiet process collects no cycles, and malloc keeps what is freed."""
+    peak = quiet_s = 0
+    while True:
+        await asyncio.sleep(1)
+        peak = max(peak, len(loaded))
+        quiet_s = quiet_s + 1 if peak >= BURST_SESSIONS and len(loaded) <= peak // 10 else 0
+        if quiet_s >= QUIET_S:
+            peak = quiet_s = 0
+            gc.collect()
+            if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # glibc's
+                trim(0)
 
 
 def log_as_json(mask: Callable[[bytes], bytes]) -> None:

@@ -15,7 +15,13 @@ RootId = Annotated[str, Meta(pattern=f"^{ROOT_ID}$")]
 Seq = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 Seconds = Annotated[float, Meta(description="Seconds since the epoch.")]
 Next = Annotated[str | None, Meta(description="The cursor of the next page, if there is one.")]
-Options = Annotated[Json, Meta(description="The session's own options, such as cwd, env, model and allow.")]
+# The engine checks these two itself, so that each error is worded once.
+Options = Annotated[Json, Meta(extra_json_schema={"$ref": "#/components/schemas/Options"})]
+_KIND = {"type": {"enum": ["text", "image", "document", "search_result"]}}
+InputBlock = Annotated[
+    Json,
+    Meta(description="As the Messages API takes it.", extra_json_schema={"properties": _KIND, "required": ["type"]}),
+]
 
 
 class _Given(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -48,16 +54,22 @@ class Changes(_Given, frozen=True, kw_only=True):
 
 
 class Message(_Given, frozen=True, kw_only=True):
-    content: Annotated[str, Meta(min_length=1)] | Annotated[list[Json], Meta(min_length=1)]
+    content: Annotated[str, Meta(min_length=1)] | Annotated[list[InputBlock], Meta(min_length=1)]
     key: Annotated[str, Meta(max_length=LABEL_CHARS_MAX, description="A repeat of a key is a no-op.")] = ""
     when: Annotated[Literal["now", "next"], Meta(description="Between this turn's steps, or after it.")] = "next"
 
 
-class Answer(_Given, frozen=True, kw_only=True):
-    behavior: Literal["allow", "deny"]
-    message: Annotated[str, Meta(description="With deny: what the model is told.")] = ""
-    interrupt: Annotated[bool, Meta(description="With deny: also end the turn.")] = False
-    input: Annotated[Json | None, Meta(description="With allow: the input to run with, or a form's values.")] = None
+class Allowance(_Given, frozen=True, kw_only=True, tag_field="behavior", tag="allow"):
+    input: Annotated[Json | None, Meta(description="To run with in place of the model's; or a form's values.")] = None
+    message: Annotated[str, Meta(description="Logged, for auditors.")] = ""
+
+
+class Denial(_Given, frozen=True, kw_only=True, tag_field="behavior", tag="deny"):
+    message: Annotated[str, Meta(description="What the model is told.")] = ""
+    interrupt: Annotated[bool, Meta(description="Also end the turn.")] = False
+
+
+Answer = Allowance | Denial
 
 
 class NewFork(_Given, frozen=True, kw_only=True):
@@ -93,7 +105,7 @@ class SessionDetail(Session, kw_only=True):
     model: str
     context_tokens: int
     queued: Annotated[int, Meta(description="Inputs that the model has not seen yet.")]
-    options: Options
+    options: Annotated[Json, Meta(description="Its own, as logged: with references in place of env values.")]
     result: Annotated[Outcome | None, Meta(description="Of the last turn that ended.")]
 
 

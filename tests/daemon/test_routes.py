@@ -181,6 +181,8 @@ def test_fork_and_delete(api, start):
     daemon.until("s")
     assert daemon.ok("POST", "/v1/sessions/s/fork", 201, id="branch")["fork_of"] == "s"
     assert failure(daemon.post("/v1/sessions/s/fork", json={"at": 999})) == (409, "refused")
+    assert daemon.ok("POST", "/v1/sessions/s/fork", 201, id="bare", at=1)["turns"] == 0
+    daemon.ok("DELETE", "/v1/sessions/bare")
     assert daemon.ok("DELETE", "/v1/sessions/s")["kept_for"] == ["branch"]
     gone = daemon.post("/v1/sessions/s/messages", json={"content": "Hello?"})
     assert failure(gone) == (404, "unknown_session") and "deleted by ann" in gone.text

@@ -57,8 +57,8 @@ class Chronicle:
             }
         if after.ledger != before.ledger:
             record["spent"] = self._shown(total(after.ledger))
-        if after.logged_config and (after.measured != before.measured or after.epoch != before.epoch):
-            record["context"] = [after.context_tokens, after.window]
+        if after.measured not in (0, before.measured):  # as the server counted it: no estimates
+            record["context"] = [after.measured, after.window]
         if after.epoch != before.epoch:
             record["boundary"] = True
         if after.status != before.status:

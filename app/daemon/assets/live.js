@@ -70,7 +70,9 @@ class Dock {
     const form = question.kind === "elicitation" && h("textarea", { rows: 2, "aria-label": "The values, as JSON" }, "{}");
     const why = h("input", { "aria-label": "Why it is denied", placeholder: "If you deny it, tell the model why (optional)" });
     const answer = (label, kind, body) => {
-      const control = button(label, () => attempt(control, this.alert, () => this.post(`approvals/${encodeURIComponent(question.id)}`, body())), kind);
+      const send = () => this.post(`approvals/${encodeURIComponent(question.id)}`, body());
+      // The second half of a double click could land on the next question.
+      const control = button(label, (click) => click.detail < 2 && attempt(control, this.alert, send), kind);
       return control;
     };
     const fields = Object.entries(question.input ?? {}).map(([name, value]) => [h("dt", name), h("dd", h("pre", textOf(value)))]);
@@ -104,7 +106,7 @@ class LiveSession {
         fill(this.notice, "The connection has ended. Trying again…");
       } catch (error) {
         if (error instanceof Unauthorized) return;
-        if (error.status < 500) return fill(this.stage, h("p.empty", error.message)), fill(this.notice);
+        if (error.status < 500) return fill(this.node, h("p.empty", error.message));
         fill(this.notice, `${error.message}. Trying again…`);
       }
       await pause(RECONNECT_MS);

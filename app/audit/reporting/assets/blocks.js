@@ -1,10 +1,12 @@
 // Content blocks: text, thinking, pictures and results.
 
 const PICTURES = new Set(["image/png", "image/jpeg", "image/gif", "image/webp"]);
+const FORMATTED_CHARS_MAX = 50_000; // fences that never close take quadratic time
 const ORIGINS = { input: "user", model: "assistant", result: "tool result" };
 
 /** Code is set apart. Other Markdown stays as it was written, so that no link or picture can hide in it. */
 function prose(text) {
+  if (text.length > FORMATTED_CHARS_MAX) return text;
   return text.split(/^```[^\n`]*\n([^]*?)^```[ \t]*$\n?/m).map((part, index) => {
     if (index % 2) return h("pre.output", part.trimEnd());
     return part.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((piece, place) => {

@@ -3,7 +3,17 @@
 const SUBJECTS = ["command", "file_path", "pattern", "description", "skill", "query", "url", "path"];
 const TONES = { ok: "good", error: "bad", invalid: "bad", denied: "bad", timeout: "warn", unknown: "warn" };
 const OUTCOMES = { ok: "done", unknown: "outcome unknown", cut: "cut off" };
-const BASES = { function: "the program's own tool", read_only: "read-only", needs_approval: "the tool asks" };
+const BASES = {
+  function: "the program's own tool",
+  read_only: "read-only",
+  inert: "needs no approval",
+  needs_approval: "the tool asks",
+  outside: "outside the working folders",
+  protected: "a protected path",
+  opaque: "a command that cannot be read",
+  unclear: "unclear what it touches",
+  store: "the store is out of reach",
+};
 
 function reasonFor({ basis, rule }) {
   return [Object.hasOwn(BASES, basis) ? BASES[basis] : words(basis), rule && [" ", h("code", textOf(rule))]];
@@ -12,7 +22,14 @@ function reasonFor({ basis, rule }) {
 function subjectOf(input, folder) {
   const name = SUBJECTS.find((key) => typeof input?.[key] === "string");
   if (!name) return input?.todos ? count(input.todos.length, "item") : oneLine(JSON.stringify(input ?? ""), 200);
-  return oneLine(name.endsWith("path") && input[name].startsWith(`${folder}/`) ? input[name].slice(folder.length + 1) : input[name], 300);
+  const inFolder = name.endsWith("path") && folder && input[name].startsWith(`${folder}/`);
+  return oneLine(input[name].slice(inFolder ? folder.length + 1 : 0, 600).replaceAll("\n", " ↵ "), 300);
+}
+
+/** A failure is usually told last. */
+function endOf(result) {
+  if (typeof result?.content !== "string") return gistOf(result);
+  return result.content.trimEnd().slice(-2000).split("\n").filter((line) => line.trim()).slice(-2).map((line) => line.slice(0, 240)).join("\n");
 }
 
 class Call {
@@ -98,7 +115,7 @@ class Call {
     if (event.outcome === "denied" && this.answer?.behavior !== "deny") fill(this.decision, reasonFor(event));
     if (event.outcome !== "ok") {
       this.diff?.classList.add("void");
-      add(this.outside, h("p.trouble", gistOf(event.result.content)));
+      add(this.outside, h("pre.trouble", endOf(event.result.content)));
     }
     const took = this.started ? ` after ${duration(event.at - this.started)}` : "";
     this.tell(() => `Result${took}`, () => verbatim(event.result.content));

@@ -9,9 +9,9 @@ class Chart {
     this.reading = h("span.reading", { "aria-live": "polite" });
     this.scale = h("span");
     this.end = h("span");
-    [this.area, this.line, this.marks, this.cursor] = ["area", "line", "marks", "cursor"].map((kind) => h(`path.${kind}`));
+    [this.area, this.line, this.cuts, this.cursor] = ["area", "line", "cuts", "cursor"].map((kind) => h(`path.${kind}`));
     const picture = h("svg", { viewBox: `0 0 ${CHART.width} ${CHART.height}`, preserveAspectRatio: "none", "aria-hidden": "true" },
-      this.area, this.marks, this.line, this.cursor);
+      this.area, this.cuts, this.line, this.cursor);
     const go = () => this.chosen != null && reveal(this.points[this.chosen][0]);
     const plot = h("div.plot", {
       tabindex: 0, role: "group", "aria-label": `${title}. The arrow keys choose a point, and Enter shows it.`,
@@ -32,7 +32,7 @@ class Chart {
     const line = `M0 ${CHART.height}${steps}H${CHART.width}`;
     this.line.setAttribute("d", line);
     this.area.setAttribute("d", `${line}V${CHART.height}Z`);
-    this.marks.setAttribute("d", boundaries.map((seq) => this.upright(seq)).join(""));
+    this.cuts.setAttribute("d", boundaries.map((seq) => this.upright(seq)).join(""));
     fill(this.scale, remark || `peak ${this.format(top)}`);
     fill(this.end, boundaries.length > 0 && [h("span.key"), `${figure(boundaries.length)} ${boundaries.length === 1 ? "boundary" : "boundaries"}`]);
     this.choose(this.chosen);

@@ -108,15 +108,16 @@ class Conversation {
   model_failed(event, record) {
     const step = this.blocks_received(event, record);
     this.close(step);
-    add(step.marks, badge([words(event.failure), event.status && ` ${event.status}`], "bad"));
-    add(step.body, h("p.trouble", oneLine(event.message, 600)));
+    add(step.marks, badge([words(event.failure), event.status >= 400 && ` ${event.status}`], "bad"));
+    step.failed = true;
+    if (oneLine(event.message).toLowerCase() !== event.failure) add(step.body, h("p.trouble", oneLine(event.message, 600)));
   }
 
   response_discarded(event) {
     const step = this.steps.get(event.request);
     this.close(step);
     step.node.classList.add("discarded");
-    add(step.marks, badge(`discarded: ${words(event.reason)}`, "warn"));
+    add(step.marks, badge(step.failed ? "discarded" : `discarded: ${words(event.reason)}`, "warn"));
     for (const call of step.calls) if (!call.done) call.mark("discarded");
   }
 
@@ -179,9 +180,8 @@ class Conversation {
     }
   }
 
-  history_rewritten(event, record) {
-    const sizes = `${brief(event.tokens_before)} → ${brief(record.context?.[0])} tokens`;
-    this.put(h("p.rule.boundary", `Context rewritten: ${event.reason} · ${sizes}`));
+  history_rewritten(event) {
+    this.put(h("p.rule.boundary", `Context rewritten at ${brief(event.tokens_before)} tokens: ${event.reason}`));
     this.added((event.splices ?? []).flatMap((splice) => splice.blocks ?? []).filter((block) => block.origin === "summary"));
   }
 

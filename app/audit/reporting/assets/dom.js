@@ -91,6 +91,7 @@ const sum = (items, field) => (items ?? []).reduce((total, item) => total + (ite
 
 /** A plus marks a total that lacks the price of some response, or its usage. */
 function cost(usages) {
+  if (sum(usages, "unpriced") && !sum(usages, "nanodollars")) return "cost unknown";
   return money(sum(usages, "nanodollars") / 1e9) + (sum(usages, "unpriced") + sum(usages, "incomplete") ? "+" : "");
 }
 

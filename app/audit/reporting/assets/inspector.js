@@ -38,7 +38,7 @@ class Inspector {
     this.earlier.disabled = at === 0;
     this.later.disabled = at === this.requests.length - 1;
     fill(this.title, `What the model saw in request ${event.request}`);
-    const proof = event.digest ? ["SHA-256 of the body: ", h("code", event.digest)] : "A redaction has changed this request since it was sent.";
+    const proof = event.digest ? ["SHA-256 of the body: ", h("code", textOf(event.digest))] : "A redaction has changed this request since it was sent.";
     const kept = blocks.slice(0, saw.keep);
     fill(this.body,
       h("p.quiet", `${event.model} · ${count(blocks.length, "block")} · up to ${count(event.max_tokens, "token")} out`),
@@ -62,7 +62,7 @@ class Inspector {
     return h("section.prompt",
       (config.system ?? []).map((content) => folded({ content }, "system")),
       tools.length > 0 && fold("aside", [h("span.label", count(tools.length, "tool")), h("span.gist", names)],
-        () => tools.map((tool) => fold("aside", h("span.label", tool?.name), () => excerpt(json(tool))))),
+        () => tools.map((tool) => fold("aside", h("span.label", textOf(tool?.name)), () => excerpt(json(tool))))),
     );
   }
 

@@ -16,7 +16,7 @@ class SessionView {
     this.conversation = new Conversation((request) => this.inspector.open(request));
     this.events = new EventList(this.records, reveal);
     this.context = new Chart("Context", (tokens) => `${brief(tokens)} tokens`, reveal);
-    this.cost = new Chart("Cost", money, reveal);
+    this.cost = new Chart("Cost", (dollars) => (this.spent.unpriced && !dollars ? "unknown" : money(dollars)), reveal);
     this.heading = h("header.heading");
     this.verdict = h("section.verdict", { "aria-live": "polite" });
     this.facts = h("dl.figures");
@@ -87,8 +87,10 @@ class SessionView {
       const saw = { ...record.saw, add: record.saw.add.map((index) => this.blocks[index]) };
       this.inspector.requests.push({ event, saw, config: this.config });
     }
-    if (record.spent) this.cost.points.push([event.seq, ((this.spent = record.spent).nanodollars ?? 0) / 1e9]);
-    if (record.context) this.context.points.push([event.seq, record.context[0]]), (this.window = record.context[1]);
+    if (record.spent) this.cost.points.push([event.seq, (record.spent.nanodollars ?? 0) / 1e9]);
+    this.spent = record.spent ?? this.spent;
+    if (record.context) this.context.points.push([event.seq, record.context[0]]);
+    this.window = record.context?.[1] ?? this.window;
     if (record.boundary) this.boundaries.push(event.seq);
     this.status = record.status ?? this.status;
     this.pending = record.pending?.map((id) => this.questions.get(id)) ?? this.pending;
@@ -109,7 +111,7 @@ class SessionView {
       h("h1", this.title || "No input yet"));
     const peak = this.context.points.reduce((most, [, tokens]) => Math.max(most, tokens), 0);
     this.context.draw(this.boundaries, last?.seq ?? 1, this.window && `peak ${brief(peak)} of ${brief(this.window)}`);
-    this.cost.draw(this.boundaries, last?.seq ?? 1, `${cost([spent])} with subagents`);
+    this.cost.draw(this.boundaries, last?.seq ?? 1, cost([spent]).endsWith("+") ? "at least; subagents included" : "subagents included");
     const written = sum([spent], "cache_write_5m_tokens") + sum([spent], "cache_write_1h_tokens");
     const facts = {
       Model: this.config?.settings.model,
