@@ -82,7 +82,7 @@ def test_the_report_shows_a_session_with_markup_in_every_field_as_text(api, make
     browser.press(Keys.ESCAPE)
     shown = browser.text()
     browser.element("[role=tab]").send_keys(Keys.ARROW_RIGHT)
-    assert "approval: act" in browser.text(".timeline")
+    eventually(lambda: "approval: act" in browser.text(".timeline"))
     browser.press(Keys.ARROW_RIGHT)
     browser.open_everything()
     browser.run(

@@ -71,7 +71,8 @@ function paged(items, render, size = 200) {
   const more = button("", () => showMore(), "link.more");
   function showMore() {
     add(list, items.slice(shown, (shown += size)).map((item) => render(item)));
-    fill(more, `Show more: ${figure(items.length - shown)} left`).hidden = shown >= items.length;
+    if (shown < items.length) fill(more, `Show more: ${figure(items.length - shown)} left`);
+    more.hidden = shown >= items.length;
   }
   showMore();
   return [list, more];
