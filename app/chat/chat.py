@@ -82,7 +82,7 @@ class Chat:
             draft.history.append_string(text)
             draft.reset()
             self._send(text, when)
-        elif (self.connection.stalled or state.status == "parked") and state.turn and not state.pending:
+        elif (self.connection.stalled or state.status == "parked") and not self.connection.questions:
             self.connection.try_again()
 
     def reply(self) -> None:
@@ -174,7 +174,7 @@ class Chat:
 
     def _greet(self) -> None:
         session, state, transcript = self._launch.session, self._launch.state, self.transcript
-        recent, cut = past.replay(session.engine.log, state, transcript) if state.turns else ([], False)
+        recent, cut = past.replay(session.engine.log, state, transcript) if state.seq else ([], False)
         title = Text.assemble(
             (f"turnlog {__version__}", "bold"), ("  /help lists the commands, and /keys the keys", "dim")
         )
@@ -192,7 +192,8 @@ class Chat:
         """Once the session's settings are known."""
 
         async def load_history() -> None:
-            self.screen.remember(await asyncio.to_thread(past.prompts, self._launch.session.engine.log, config.folder))
+            if prompts := await asyncio.to_thread(past.prompts, self._launch.session.engine.log, config.folder):
+                self.screen.remember(prompts)
 
         self._spawn(load_history())
         mode = self._launch.this_run.get("permission_mode") if self._launch.unfinished else self._mode()

@@ -55,5 +55,7 @@ def replay(log: Log, state: State, transcript: Transcript) -> tuple[Lines, bool]
     follower = Follower(log, state.session, history.state(start) if start else State())
     for step in follower.follow(history.events(start, state.seq)):
         transcript.observe(step)
+    if transcript.response:
+        transcript.response.pause()
     lines = transcript.page.take()
     return lines[-RECENT_LINES_MAX:], len(lines) > RECENT_LINES_MAX or state.turns > len(turns)

@@ -106,7 +106,10 @@ class Screen:
         """Put earlier prompts behind those of this run."""
         draft = self.draft
         draft.history = InMemoryHistory([*reversed(newest_first), *draft.history.get_strings()])
+        completing = draft.complete_state is not None
         draft.reset(draft.document)
+        if completing:
+            draft.start_completion()
         self.app.invalidate()
 
     def refresh(self) -> None:

@@ -1,6 +1,6 @@
 """What a person reads of a session's events."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from rich.text import Text
@@ -20,6 +20,7 @@ from turnlog.store.log import os_user
 
 ECHO_LINES_MAX = 20  # of the user's own input
 ECHO_CHARS_MAX = 4000
+SEEDED_TEXTS = 6
 
 _REWRITES = {
     "snip": "Dropped stale parts of the context",
@@ -125,18 +126,28 @@ class Transcript:
         if before.turn and before.turn.started.input == event.input:  # it was shown as its turn began
             return
         received = next(queued.received for queued in before.queue if queued.received.seq == event.input)
-        self._echo(received)
+        self._echo(words_of(received), received.by)
         if isinstance(event, ev.InputReturned):
             self.warn(f"Not sent: {event.why.value}")
 
-    def _echo(self, received: ev.InputReceived) -> None:
-        whole = words_of(received).strip()
+    def _seeded(self, blocks: Sequence[Block]) -> None:
+        """The end of a conversation that began elsewhere."""
+        for block in [block for block in blocks if block.kind == "text"][-SEEDED_TEXTS:]:
+            if block.origin == "input":
+                self._echo(block.text, self._user)
+            elif block.origin == "model":
+                response = Response(0, self.page, self._painter, self._verbose)
+                response.blocks([block])
+                response.pause()
+
+    def _echo(self, words: str, by: str) -> None:
+        whole = words.strip()
         shown = "\n".join(whole[:ECHO_CHARS_MAX].split("\n")[:ECHO_LINES_MAX])
         text = styled(shown, "bold")
         if len(shown) < len(whole):
             text.append(f"\n… {counted(len(whole) - len(shown), 'more character')}", "not bold dim")
-        if received.by != self._user:
-            text.append(styled(f"  (from {received.by})", "not bold dim"))
+        if by != self._user:
+            text.append(styled(f"  (from {by})", "not bold dim"))
         self._add(self._painter.wrapped(text, Text("› ", "bold cyan")))
 
     def _of_model(self, step: Step) -> None:
@@ -210,6 +221,8 @@ class Transcript:
         match event := step.event:
             case ev.Configured():
                 self.warn_of(event.config)
+            case ev.MessagesSeeded():
+                self._seeded(event.blocks)
             case ev.HookFinished(warning=warning) if warning:
                 self.warn(warning.value)
             case ev.RetryScheduled():
