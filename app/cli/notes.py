@@ -75,7 +75,9 @@ def _not_in_inventory(record: logging.LogRecord) -> bool:
 
 def command_line(args: argparse.Namespace, *words: str) -> str:
     """For the user to paste."""
-    return shlex.join(["turnlog", *words, *(["--store", args.store] if args.store else [])])
+    from turnlog.store import shown
+
+    return shlex.join(["turnlog", *words, *(["--store", shown(args.store)] if args.store else [])])
 
 
 def describe(call: Pending) -> str:
