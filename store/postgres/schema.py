@@ -26,6 +26,7 @@ CREATE TABLE heads (
     unsettled boolean NOT NULL DEFAULT false  -- its last writer neither let go nor is known to have died
 ) WITH (fillfactor = 70);
 CREATE INDEX roots ON heads (status, since, session) WHERE strpos(session, '~') = 0;
+CREATE INDEX alarms ON heads (wake_at) WHERE wake_at > 0;
 
 CREATE TABLE records (number bigint, seq integer, envelope bytea NOT NULL, content bytea, PRIMARY KEY (number, seq));
 

@@ -1,0 +1,44 @@
+"""More than one machine: Temporal says which node runs a session, and the log in PostgreSQL says everything else."""
+
+import re
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from turnlog.events.errors import ConfigError
+
+if TYPE_CHECKING:
+    from turnlog.daemon.runner import Runner
+    from turnlog.engine import Engine
+
+SESSIONS_MAX = 1000
+
+
+async def join(
+    engine: "Engine",
+    temporal: str,
+    task_queue: str | None = None,
+    *,
+    grace_s: float = 15.0,
+    sessions_max: int = SESSIONS_MAX,
+) -> "Runner":
+    """Connect to Temporal at HOST:PORT. Give the result to `turnlog.daemon.create_app` as its `runner`.
+
+    task_queue: sessions that are made through this node run only on nodes with the same one.
+    grace_s: for changing calls to finish when this node stops.
+    sessions_max: how many this node runs at once. The rest go to other nodes, or wait.
+    """
+    if engine.log.backend.folder:
+        raise ConfigError("a cluster needs a store that all its nodes reach: give a postgresql:// URL as the store")
+    if not re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", temporal):
+        raise ConfigError("Temporal's address must be HOST:PORT")
+    if task_queue is not None and not re.fullmatch(r"[\w.-]{1,100}", task_queue, re.ASCII):
+        raise ConfigError(f"{task_queue!r:.120} is not a task queue's name: use up to 100 letters, digits and _ . -")
+    if not find_spec("temporalio"):
+        raise ConfigError(
+            "a cluster needs temporalio: install turnlog with its cluster extra, pip install '.[cluster]'"
+        )
+    from turnlog.cluster.runner import ClusterRunner
+    from turnlog.cluster.temporal import connect
+
+    client = await engine.acall(connect(temporal, engine.runtime.secrets))
+    return ClusterRunner(engine, client, task_queue, grace_s, sessions_max)

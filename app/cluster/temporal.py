@@ -1,0 +1,102 @@
+"""Speaking to Temporal: the client, the worker, and calling a session's workflow."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from datetime import timedelta
+from functools import cache
+from importlib.metadata import version
+
+from temporalio import runtime as sdk
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.client import Client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError
+from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
+
+from turnlog.actors import logs
+from turnlog.actors.secrets import Secrets
+from turnlog.cluster.workflow import HEARTBEAT_TIMEOUT_S, SessionWorkflow
+from turnlog.events.errors import TurnlogError
+
+HEARTBEAT_S = HEARTBEAT_TIMEOUT_S / 3
+CALLS_AT_ONCE = 8
+_REQUEST_TIMEOUT = timedelta(seconds=5)
+
+
+async def connect(address: str, secrets: Secrets) -> Client:
+    """The namespace, TLS and an API key come from the SDK's own TEMPORAL_* variables."""
+    try:
+        config = ClientConfig.load_client_connect_config(disable_file=True)
+        config["target_host"] = address
+        secrets.add(config.get("api_key"))
+        secrets.variables.update(("TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"))
+        async with asyncio.timeout(2 * _REQUEST_TIMEOUT.total_seconds()):
+            client = await Client.connect(**config, runtime=_sdk_runtime())
+            await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
+    except (RuntimeError, RPCError, OSError, ValueError) as error:
+        raise TurnlogError(f"cannot use Temporal at {address}: {str(error) or 'it does not answer'}") from None
+    return client
+
+
+@cache
+def _sdk_runtime() -> sdk.Runtime:
+    """Its native part would write to stderr, and a warning for each heartbeat of each session during an outage."""
+    forwarding = sdk.LogForwardingConfig(logger=logging.getLogger("temporalio.core"))
+    only_errors = sdk.LoggingConfig(sdk.TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding)
+    return sdk.Runtime(telemetry=sdk.TelemetryConfig(logging=only_errors))
+
+
+class Temporal:
+    """Names carry the store's id, so that stores which share a namespace never get each other's sessions."""
+
+    def __init__(self, client: Client, store: str) -> None:
+        self._client, self._store = client, store
+        self._places = asyncio.Semaphore(CALLS_AT_ONCE)
+        self._waiting: set[str] = set()
+        self._answers = True
+
+    def worker(self, queue: str, run: Callable[[str], Awaitable[float | None]], sessions_max: int) -> Worker:
+        # A task that goes to a dead or frozen node is lost until it times out. So none is promised to a node, as
+        # the cache and eager starts would, and a node has only one poll of each kind open.
+        return Worker(
+            self._client,
+            task_queue=self._named(queue),
+            workflows=[SessionWorkflow],
+            activities=[run],
+            build_id=version("turnlog"),
+            max_concurrent_activities=sessions_max,
+            max_cached_workflows=0,
+            disable_eager_activity_execution=True,
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_S),
+        )
+
+    async def call(self, session: str, queue: str) -> bool:
+        """Signal its workflow, starting it if need be. False if Temporal may not have heard."""
+        if session in self._waiting:  # that call has yet to go out
+            return False
+        self._waiting.add(session)
+        try:
+            async with self._places:
+                self._waiting.remove(session)
+                await self._client.start_workflow(
+                    SessionWorkflow.run,
+                    session,
+                    id=self._named(session),
+                    task_queue=self._named(queue),
+                    task_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT_S),
+                    start_signal="call",
+                    rpc_timeout=_REQUEST_TIMEOUT,
+                )
+        except RPCError as error:
+            if self._answers:
+                logs.logger().warning("cannot reach Temporal: sessions wait in the store", error=str(error))
+            self._answers = False
+        else:
+            self._answers = True
+        return self._answers
+
+    def _named(self, name: str) -> str:
+        return f"turnlog/{self._store}/{name}"

@@ -1,0 +1,68 @@
+"""What nodes share besides the log: each session's task queue, and requests for the node that has it."""
+
+from typing import NamedTuple
+
+from turnlog.store.postgres.connections import Connections
+
+DEFAULT_QUEUE = "default"
+_QUEUE_OF = "SELECT task_queue FROM heads JOIN placements USING (family) WHERE session = %s"
+_UNATTENDED = """
+    SELECT session, hash, mail FROM (
+        SELECT session, max(mail) AS mail FROM (
+            SELECT session, number AS mail FROM inbox
+            UNION ALL SELECT session, 0 FROM heads WHERE status = 'running' AND strpos(session, '~') = 0
+            UNION ALL SELECT session, 0 FROM heads WHERE wake_at > 0 AND wake_at < %s
+        ) AS reasons WHERE strpos(session, '~') = 0 GROUP BY session
+    ) AS wanted,
+    LATERAL (SELECT hash, family FROM heads WHERE session = wanted.session OFFSET 0) AS head  -- by key, not by a scan
+    WHERE coalesce((SELECT task_queue FROM placements WHERE family = head.family), %s) = %s
+        AND coalesce((SELECT pg_try_advisory_xact_lock_shared(owner) FROM locks WHERE name = session), true)
+"""
+
+
+class Unattended(NamedTuple):
+    session: str
+    hash: bytes
+    mail: int  # the number of its newest message, or 0
+
+
+class Placements:
+    def __init__(self, connections: Connections) -> None:
+        self._query = connections.query
+
+    def queue_of(self, session: str, unless_placed: str) -> str:
+        """A session stays where it was first placed, and so do its forks."""
+        if not (found := self._query(_QUEUE_OF, [session])):
+            place = "INSERT INTO placements SELECT family, %s FROM heads WHERE session = %s ON CONFLICT DO NOTHING"
+            self._query(place, [unless_placed, session], action="write")
+            found = self._query(_QUEUE_OF, [session])
+        return str(found[0][0]) if found else unless_placed
+
+    def unattended(self, queue: str, now: float) -> list[Unattended]:
+        """Root sessions that have mail, an open turn or a deadline behind them, and no owner with a lease."""
+        return [Unattended(*row) for row in self._query(_UNATTENDED, [float(now), DEFAULT_QUEUE, queue])]
+
+    def ask(self, token: bytes, session: str, request: bytes) -> None:
+        sql = """
+            WITH abandoned AS (DELETE FROM errands WHERE at < now() - interval '1 hour')
+            INSERT INTO errands (token, session, request) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING
+        """
+        self._query(sql, [token, session, request], action="write")
+
+    def asked(self, age_s: float, session: str | None = None) -> list[tuple[bytes, str, bytes]]:
+        """The token, session and request of each that is unanswered and no older than this, oldest first."""
+        sql = """
+            SELECT token, session, request FROM errands
+            WHERE answer IS NULL AND at > now() - make_interval(secs => %s) AND session = coalesce(%s, session)
+            ORDER BY at
+        """
+        return self._query(sql, [float(age_s), session])
+
+    def answer(self, token: bytes, answer: bytes) -> None:
+        self._query("UPDATE errands SET request = '', answer = %s WHERE token = %s", [answer, token], action="write")
+
+    def answer_to(self, token: bytes) -> bytes | None:
+        return next((answer for (answer,) in self._query("SELECT answer FROM errands WHERE token = %s", [token])), None)
+
+    def withdraw(self, token: bytes) -> None:
+        self._query("DELETE FROM errands WHERE token = %s", [token], action="write")
