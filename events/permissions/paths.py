@@ -72,7 +72,7 @@ def patterns_of(pattern: str, root: str, policy: Policy, restricts: bool) -> lis
         found = [each.pinned() for each in found]
     if ".." in found[0].names:
         raise ValueError("`..` cannot follow a wildcard")
-    for name in names:
+    for name in (name for name in names if name != ANY_FOLDERS):
         _name_regex(fold(name) if restricts else name, restricts)
     if restricts:
         tops = [each.pinned() for each in found]

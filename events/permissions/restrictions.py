@@ -17,7 +17,10 @@ def uses_of(reach: Reach) -> list[Use]:
 
 
 def subject_of(tool: str, reach: Reach) -> str:
-    return host_of(reach.subject) if tool == "WebFetch" else reach.subject
+    if tool != "WebFetch":
+        return reach.subject
+    host = host_of(reach.subject)
+    return "" if "*" in host else host
 
 
 def covering(paths: PathRules, place: Place) -> Iterator[str]:
@@ -59,7 +62,7 @@ def _certain(rules: ToolRules, tool: str, reach: Reach, uses: Sequence[Use]) -> 
         elif use.place and use.how != "name":
             # Without the Read tool there is still `ls`: a rule on the whole tool is about contents.
             found = covering(rules.reads, use.place)
-            yield from (rule for rule in found if use.how in ("read", "scan") or not _is_bare(rule))
+            yield from (rule for rule in found if use.how in ("read", "scan") or not is_bare(rule))
 
 
 def _possible(rules: ToolRules, tool: str, reach: Reach, uses: Sequence[Use]) -> Iterator[str]:
@@ -79,8 +82,8 @@ def _possible(rules: ToolRules, tool: str, reach: Reach, uses: Sequence[Use]) ->
         elif use.how == "sweep":  # or else one rule on `.env` would make every `rm -r build` ask
             yield from below(rules.edits, use.place, floating=False)
         elif use.how == "name":
-            yield from (rule for rule in covering(rules.reads, use.place) if not _is_bare(rule))
+            yield from (rule for rule in covering(rules.reads, use.place) if not is_bare(rule))
 
 
-def _is_bare(rule: str) -> bool:
+def is_bare(rule: str) -> bool:
     return "(" not in rule.replace("(*)", "")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 _PIECE = re.compile(r"\\([\\*()])|(\*)|(.)", re.DOTALL)
 _OPERATOR = re.compile(r"[|&;<>]+")
 _HOST = re.compile(r"[a-z0-9_*-]+(?:\.[a-z0-9_*-]+)*|\[[0-9a-f:.]+\]")
-_URL = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?(?:[^/?#@\\\s]*@)?(\[[^\]]*\]|[^/?#@:\\\s]+)(?::\d*)?(?:[/?#]|\Z)")
+_URL = re.compile(r"(?:[a-z][a-z0-9+.-]*://)?+(?:[^/?#@\\\s]*@)?(\[[^\]]*\]|[^/?#@:\\\s]+)(?::\d*)?(?:[/?#]|\Z)")
 
 
 class Wildcard(NamedTuple):

@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from turnlog.events.permissions.paths import PathRules
-from turnlog.events.permissions.restrictions import below, covering
+from turnlog.events.permissions.restrictions import below, covering, is_bare
 from turnlog.events.permissions.rules import lists_of, rules_for, store_patterns
 from turnlog.events.permissions.types import Place, Policy
 
@@ -27,7 +27,7 @@ def may_read_all(policy: Policy, folder: Place) -> bool:
 @lru_cache(maxsize=256)
 def _unseen(policy: Policy, searched: Place | None) -> PathRules:
     deny, ask, _ = lists_of(policy)
-    asked = set(covering(ask.reads, searched)) if searched else set()
-    rules = [*deny.rules, *(rule for rule in ask.rules if not rule.whole and rule.text not in asked)]
+    asked = set(covering(ask.reads, searched)) if searched else {rule.text for rule in ask.rules if is_bare(rule.text)}
+    rules = [*deny.rules, *(rule for rule in ask.rules if rule.text not in asked)]
     patterns = [(rule.text, path) for rule in rules for path in rule.reads]
     return PathRules([*store_patterns(policy), *patterns], restricts=True)

@@ -6,6 +6,7 @@ No program is on the path, so each command only lands in a handler that writes i
 import os
 import random
 import shutil
+import signal
 import subprocess
 
 import msgspec
@@ -31,9 +32,18 @@ NOISE = [*" \t\n\r;&|()<>{}[]'\"`$\\#!=*", "\\\n", "$(", "${", "((", "[[ ", " ]]
 SHAPES = [
     *("@ && @", "@ || @", "@; @", "@ | @", "@\n@", "@ & @", "! @", "( @ )", "{ @; }", "{ @; } >n", "@ # c\n@"),
     *("if @; then @; else @; fi", "for v in aa bb; do @; done", "while no; do @; done", "case x in y) @;; x) @;; esac"),
-    *("aa $( @ )", 'aa "$( @ )"', "aa `bb x`; @", "aa <( @ )", "v=bb; @", "v=$( @ )", "[[ -n $( @ ) ]]", "eval 'aa x'; @"),
+    *(
+        "aa $( @ )",
+        'aa "$( @ )"',
+        "aa `bb x`; @",
+        "aa <( @ )",
+        "v=bb; @",
+        "v=$( @ )",
+        "[[ -n $( @ ) ]]",
+        "eval 'aa x'; @",
+    ),
     *("aa <<E\n$( @ )\nE\n@", "aa <<'E'\n@\nE\n@", "aa <<-E | bb\n\t`aa 2`\n\tE\n@", "fn() { @; }; fn", "v=(p $( @ ))"),
-    *("aa <<E\n  $( @ )\nE", "for v in s* x; do @; done", "v=sub; cd $v; @", "aa ${v:-x} \"`@`\"", "(( 1 )) && @"),
+    *("aa <<E\n  $( @ )\nE", "for v in s* x; do @; done", "v=sub; cd $v; @", 'aa ${v:-x} "`@`"', "(( 1 )) && @"),
     *("cd sub && @", "cd sub; @", "cd gone || @", "cd gone; @", "(cd sub); @", "no && cd sub; @", "! cd sub || @"),
 ]
 
@@ -59,17 +69,23 @@ def unforeseen(lines, root):
     for number, line in enumerate(lines):
         folder = root / str(number)
         (folder / "sub").mkdir(parents=True)
-        reach = command_reach(line, str(folder), str(root))
+        reach = command_reach(line, str(folder), str(root / "home"))
         msgspec.json.encode(reach)
         if not reach.opaque and not _could_stray(line):
             cases.append((line, folder, reach))
     feed = "".join(f"{folder}.record\0{line}\0" for line, folder, _ in cases).encode()
-    environment = {"HOME": str(root), "LC_ALL": "C.UTF-8"}
-    subprocess.run([BASH, "--norc", "-c", DRIVER], input=feed, env=environment, cwd=root, check=True, timeout=100)
+    environment = {"HOME": str(root / "home"), "LC_ALL": "C.UTF-8"}
+    options = {"stdin": subprocess.PIPE, "env": environment, "cwd": root, "start_new_session": True}
+    with subprocess.Popen([BASH, "--norc", "-c", DRIVER], **options) as driver:
+        try:
+            driver.communicate(feed, timeout=30)
+        except subprocess.TimeoutExpired:
+            os.killpg(driver.pid, signal.SIGKILL)
+            raise
     surprises, checked = [], 0
     for line, folder, reach in cases:
         record = folder.with_suffix(".record")
-        views = {view for part in reach.parts for view in (part.text, part.plain, *part.views)}
+        views = {view for part in reach.parts for view in (part.text, part.lead + part.text, part.plain, *part.views)}
         starts = tuple(start.rstrip() for part in reach.parts for start in part.starts)
         ran = record.read_bytes().decode(errors="replace").split("\0")[:-1] if record.exists() else []
         checked += len(ran)
@@ -82,22 +98,45 @@ def unforeseen(lines, root):
 
 def _could_stray(line):
     """Damage must not make a loop endless, or a path absolute."""
-    endless = line.count("while") != line.count("while no;")
+    endless = line.count("while") != line.count("while no; do ")
     return endless or line.count("/") != line.count(">sub/l") + line.count(" su[^a]/")
 
 
 @pytest.mark.skipif(not BASH or os.uname().sysname != "Linux", reason="needs bash 4 or later")
 def test_bash_runs_and_writes_nothing_that_was_not_foreseen(tmp_path):
     rng = random.Random(1)
-    lines = [damage(rng, generate(rng)) for _ in range(160)]
+    lines = [damage(rng, generate(rng)) for _ in range(300)]
     surprises, checked = unforeseen(lines, tmp_path.resolve())
     assert surprises == []
-    assert checked > 100
+    assert checked > 200
 
 
 def test_no_text_crashes_the_analysis(tmp_path):
     rng = random.Random(2)
-    pieces = [*NOISE, *WORDS, *SHAPES, *"git find cp cd sh -c env xargs grep -r -- - set read sed tar ln".split()]
-    for _ in range(400):
+    pieces = [
+        *NOISE,
+        *WORDS,
+        *SHAPES,
+        *[
+            "git",
+            "find",
+            "cp",
+            "cd",
+            "sh",
+            "-c",
+            "env",
+            "xargs",
+            "grep",
+            "-r",
+            "--",
+            "-",
+            "set",
+            "read",
+            "sed",
+            "tar",
+            "ln",
+        ],
+    ]
+    for _ in range(800):
         line = rng.choice(["", " "]).join(rng.choices(pieces, k=rng.randrange(1, 8)))
         assert msgspec.json.encode(command_reach(line, str(tmp_path), str(tmp_path)))

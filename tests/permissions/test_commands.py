@@ -33,7 +33,8 @@ RM_OUT_OF_SIGHT = [
     *("x=$(cat f); echo $((x))", "x=$(cat f); [[ $x -eq 1 ]]", "echo ${x@P}", "echo ${!x}", "echo ${a[x]}"),
     *("echo a; echo $((_))", "read x; let x", "test -v 'a[$(x)]'", "printf -v 'a[$(x)]' b", "declare -n a=b"),
     *("X=ls; read X; $X x", "X=ls; for X in $(cat f); do :; done; $X x", "X=ls || :; eval X=a; $X x", "find $X"),
-    *("echo 'a", "ls )", "ls\x01", "echo \"$\\\n(x)\""),
+    *("echo > rm; r? x", "x &\\\n>f"),
+    *("echo 'a", "ls )", "ls\x01", 'echo "$\\\n(x)"'),
 ]
 HARMLESS = [
     *("ls", "ls -la src", "ls src/*.py", "cat README.md | head -5", "tail -n 20 src/a.py", "wc -l src/*.py", "pwd"),
@@ -46,11 +47,27 @@ HARMLESS = [
     *("if [ -d src ]; then ls src; else echo no; fi", "case a in a|b) ls;; *) pwd;; esac", "set -euo pipefail; ls"),
     *("cat <<'E'\n$(rm x) `rm x`\nE", "cat <<E | wc -l\nhello\nE", "timeout 5 ls", "LC_ALL=C ls", "command -v git"),
     *("git status", "git log --oneline -5", "git diff HEAD~1 -- src", "git show HEAD:README.md", "git branch -a"),
-    *("git -C src --no-pager log -p", "git blame -L 1,5 src/a.py", "git remote -v", "git stash list", "git tag -l 'v*'"),
+    *(
+        "git -C src --no-pager log -p",
+        "git blame -L 1,5 src/a.py",
+        "git remote -v",
+        "git stash list",
+        "git tag -l 'v*'",
+    ),
     *("ls \\\n  -l", "echo héllo 日本語", "ls $PWD/src", "cat src/{a,b}.py", "git log HEAD@{1}", "ls\n\n# done\n"),
 ]
 ONLY_SEEMS_HARMLESS = [
-    *("./ls", "/tmp/cat a", "./timeout 5 ls", "PATH=. ls", "PATH=.; ls", "LD_PRELOAD=x ls", "LANG=../x ls", "((PATH=1))"),
+    "'time' cd src; cat ../README.md",
+    *(
+        "./ls",
+        "/tmp/cat a",
+        "./timeout 5 ls",
+        "PATH=. ls",
+        "PATH=.; ls",
+        "LD_PRELOAD=x ls",
+        "LANG=../x ls",
+        "((PATH=1))",
+    ),
     *("for PATH in .; do ls; done", "http_proxy=x", "ls() { ls | ls; }; ls", "export A=1", "echo $TOKEN", "cat $F"),
     *("cat <<< $TOKEN", "cat <<E\n$TOKEN\nE", "case $TOKEN in a*) echo a;; esac", 'cat "$(echo x)"', "ls | xargs cat"),
     *("echo a > f", "echo a >> f", "ls &> f", "ls >& f", "ls >| f", "cat <> f", "[ a > f ]", "{ ls; } > f", "> f"),
@@ -160,7 +177,14 @@ def test_commands_obey_read_denials(world):
     denied = [
         *("cat .env", "cat .e''nv", "cat .en?", "cat .[e]nv", "cat to_env", "cat src/../.env", "head -n1 .env"),
         *("cd src/deep && cat .env", "x < .env", "echo $(< .env)", "grep -f .env a", "f=.env; cat $f", "ls secrets"),
-        *("for f in a .env; do cat $f; done", "cp .env a", "mv .env a", "sed -n p .env", "source .env", "sudo cat .env"),
+        *(
+            "for f in a .env; do cat $f; done",
+            "cp .env a",
+            "mv .env a",
+            "sed -n p .env",
+            "source .env",
+            "sudo cat .env",
+        ),
         *("sh -c 'cat .env'", "git show HEAD:.env", "git diff -- .env", "echo a > .env", "cat s*/key", "dd if=.env"),
     ]
     unclear = ["grep -r a .", "grep -r a", "rg a src", "cat $F", "ls | xargs cat", "cp -r src b", "tool --from=.env"]
@@ -186,8 +210,22 @@ def test_redirections_and_known_writers_obey_edit_rules(world):
 
 def test_no_command_that_we_can_see_into_reaches_the_store(world):
     commands = [
-        *("cat ../store/data.mdb", "ls to_store", "cd ../store", "echo a > ../store/new", "rm -rf ../store", "rm -rf .."),
-        *("grep -r a ..", "cat ../st*/*", "tool --db=../store/data.mdb", "tool ../store/$X", "cp -r .. b", "tar cf a .."),
+        *(
+            "cat ../store/data.mdb",
+            "ls to_store",
+            "cd ../store",
+            "echo a > ../store/new",
+            "rm -rf ../store",
+            "rm -rf ..",
+        ),
+        *(
+            "grep -r a ..",
+            "cat ../st*/*",
+            "tool --db=../store/data.mdb",
+            "tool ../store/$X",
+            "cp -r .. b",
+            "tar cf a ..",
+        ),
         *("sh -c 'cd ..; strings store/data.mdb'", "find .. -delete", "ln -s ../store a", "cat ~/../store/data.mdb"),
     ]
     assert world.otherwise("deny", commands, mode=BYPASS, allow=["Bash"], hook="allow") == {}
@@ -203,7 +241,7 @@ def test_accept_edits_covers_file_commands_inside_the_working_folders(world):
     others = [
         *("rm a", "touch ../a", "cp README.md to_outside", "cp ../outside/notes.txt .", "cp -t .. a", "cp -s a b"),
         *("mkdir -p ../new/../project/a", "cp README.md .mcp.json", "cp src/.mcp.json .", "cp -r src/. build"),
-        *("mv src new && cat new/link", "mv src new; cat n*/link", "touch ./-delete; find s*", "mv .git a"),
+        *("mv src new && cat new/link", "mv src new; cat n*/link", "cd build; touch ./-delete; find *", "mv .git a"),
         "echo a > HEAD; git status",
     ]
     assert world.otherwise("ask", others, mode="acceptEdits") == {}

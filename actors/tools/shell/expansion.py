@@ -8,8 +8,9 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
+from turnlog.actors.tools.reach import PATH_CHARS_MAX
 from turnlog.actors.tools.shell.commands import ASSIGNMENT
-from turnlog.actors.tools.shell.nodes import QUOTE, UNKNOWN, Effort, Word, is_known, known_start, quoted, unquoted
+from turnlog.actors.tools.shell.nodes import PIPE, QUOTE, UNKNOWN, Effort, Word, is_known, known_start, quoted, unquoted
 from turnlog.actors.tools.shell.variables import Variables
 
 ALTERNATIVES_MAX = 200
@@ -24,12 +25,18 @@ class Argument(NamedTuple):
     word: Word
 
 
+class Glob(NamedTuple):
+    folder: str  # with symlinks resolved
+    names: re.Pattern[str]
+
+
 class Expander:
     """For one command in one folder."""
 
     def __init__(self, cwd: str | None, variables: Variables, effort: Effort) -> None:
         self._cwd, self._variables, self._effort = cwd, variables, effort
         self.listed: list[str] = []  # the folders that globs looked into
+        self.globs: list[Glob] = []
 
     def arguments(self, words: list[Word]) -> list[Argument]:
         found = [Argument(value, word) for word in words for value in self.values(word)]
@@ -61,7 +68,7 @@ class Expander:
             if value is not None and splits and not piece.quoted:
                 whole = self._variables.splits_as_usual and re.fullmatch(r"[^\s*?\[\]\\]+", value)
                 value = value if whole else None
-            shape.append(UNKNOWN if value is None or len(value) > 4096 else QUOTE + quoted(value))
+            shape.append(UNKNOWN if value is None or len(value) > PATH_CHARS_MAX else QUOTE + quoted(value))
         return "".join(shape)
 
     def _with_home(self, shape: str) -> str:
@@ -82,7 +89,7 @@ class Expander:
             return [unquoted(shape)]
         unknown = [unquoted(known_start(shape[: wild.start()])) + UNKNOWN]
         root = "/" if shape.lstrip(QUOTE).startswith("/") else self._cwd
-        if root is None or not is_known(shape):
+        if root is None or not is_known(shape) or PIPE in shape:
             return unknown
         found, names = [""], shape.split("/")
         for index, name in enumerate(names):
@@ -98,8 +105,11 @@ class Expander:
 
     def _entries(self, root: str, path: str, glob: str, pattern: re.Pattern[str]) -> list[str]:
         folder, dotted = os.path.join(root, path), unquoted(glob).startswith(".")
-        if os.path.isdir(folder) or not self.listed:
-            self.listed.append(path or ".")
+        if self.listed and not os.path.isdir(folder):
+            return []
+        self._effort.spend("paths")
+        self.listed.append(path or ".")
+        self.globs.append(Glob(os.path.realpath(folder[:PATH_CHARS_MAX]), pattern))
         names = []
         with suppress(OSError, ValueError), os.scandir(folder) as entries:
             names += [".", ".."]  # before version 5.2, `.*` matches these

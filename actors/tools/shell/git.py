@@ -99,7 +99,7 @@ def git(args: list[str], outer: Folder) -> Effect:
         and options.understood
         and all(name in _HARMLESS_GLOBALS for name, _ in globals_.given)
         and (lists or re.fullmatch(_OPERANDS.get(command, "(?s).*"), " ".join(options.operands)))
-        and not any("%G" in arg or "signature" in arg for arg in rest if "%" in arg)  # these formats run gpg
+        and not any(re.search(r"%[-+ ]?G|[(=*-]signature", arg) for arg in rest)  # these formats run gpg
         # Where git and we disagree about which word is a value, an option must not hide there.
         and not any(word.startswith("-") for word in (*options.operands, *(value for _, value in options.given)))
     )
@@ -115,7 +115,7 @@ def _changing(command: str, args: list[str], folder: Folder) -> None:
 
 def _record(command: str, options: Options, root: str | None, folder: Folder) -> None:
     contents = (
-        options.has(*_PATCHES)
+        (command in ("diff", "log", "show") and options.has(*_PATCHES))
         or command in ("blame", "grep")
         or (command in ("diff", "show") and not options.has(*_SUMMARIES))
         or (command == "status" and options.has("-v", "--verbose"))

@@ -55,6 +55,7 @@ _OPERATORS = {"&&", "||", "|", "|&", ";", "&", "!"}
 _KEYWORDS = {"if", "then", "elif", "else", "fi", "while", "until", "do", "done", "esac", "{", "}"}
 _MARKS = {"(", ")", ";;", ";&", ";;&"}
 _WHOLE_TOKEN = re.compile(r";;&|;;|;&|&&|\|\||\|&|&>|[;&|()]|[^ \t\n;&|()<>]+")
+_SPLIT_OPERATOR = re.compile(r"[&|;<>()](?:\\\n)++[&|;<>()]")
 _FUNCTION = re.compile(r"(?:function[ \t]+([\w.:-]+)(?:[ \t]*\([ \t]*\))?|([\w.:-]+)[ \t]*\([ \t]*\))")
 _FOR = re.compile(rf"for[ \t]+({NAME})(?:[ \t]+in(?=[ \t;\n])|(?=[ \t]*[;\n]))")
 
@@ -124,7 +125,7 @@ class _Reader(CommandReader):
         return parse(text, self.effort)
 
     def program(self) -> Block:
-        if self._root.has_error:
+        if self._root.has_error or _SPLIT_OPERATOR.search(self.text):
             self.effort.doubt(_UNCLEAR)
         return self._block([self._root], len(self.text))
 

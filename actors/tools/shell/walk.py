@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from turnlog.actors.tools.shell.builtins import BUILTINS
 from turnlog.actors.tools.shell.calls import Call, loggable, plainly
+from turnlog.actors.tools.shell.changes import Found
 from turnlog.actors.tools.shell.commands import ASSIGNMENT
-from turnlog.actors.tools.shell.expansion import Expander
+from turnlog.actors.tools.shell.expansion import Expander, Glob
 from turnlog.actors.tools.shell.folder import Folder
 from turnlog.actors.tools.shell.nodes import (
     Block,
@@ -39,12 +40,6 @@ class Exits(NamedTuple):
     failed: Folders
 
 
-class Found(NamedTuple):
-    part: Part
-    arrivals: list[str]
-    globs: bool
-
-
 def _union(*groups: Iterable[str | None]) -> Folders:
     folders = tuple(dict.fromkeys(folder for group in groups for folder in group))
     return folders if len(folders) <= FOLDERS_MAX else (*folders[: FOLDERS_MAX - 1], None)
@@ -63,7 +58,7 @@ class Walk:
     def run(self, block: Block) -> None:
         self._block(block, self._start)
 
-    def add(self, part: Part, folder: Folder | None = None, globs: bool = False) -> None:
+    def add(self, part: Part, folder: Folder | None = None, globs: Sequence[Glob] = ()) -> None:
         self.effort.spend("commands")
         self._undisturbed &= part.effect in ("reads", "redirect")
         part = replace(part, effect="inner") if self._inner else part
@@ -145,7 +140,7 @@ class Walk:
     def _redirect(self, redirect: Redirect, cwd: str | None) -> None:
         expander = Expander(cwd, self.variables, self.effort)
         if part := redirect_part(redirect, expander, Folder(cwd, self.effort)):
-            self.add(part, globs=bool(expander.listed))
+            self.add(part, globs=expander.globs)
 
     def _simple(self, command: Simple, cwd: str | None, certain: bool) -> Exits:
         expander = Expander(cwd, self.variables, self.effort)
@@ -177,8 +172,12 @@ class Walk:
         varies = appends or any(not isinstance(piece, str) or not is_known(piece) for w in words for piece in w.pieces)
         dependent = varies or self._fed or (cwd,) != self._start or any(word.blocks for word in words)
         undisturbed = self._undisturbed
-        self.add(call.part(effect, text, lead, plain, dependent), call.folder, bool(expander.listed))
-        return Exits((cwd,), (cwd,)) if call.goes_to is None else self._move(call.goes_to, cwd, undisturbed)
+        self.add(call.part(effect, text, lead, plain, dependent), call.folder, expander.globs)
+        if call.goes_to is None:
+            return Exits((cwd,), (cwd,))
+        moved = self._move(call.goes_to, cwd, undisturbed)
+        # `time` may be the keyword or the program, and cd under the program moves nothing.
+        return Exits(_union(moved.succeeded, [cwd]), (cwd,)) if "time" in values[:-1] else moved
 
     def _move(self, target: str, cwd: str | None, undisturbed: bool) -> Exits:
         folder = Folder(cwd, self.effort)
@@ -245,7 +244,7 @@ class Walk:
             if folder.uses or not is_own(loop.name):
                 effect: Effect = "reads" if is_own(loop.name) else "runs"
                 text = f"for {loop.name} in {_written(loop.words)}"
-                self.add(Part(text=text, effect=effect, uses=tuple(folder.uses), dependent=True), globs=True)
+                self.add(Part(text=text, effect=effect, uses=tuple(folder.uses), dependent=True), globs=expander.globs)
         for value in values:
             self.variables.set(loop.name, loop, value)
         known = values and len(values) <= ROUNDS_MAX and all(map(is_known, values))
