@@ -15,6 +15,7 @@ from turnlog.actors.runtime import Runtime
 from turnlog.actors.tools.base import Tool
 from turnlog.actors.tools.builtin import builtin
 from turnlog.actors.tools.builtin.agent import Tree
+from turnlog.actors.tools.reach import with_links
 from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json, contents_of, map_content
 from turnlog.events.errors import ConfigError
@@ -74,7 +75,7 @@ class Kit:
         options, store = self.options, self.runtime.log.backend.folder
         folders = (options.cwd, *options.add_dirs, *([options.memory_dir] if options.memory_dir else []))
         rules = {kind: (*map(Rule, getattr(options, kind)), *found) for kind, found in self.rules.items()}
-        return Policy(
+        policy = Policy(
             mode=options.permission_mode,
             allow=rules["allow"],
             ask=rules["ask"],
@@ -84,6 +85,7 @@ class Kit:
             folders=tuple(dict.fromkeys(map(os.path.realpath, folders))),
             hidden=(store,) if store else (),
         )
+        return with_links(policy)
 
     def assemble(self, logged_options: Json, logged_overrides: Json) -> Equipment:
         options, policy, tools = self.options, self.policy(), dict(self.tools)

@@ -11,10 +11,9 @@ from turnlog.actors.runtime import Runtime
 from turnlog.actors.tools.base import Tool
 from turnlog.actors.tools.builtin import builtin
 from turnlog.actors.tools.functions import FunctionTool
-from turnlog.events import permissions
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
-from turnlog.events.permissions import policy_of
+from turnlog.events.permissions import check_rule, policy_of
 from turnlog.events.rules.hooks import GUARDS
 from turnlog.events.state import State
 from turnlog.setup import agents, output
@@ -40,8 +39,8 @@ class Outfitter:
         if isinstance(tools, str):
             raise ConfigError("tools must be a list")
         names = list(dict.fromkeys("Agent" if name == "Task" else name for name in tools if isinstance(name, str)))
-        self.options, self._output_type = self._layer({**options, "tools": names})
         self._functions = _by_name([_as_tool(tool) for tool in tools if not isinstance(tool, str)], names)
+        self.options, self._output_type = self._layer({**options, "tools": names})
         self._hooks, self._approver, self._summariser = list(hooks), approver, summariser
         # From the engine options that a session was logged with, to those that it gets now.
         self.options_for: Callable[[Json], Json] | None = (lambda logged: self.options | logged) if inherit else None
@@ -51,13 +50,12 @@ class Outfitter:
         self._runs: dict[str, Json] = {}  # by session: the `this_run` that was given here
         self._kits: dict[str, Kit] = {}  # of live sessions, for their subagents
 
-    @staticmethod
-    def _layer(given: Mapping[str, Any]) -> tuple[Json, Any]:
+    def _layer(self, given: Mapping[str, Any]) -> tuple[Json, Any]:
         schema = given.get("output_schema")
         options = checked(given if schema is None else {**given, "output_schema": output.schema_for(schema)})
         for behavior in ("allow", "ask", "deny"):
             for rule in options.get(behavior, ()):
-                for warning in permissions.check_rule(rule, behavior):
+                for warning in check_rule(rule, behavior, self._functions):
                     logs.logger().warning(warning)
         if (cwd := options.get("cwd")) and not os.path.isdir(cwd):
             raise ConfigError(f"cwd is not a folder: {cwd}")

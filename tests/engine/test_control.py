@@ -259,3 +259,11 @@ def test_an_engine_without_the_built_in_that_waits_runs_nothing_either(api, make
     make_engine(tools=["Read"]).session("s").approve(owner.run("Go").pending[0])
     assert len(api.requests) == 1
     assert owner.resume().text == "Written." and (tmp_path / "new.txt").read_text() == "Hi"
+
+
+def test_a_deny_rule_on_a_symlink_holds_for_its_target(api, make_engine, tmp_path):
+    (tmp_path / "vault").mkdir()
+    (tmp_path / "vault" / "key").write_text("hidden")
+    (tmp_path / "secrets").symlink_to("vault")
+    api.add(call("Read", file_path="vault/key"), "Denied.")
+    assert make_engine(tools=["Read"], deny=["Read(./secrets/**)"]).session().run("Go").denials
