@@ -7,10 +7,21 @@ thousand sessions. No handler blocks, so one loop serves them all; pykka's own e
 import asyncio
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import pykka
 import uvloop
+
+
+class _ThreadEach(ThreadPoolExecutor):
+    """For what libraries hand to the loop's executor. A pool's threads would stay for good after one burst."""
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> "Future[Any]":
+        pool = ThreadPoolExecutor(1)
+        future = pool.submit(function, *args, **kwargs)
+        pool.shutdown(wait=False)
+        return future
 
 
 class LoopThread:
@@ -18,6 +29,7 @@ class LoopThread:
 
     def __init__(self, name: str) -> None:
         self.loop = uvloop.new_event_loop()
+        self.loop.set_default_executor(_ThreadEach())
         self.thread = threading.Thread(target=self._run, name=name, daemon=True)
         self.thread.start()
 

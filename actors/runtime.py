@@ -141,7 +141,7 @@ class Runtime:
         if head and self.log.backend.last_writer_may_live(head):
             loss = "takeover"
         opening = ev.WorkLost(cause=loss) if head else ev.SessionStarted(session=session, nonce=self._ids()[-17:])
-        prelude = [opening, ev.Configured(config=equipment.config)]
+        prelude: list[ev.Event] = [opening, ev.Configured(config=equipment.config)]
         if (deadline := machine.state.deadline) and deadline <= self.clock():
             prelude.append(ev.TimePassed())
         self.live[session] = link = Link(self, machine.state)

@@ -5,16 +5,19 @@ import gc
 import inspect
 import random
 import socket
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import msgspec
 
+from turnlog.actors.model import pricing
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.threads import Threads
 from turnlog.events.errors import TurnlogError
 from turnlog.events.models import ModelLimits, assumed_limits
+from turnlog.events.settings import DEFAULT_MODEL
 
 CONNECT_TIMEOUT_S = 10.0
 DESCRIBE_TIMEOUT_S = 3.0
@@ -51,6 +54,11 @@ class ModelClient:
         except Exception:
             self._making = None
             raise
+
+    async def warm_up(self) -> None:
+        """Load the SDK and the prices now. Loaded amid a burst of sessions, they would pin its memory for good."""
+        await self.sdk()
+        await self._threads.run(pricing.has_price, DEFAULT_MODEL, {}, time.time())
 
     def _make(self) -> Any:
         collecting = gc.isenabled()
