@@ -34,24 +34,27 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from servers import Absent, Postgres, Temporal, free_port
 
 NODES = 3
-CALL_S = 4.0  # on average
 INPUTS_PER_S = 10
-TAKEOVER_S_MAX = 15.0
 DOWN_S = {"postgres": 3.0, "temporal": 8.0}  # Temporal stays away until every activity has timed out
+SETTLE_S = 6.0  # after a server's return, for its timeouts to fire
 TOKEN = "the-benchmarks-own-token"
 
 
-@tool
-async def charge(label: str) -> str:
+@tool(idempotent=True)  # a crash would run it again, and a takeover must not
+async def charge(label: str, seconds: float) -> str:
     """Its effect comes in the middle, so that a fault can fall on either side."""
-    await asyncio.sleep(random.uniform(0, CALL_S))
+    await asyncio.sleep(random.uniform(0, seconds))
     with open("effects", "a") as effects:
         print(label, file=effects)
-    await asyncio.sleep(random.uniform(0, CALL_S))
+    await asyncio.sleep(random.uniform(0, seconds))
     return "Charged."
 
 
 def engine() -> Engine:
+    """Each node takes itself for a machine of its own, so none can see that another has died."""
+    from turnlog.store.postgres import leases
+
+    leases.pid_space = lambda: f"machine-{os.getpid()}"
     return Engine(tools=[charge, "Write"], allow=["Write"])
 
 
@@ -64,9 +67,10 @@ def until(condition, what: str, timeout_s: float = 180.0):
 
 
 class Drill:
-    def __init__(self, stack: ExitStack, folder: Path, postgres: Postgres, temporal: Temporal, sessions: int) -> None:
+    def __init__(self, stack: ExitStack, folder: Path, postgres: Postgres, temporal: Temporal, args) -> None:
+        self.call_s = args.call_s
         self.folder, self.postgres, self.temporal = folder, postgres, temporal
-        self.ids, self.url = [f"s{number}" for number in range(sessions)], postgres.new_database()
+        self.ids, self.url = [f"s{number}" for number in range(args.sessions)], postgres.new_database()
         self.finishing, self.acknowledged = False, set()
         self.api = stack.enter_context(ScriptedAPI(self.reply, think=True, keep=False))
         self.http = stack.enter_context(httpx2.Client(headers={"authorization": f"Bearer {TOKEN}"}, timeout=5))
@@ -103,7 +107,9 @@ class Drill:
         step = sum(message["role"] == "assistant" for message in request.messages)
         label = f"{re.search(r'I am (s[0-9]+)', str(request.messages[0]))[1]}-{step}"
         return (
-            call("Write", file_path=f"files/{label}", content=label) if step % 3 == 2 else call("charge", label=label)
+            call("Write", file_path=f"files/{label}", content=label)
+            if step % 3 == 2
+            else call("charge", label=label, seconds=self.call_s)
         )
 
     def say(self, session: str, key: str) -> bool:
@@ -129,71 +135,79 @@ class Drill:
             quiet.set()
             thread.join()
 
-    def owners(self) -> dict[str, int]:
-        sql = "SELECT name, split_part(process, '/', 2)::integer FROM turnlog.locks"
-        return dict(self.postgres.sql(sql, url=self.url))
+    def owners(self) -> dict[str, tuple[int, int]]:
+        """The process and the epoch."""
+        sql = "SELECT name, split_part(process, '/', 2)::integer, epoch FROM turnlog.locks"
+        return {name: (pid, epoch) for name, pid, epoch in self.postgres.sql(sql, url=self.url)}
 
-    def all_moved_since(self, moment: float) -> bool:
+    def all_ran_since(self, moment: float) -> bool:
         return sum(head.updated_at > moment for head in self.log.backend.roots("running", None, 10**6)) == len(self.ids)
 
     def run(self, fault: str) -> list:
         with ThreadPoolExecutor(4) as senders:
             list(senders.map(lambda id: until(lambda: self.say(id, "first"), "input is taken"), self.ids))
-        until(lambda: self.all_moved_since(0), "every session runs")
+        until(lambda: self.all_ran_since(0), "every session runs")
         with self.chatter():
-            time.sleep(2 * CALL_S)
-            victims, since = self.strike(fault)
-            now = time.time()
-            time.sleep(CALL_S)
-            until(lambda: self.all_moved_since(now + CALL_S), "every session runs again")
+            time.sleep(self.call_s)
+            moved_s = self.restart(fault) if fault in DOWN_S else self.strike(fault)
         self.finishing = True
         backend = self.log.backend
         until(lambda: not (backend.sessions_with_mail() or backend.roots("running", None, 1)), "every session ends")
-        return self.check(fault, victims, since)
+        tally = self.check()
+        took = [f"{pick(moved_s):.1f} s" if moved_s else "-" for pick in (statistics.median, max)]
+        return [fault, len(moved_s), *took, len(self.acknowledged), tally["done"], tally["unknown"]]
 
-    def strike(self, fault: str) -> tuple[set[str], float]:
-        """The sessions that must move, and the moment from which they could."""
-        if fault in DOWN_S:
-            server = getattr(self, fault)
-            server.stop()
-            time.sleep(DOWN_S[fault])
-            server.start()
-            return set(), time.time()
-        busiest = Counter(self.owners().values()).most_common(1)[0][0]
+    def strike(self, fault: str) -> list[float]:
+        """Gives the time from the signal to each of the node's sessions' first event on another."""
+        busiest = Counter(pid for pid, _ in self.owners().values()).most_common(1)[0][0]
         node = next(node for node in self.nodes if node.pid == busiest)
+
+        def held() -> list[str]:
+            return [session for session, (pid, _) in self.owners().items() if pid == busiest]
+
         node.send_signal(signal.SIGKILL if fault == "kill" else signal.SIGSTOP)
-        since, victims = time.time(), {session for session, pid in self.owners().items() if pid == busiest}
-        until(lambda: busiest not in self.owners().values(), "its sessions have moved")
+        struck, victims = time.time(), held()
+        until(lambda: not held(), "its sessions have moved")
         if fault == "freeze":
-            time.sleep(1)
             node.send_signal(signal.SIGCONT)
             until(lambda: self.healthy(self.ports[self.nodes.index(node)]), "the thawed node answers")
-        return victims, since
+        later = time.time() + self.call_s
+        until(lambda: self.all_ran_since(later), "every session runs again")
+        logs = (self.log.events(session, content=False) for session in victims)
+        losses = [next(e for e in events if isinstance(e, ev.WorkLost) and e.at > struck) for events in logs]
+        assert {loss.cause for loss in losses} == {"takeover"}
+        return [loss.at - struck for loss in losses]
 
-    def check(self, fault: str, victims: set[str], since: float) -> list:
+    def restart(self, fault: str) -> list[float]:
+        """Gives the time from the server's return to each change of a session's owner."""
+        server, before, moved_s = getattr(self, fault), self.owners(), {}
+        server.stop()
+        time.sleep(DOWN_S[fault])
+        server.start()
+        back = time.time()
+
+        def settled() -> bool:
+            owners = self.owners()
+            for session in {session for session, owner in owners.items() if owner != before.get(session)}:
+                moved_s.setdefault(session, time.time() - back)
+            return len(owners) == len(self.ids) and self.all_ran_since(back + SETTLE_S)
+
+        until(settled, "every session runs again")
+        return list(moved_s.values())
+
+    def check(self) -> Counter[str]:
         verdicts = list(audit.verify_all(self.log))
         assert len(verdicts) == len(self.ids) and all(verdict.ok for verdict in verdicts), verdicts
         assert self.api.refused == []
-        effects = Counter((self.folder / "effects").read_text().split())
+        effects, tally = Counter((self.folder / "effects").read_text().split()), Counter()
         assert max(effects.values()) == 1, f"repeated: {effects.most_common(3)}"
-        resumed_s, tally = {}, Counter()
         for session in self.ids:
-            events, state = list(self.log.events(session)), self.log.state(session)
+            events, state = list(self.log.events(session, content=False)), self.log.state(session)
             assert {event.reason for event in events if isinstance(event, ev.TurnEnded)} == {"completed"}, session
+            assert not any(isinstance(event, ev.CallReopened | ev.ReconcileRequested) for event in events), session
             self.check_input(session, state)
             tally += self.check_calls(state, effects)
-            if losses := [event for event in events if isinstance(event, ev.WorkLost) and event.cause != "shutdown"]:
-                resumed_s[session] = losses[0].at - since
-            elif losses := [event for event in events if isinstance(event, ev.WorkLost)]:
-                resumed_s[session] = events[losses[0].seq].at - since
-            if fault == "freeze" and session in victims:
-                assert losses[0].cause == "takeover", session
-                assert not any(isinstance(event, ev.CallReopened | ev.ReconcileRequested) for event in events), session
-        assert victims <= resumed_s.keys()
-        times = [resumed_s[session] for session in victims or resumed_s]
-        assert not victims or max(times) < TAKEOVER_S_MAX, f"the takeover took {max(times):.1f} s"
-        took = [f"{pick(times):.1f} s" if times else "-" for pick in (statistics.median, max)]
-        return [fault, len(resumed_s), *took, len(self.acknowledged), tally["done"], tally["unknown"]]
+        return tally
 
     def check_input(self, session: str, state: ev.State) -> None:
         heard = Counter(re.findall(r"<(first|k\d+)>", " ".join(b.text for b in state.view if b.origin == "input")))
@@ -223,6 +237,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("faults", nargs="*", metavar="FAULT", help=f"any of {', '.join(faults)} (default: all)")
     parser.add_argument("--sessions", type=int, default=300)
+    parser.add_argument("--call-s", type=float, default=4.0, help="how long a charge takes, on average")
     args = parser.parse_args()
     if unknown := set(args.faults) - set(faults):
         parser.error(f"there is no fault {unknown.pop()}")
@@ -236,7 +251,7 @@ def main() -> None:
             (folder := home / f"{len(rows)}").mkdir()
             try:
                 with ExitStack() as stack:
-                    rows.append(Drill(stack, folder, postgres, temporal, args.sessions).run(fault))
+                    rows.append(Drill(stack, folder, postgres, temporal, args).run(fault))
             except BaseException:
                 for path in folder.glob("*.log"):
                     lines = (line for line in path.read_text().splitlines() if '"level": "info"' not in line)

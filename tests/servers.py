@@ -141,7 +141,8 @@ class Temporal(_Server):
 
     def command(self):
         options = ["--headless", "--ip", "127.0.0.1", "--port", str(self.port), "--db-filename", "temporal.db"]
-        return [self._program, "server", "start-dev", *options, "--sqlite-pragma", "journal_mode=WAL"]
+        pragmas = ["--sqlite-pragma=journal_mode=WAL", "--sqlite-pragma=synchronous=NORMAL"]  # it survives a kill
+        return [self._program, "server", "start-dev", *options, *pragmas]
 
     def answers(self):
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):

@@ -11,6 +11,7 @@ from contextlib import suppress
 import msgspec
 
 from turnlog.actors.equipment import MissingTools
+from turnlog.actors.runtime import EngineClosed
 from turnlog.engine import Engine
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, Refused, TurnlogError
@@ -24,16 +25,16 @@ _ERRORS = {kind.__name__: kind for kind in (ConfigError, MissingTools, Refused, 
 
 
 class Errands:
-    def __init__(self, engine: Engine, placements: Placements) -> None:
-        self._engine, self._placements = engine, placements
+    def __init__(self, engine: Engine, placements: Placements, call: Callable[[str], None]) -> None:
+        self._engine, self._placements, self._call = engine, placements, call
         self._in_thread = engine.runtime.threads.run
         self._running: dict[bytes, asyncio.Task[None]] = {}
 
-    async def ask(self, session: str, options: Json | None, call: Callable[[], object]) -> None:
-        """Configure it, or with None close it, and raise what that raised. `call` has it placed on a node."""
+    async def ask(self, session: str, options: Json | None) -> None:
+        """Configure it, or with None close it, and raise what that raised."""
         token, request = os.urandom(16), self._engine.runtime.secrets.mask(msgspec.json.encode(options))
         await self._in_thread(self._placements.ask, token, session, request)
-        call()
+        self._call(session)
         try:
             async with asyncio.timeout(ANSWER_WAIT_S):
                 while (answer := await self._in_thread(self._placements.answer_to, token)) is None:
@@ -63,7 +64,7 @@ class Errands:
             await asyncio.sleep(_POLL_S)
             with suppress(StoreError):
                 for errand in await self._in_thread(self._placements.asked, ANSWER_WAIT_S) if live else ():
-                    if errand[1] in live:
+                    if (link := live.get(errand[1])) and link.accepting:
                         self._start(*errand)
 
     def _start(self, token: bytes, session: str, request: bytes) -> asyncio.Task[None]:
@@ -86,7 +87,7 @@ class Errands:
             else:  # its use may have begun on another node
                 engine.greeter.greet(await self._in_thread(engine.log.state, session))
                 await engine.greeter.part(engine.runtime, session, "other")
-        except SessionBusy:
+        except (SessionBusy, EngineClosed):  # its next node does it
             raise
         except TurnlogError as error:
             answer = msgspec.json.encode((type(error).__name__, str(error)))

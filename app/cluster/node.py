@@ -14,12 +14,14 @@ from turnlog.actors.link import Link
 from turnlog.cluster.errands import Errands
 from turnlog.cluster.temporal import HEARTBEAT_S
 from turnlog.cluster.workflow import ACTIVITY
-from turnlog.engine import CLOSE_GRACE_S, Engine
+from turnlog.engine import Engine
 from turnlog.events.errors import TurnlogError
 from turnlog.store import Damaged, Head, SessionBusy, StoreError
 from turnlog.store.log import root_of
 from turnlog.store.postgres.leases import Leases
 
+# For changing calls that have begun, when only Temporal is lost. The lease keeps the next node waiting meanwhile.
+LOST_GRACE_S = 8.0
 BUSY_POLL_S = 0.5
 STORE_RETRY_S = 2.0
 RETRY_S = 30.0  # for a session that could not be loaded: another node may manage, or its folder may be mended
@@ -61,12 +63,12 @@ class Node:
         work = asyncio.create_task(self._host(session, stay))
         while not work.done():
             try:
-                await asyncio.wait([work], timeout=HEARTBEAT_S / 2)
+                await asyncio.wait([work], timeout=HEARTBEAT_S / 3)
                 activity.heartbeat()
             except asyncio.CancelledError:
                 if stay.grace_s is None and not self._stopping:
                     logs.logger().warning("Temporal has given up on this node, so it lets go", session=session)
-                stay.end(CLOSE_GRACE_S)
+                stay.end(LOST_GRACE_S)
         return work.result()
 
     async def _host(self, session: str, stay: _Stay) -> float | None:

@@ -10,9 +10,9 @@ from temporalio.worker import Worker
 from turnlog import control
 from turnlog.actors import logs
 from turnlog.actors.session import CANCEL_WAIT_S
+from turnlog.cluster.calls import Calls
 from turnlog.cluster.errands import Errands
 from turnlog.cluster.node import Node
-from turnlog.cluster.sweeper import sweep
 from turnlog.cluster.temporal import Temporal
 from turnlog.engine import Engine
 from turnlog.events import types as ev
@@ -35,7 +35,8 @@ class ClusterRunner:
         self._engine, self._runtime, self._in_thread = engine, engine.runtime, engine.runtime.threads.run
         self._queue, self._grace_s, self._sessions_max = queue or DEFAULT_QUEUE, grace_s, sessions_max
         self._temporal, self._placements = Temporal(client, backend.id), Placements(backend.connections)
-        self._errands = Errands(engine, self._placements)
+        self._calls = Calls(engine.runtime, self._placements, self._temporal, self._queue)
+        self._errands = Errands(engine, self._placements, self._calls.call)
         self._node = Node(engine, backend.leases, self._errands)
         self._stopping = asyncio.Event()
         self._working: asyncio.Task[None] | None = None
@@ -63,7 +64,7 @@ class ClusterRunner:
         runtime = self._runtime
         runtime.chore(self._node.watch())
         runtime.chore(self._errands.watch())
-        runtime.chore(sweep(runtime, self._placements, self._temporal, self._queue))
+        runtime.chore(self._calls.sweep())
         runtime.on_close.append(self._stop)
         self._working = asyncio.create_task(self._work())
 
@@ -97,11 +98,11 @@ class ClusterRunner:
             except SessionBusy:  # another node is making it just now
                 if not await self._wait_for(session, lambda _: True, LEASE_S):
                     raise
-        queue = await self._queue_of(session)
+        await self._place(session)
         posted = await self._in_thread(control.post, self._runtime, session, event)
         # Whoever runs it takes in its mail, and looks once more after the commit that ends the turn.
         if posted and (head := await self._head(session)) and head.status != "running":
-            self._call(session, queue)
+            self._calls.call(session)
         return posted
 
     async def _interrupt(self, session: str, by: str) -> bool:
@@ -118,15 +119,15 @@ class ClusterRunner:
 
     async def _configure(self, session: str, options: Json) -> None:
         if await self._head(session):
-            await self._ask(session, options)
+            await self._errands.ask(session, options)
         else:
             await self._create(session, options)
-            await self._queue_of(session)
+            await self._place(session)
 
     async def _close(self, session: str) -> None:
         state = await self._in_thread(lambda: self._engine.log.state(session, content=False))
         if any(hook.point == "SessionEnd" for hook in state.config.hooks):
-            await self._ask(session, None)
+            await self._errands.ask(session, None)
         for part in self._runtime.on_part:
             await part(session)
 
@@ -135,20 +136,9 @@ class ClusterRunner:
         overrides = self._engine.outfitter.overrides(session, options) if options else None
         await self._runtime.submit(session, overrides=overrides, create=True)
 
-    async def _ask(self, session: str, options: Json | None) -> None:
-        queue = await self._queue_of(session)
-        await self._errands.ask(session, options, lambda: self._call(session, queue))
-
-    def _call(self, session: str, queue: str) -> None:
-        """Nobody waits for it: if it is lost, a sweep makes up for it."""
-
-        async def call() -> None:
-            await self._temporal.call(session, queue)
-
-        self._runtime.chore(call())
-
-    async def _queue_of(self, session: str) -> str:
-        return await self._in_thread(self._placements.queue_of, session, self._queue)
+    async def _place(self, session: str) -> None:
+        """Before it has mail: to a sweep, a session with no queue is the default queue's."""
+        await self._in_thread(self._placements.queue_of, session, self._queue)
 
     async def _head(self, session: str) -> Head | None:
         return await self._in_thread(self._engine.log.backend.head, session)

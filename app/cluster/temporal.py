@@ -19,8 +19,7 @@ from turnlog.actors.secrets import Secrets
 from turnlog.cluster.workflow import HEARTBEAT_TIMEOUT_S, SessionWorkflow
 from turnlog.events.errors import TurnlogError
 
-HEARTBEAT_S = HEARTBEAT_TIMEOUT_S / 3
-CALLS_AT_ONCE = 8
+HEARTBEAT_S = 0.4 * HEARTBEAT_TIMEOUT_S
 _REQUEST_TIMEOUT = timedelta(seconds=5)
 
 
@@ -52,13 +51,11 @@ class Temporal:
 
     def __init__(self, client: Client, store: str) -> None:
         self._client, self._store = client, store
-        self._places = asyncio.Semaphore(CALLS_AT_ONCE)
-        self._waiting: set[str] = set()
         self._answers = True
 
     def worker(self, queue: str, run: Callable[[str], Awaitable[float | None]], sessions_max: int) -> Worker:
         # A task that goes to a dead or frozen node is lost until it times out. So none is promised to a node, as
-        # the cache and eager starts would, and a node has only one poll of each kind open.
+        # the cache and eager starts would, and a node keeps few polls open.
         return Worker(
             self._client,
             task_queue=self._named(queue),
@@ -68,28 +65,23 @@ class Temporal:
             max_concurrent_activities=sessions_max,
             max_cached_workflows=0,
             disable_eager_activity_execution=True,
-            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
+            workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
             max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_S),
         )
 
     async def call(self, session: str, queue: str) -> bool:
         """Signal its workflow, starting it if need be. False if Temporal may not have heard."""
-        if session in self._waiting:  # that call has yet to go out
-            return False
-        self._waiting.add(session)
         try:
-            async with self._places:
-                self._waiting.remove(session)
-                await self._client.start_workflow(
-                    SessionWorkflow.run,
-                    session,
-                    id=self._named(session),
-                    task_queue=self._named(queue),
-                    task_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT_S),
-                    start_signal="call",
-                    rpc_timeout=_REQUEST_TIMEOUT,
-                )
+            await self._client.start_workflow(
+                SessionWorkflow.run,
+                session,
+                id=self._named(session),
+                task_queue=self._named(queue),
+                task_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT_S),
+                start_signal="call",
+                rpc_timeout=_REQUEST_TIMEOUT,
+            )
         except RPCError as error:
             if self._answers:
                 logs.logger().warning("cannot reach Temporal: sessions wait in the store", error=str(error))

@@ -7,16 +7,17 @@ from turnlog.store.postgres.connections import Connections
 DEFAULT_QUEUE = "default"
 _QUEUE_OF = "SELECT task_queue FROM heads JOIN placements USING (family) WHERE session = %s"
 _UNATTENDED = """
-    SELECT session, hash, mail FROM (
+    SELECT head.session, hash, mail FROM (
         SELECT session, max(mail) AS mail FROM (
             SELECT session, number AS mail FROM inbox
             UNION ALL SELECT session, 0 FROM heads WHERE status = 'running' AND strpos(session, '~') = 0
             UNION ALL SELECT session, 0 FROM heads WHERE wake_at > 0 AND wake_at < %s
         ) AS reasons WHERE strpos(session, '~') = 0 GROUP BY session
     ) AS wanted,
-    LATERAL (SELECT hash, family FROM heads WHERE session = wanted.session OFFSET 0) AS head  -- by key, not by a scan
-    WHERE coalesce((SELECT task_queue FROM placements WHERE family = head.family), %s) = %s
-        AND coalesce((SELECT pg_try_advisory_xact_lock_shared(owner) FROM locks WHERE name = session), true)
+    LATERAL (SELECT * FROM heads WHERE session = wanted.session OFFSET 0) AS head  -- by key, not by a scan
+    WHERE (mail > called_for OR called_at < now() - make_interval(secs => %s))
+        AND coalesce((SELECT task_queue FROM placements WHERE family = head.family), %s) = %s
+        AND coalesce((SELECT pg_try_advisory_xact_lock_shared(owner) FROM locks WHERE name = head.session), true)
 """
 
 
@@ -38,9 +39,19 @@ class Placements:
             found = self._query(_QUEUE_OF, [session])
         return str(found[0][0]) if found else unless_placed
 
-    def unattended(self, queue: str, now: float) -> list[Unattended]:
-        """Root sessions that have mail, an open turn or a deadline behind them, and no owner with a lease."""
-        return [Unattended(*row) for row in self._query(_UNATTENDED, [float(now), DEFAULT_QUEUE, queue])]
+    def unattended(self, queue: str, now: float, called_s: float) -> list[Unattended]:
+        """Root sessions with mail, an open turn or a deadline behind them, and neither an owner nor a recent call."""
+        values = [float(now), float(called_s), DEFAULT_QUEUE, queue]
+        return [Unattended(*row) for row in self._query(_UNATTENDED, values)]
+
+    def called(self, session: str) -> None:
+        sql = """
+            UPDATE heads
+            SET called_at = now(),
+                called_for = coalesce((SELECT max(number) FROM inbox WHERE session = heads.session), 0)
+            WHERE session = %s
+        """
+        self._query(sql, [session], action="write")
 
     def ask(self, token: bytes, session: str, request: bytes) -> None:
         sql = """

@@ -23,7 +23,9 @@ CREATE TABLE heads (
     since float8 NOT NULL,
     wake_at float8 NOT NULL,
     head bytea NOT NULL,
-    unsettled boolean NOT NULL DEFAULT false  -- its last writer neither let go nor is known to have died
+    unsettled boolean NOT NULL DEFAULT false,  -- its last writer neither let go nor is known to have died
+    called_at timestamptz NOT NULL DEFAULT '-infinity',  -- when Temporal was last told of it
+    called_for bigint NOT NULL DEFAULT 0  -- and its newest message then
 ) WITH (fillfactor = 70);
 CREATE INDEX roots ON heads (status, since, session) WHERE strpos(session, '~') = 0;
 CREATE INDEX alarms ON heads (wake_at) WHERE wake_at > 0;
