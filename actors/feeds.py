@@ -53,6 +53,10 @@ class Feed:
         if wake:
             wake()
 
+    def wake(self) -> None:
+        """End the subscriber's wait, or its next one, with an item that says nothing."""
+        self.push([Standstill(State())])
+
     def take(self, timeout_s: float | None = None) -> list[Item]:
         """All that is waiting; empty if nothing came in time."""
         ready = threading.Lock()
@@ -115,7 +119,7 @@ class Feeds:
         return self._by_session.get(session, ())
 
     def publish(self, session: str, items: Sequence[Item]) -> None:
-        for feed in self.of(session):
+        for feed in self.of(session) if items else ():
             feed.push(items)
 
     def fail_all(self, error: Exception) -> None:

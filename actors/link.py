@@ -45,7 +45,7 @@ class Leave:
 class Link:
     def __init__(self, runtime: "Runtime", state: State) -> None:
         self.runtime = runtime
-        self.state = state  # as last committed
+        self.state = state  # as last committed. The machine may be ahead of it, and a job's state behind
         self.ref: pykka.ActorRef[Any] | None = None
         self.left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.accepting = True

@@ -33,9 +33,15 @@ def cancels(event: ev.Event, state: State, intent: ev.Event) -> bool:
     return isinstance(event, ev.ResponseKept) and event.text_only and isinstance(intent, ev.ToolStarted)
 
 
+def is_delegation(intent: ev.Event, state: State) -> bool:
+    if isinstance(intent, ev.TaskStarted):
+        return bool((task := state.task(intent.call)) and task.delegates)
+    return isinstance(intent, ev.ToolStarted) and bool((spec := state.config.tool(intent.tool)) and spec.delegates)
+
+
 def outlives_turn(intent: ev.Event, state: State) -> bool:
     if isinstance(intent, ev.TaskStarted):
-        return not ((task := state.task(intent.call)) and task.delegates)
+        return not is_delegation(intent, state)
     if isinstance(intent, ev.HookRequested):
         return intent.point not in ev.AWAITED_HOOKS
     return isinstance(intent, ev.SideRequested | ev.SideFinished | ev.LookupRequested | ev.ReapRequested)
@@ -44,8 +50,7 @@ def outlives_turn(intent: ev.Event, state: State) -> bool:
 def worth_finishing(intent: ev.Event, state: State) -> bool:
     """At shutdown: work that would not be done again, or whose outcome would be left unknown."""
     if isinstance(intent, ev.ToolStarted):
-        spec = state.config.tool(intent.tool)
-        return not (intent.read_only or (spec and spec.delegates))
+        return not (intent.read_only or is_delegation(intent, state))
     return isinstance(intent, ev.HookRequested) or (
         not isinstance(intent, ev.TaskStarted) and outlives_turn(intent, state)
     )

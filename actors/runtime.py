@@ -81,7 +81,7 @@ class Runtime:
         self._equip, self._ids = equip, ids
         self._workers: dict[str, pykka.ActorRef[Any]] = {}
         self._owned: Counter[str] = Counter()
-        self._opening: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._recent: dict[str, tuple[Machine, asyncio.TimerHandle]] = {}
         self._alarms: dict[str, asyncio.TimerHandle] = {}
         self._faults: Counter[str] = Counter()
@@ -96,41 +96,40 @@ class Runtime:
     ) -> Receipt:  # fmt: skip
         """Log events, loading the session if need be, and return once they are on disk."""
         reply: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        if overrides is None and (link := self.live.get(session)) and link.accepting:
-            link.submit(Submit(events, reply))
-        else:  # as a task of its own, so that a caller who gives up leaves nothing half open
-            self.chore(self._admit(session, Submit(events, reply), overrides, create, loss))
-        return await reply
+        # As a task of its own, so that a caller who gives up leaves nothing half open.
+        self.chore(self._admit(session, Submit(events, reply), overrides, create, loss)).add_done_callback(
+            lambda task: _fail(reply, EngineClosed() if task.cancelled() else task.exception())
+        )
+        return await asyncio.shield(reply)
 
     async def _admit(self, session: str, first: Submit, overrides: Json | None, create: bool, loss: ev.Loss) -> None:
-        equipment = None
-        try:
-            async with self._opening.setdefault(root_of(session), asyncio.Lock()):
-                if overrides is not None and (link := self.live.get(session)):
-                    equipment = await self._equip(link.state, overrides)
-                while (link := self.live.get(session)) and not link.accepting:
+        """One caller at a time, and until its commit, so that each is equipped from what the last one logged."""
+        async with self._admitting.setdefault(session, asyncio.Lock()):
+            link = self.live.get(session)
+            if not (link and await self._tell_live(link, first, overrides)):
+                if link:
                     await asyncio.shield(link.left)
-                if link is None:
-                    await self._open(session, first, overrides or {}, create, loss)
-                    return
-                prelude = [ev.Configured(config=equipment.config)] if equipment else []
-                link.submit(Submit(first.events, first.reply, equipment, prelude=prelude))
-                equipment = None
-        except BaseException as error:
-            if first.reply and not first.reply.done():
-                first.reply.set_exception(error if isinstance(error, Exception) else EngineClosed())
-        finally:
-            if equipment:
-                equipment.release()
+                await self._open(session, first, overrides or {}, create, loss)
+            if first.reply:
+                await asyncio.wait([first.reply])
+
+    async def _tell_live(self, link: Link, first: Submit, overrides: Json | None) -> bool:
+        """False if the session is leaving."""
+        mail = await self.threads.run(self.log.inbox, link.state.session)  # it was acknowledged first
+        equipment = await self._equip(link.state, overrides) if link.accepting and overrides is not None else None
+        if link.accepting:
+            prelude = [ev.Configured(config=equipment.config)] if equipment else []
+            link.submit(Submit(first.events, first.reply, equipment, mail, prelude))
+        elif equipment:
+            equipment.release()
+        return link.accepting
 
     async def _open(self, session: str, first: Submit, overrides: Json, create: bool, loss: ev.Loss) -> None:
         if self._closed:
             raise EngineClosed
-        root = root_of(session)
-        self._owned[root] += 1
+        await self._own(session)
         try:
-            recent = self._forget(session)
-            head, machine, mail = await self.threads.run(self._load, session, self._owned[root] == 1, recent, create)
+            head, machine, mail = await self.threads.run(self._load, session, self._forget(session), create)
             equipment = await self._equip(machine.state, overrides)
             if self._closed:
                 equipment.release()
@@ -150,15 +149,19 @@ class Runtime:
         self._poll()
 
     def _load(
-        self, session: str, acquire: bool, recent: Machine | None, create: bool
+        self, session: str, recent: Machine | None, create: bool
     ) -> tuple[Head | None, Machine, list[tuple[int, ev.Event]]]:
-        if acquire:
-            self.log.acquire(session)
         head = None if create and self.log.backend.head(session) is None else self.log.head(session)
         if not (head and recent and recent.head == head.hash):
             state = self.log.fold(Reader(self.log.backend, head)) if head else State(session=session)
             recent = Machine(state, head.hash if head else GENESIS, self.clock, Sealer(os.urandom, self.secrets.mask))
         return head, recent, self.log.inbox(session)
+
+    async def _own(self, session: str) -> None:
+        """A subagent loads only while its root is loaded, so no two of one tree can be acquiring at once."""
+        if root_of(session) not in self._owned:
+            await self.threads.run(self.log.acquire, session)
+        self._owned[root_of(session)] += 1
 
     def _disown(self, session: str) -> None:
         root = root_of(session)
@@ -182,16 +185,17 @@ class Runtime:
         head: Head | None,
         equipment: Sequence[Equipment],
         error: BaseException | None,
+        news: Sequence[Item],
     ) -> None:
         session = link.state.session
         del self.live[session]
         self._disown(session)
+        self.feeds.publish(session, news)  # only now, so that whoever hears the result finds the session free
         for kit in equipment:
             kit.release()
         failure = _as_failure(error) if error else EngineClosed()
         for reply in list(link.waiting):
-            if not reply.done():
-                reply.set_exception(failure)
+            _fail(reply, failure)
         link.left.set_result(None)
         if error:
             self._recover(link.state, error, failure)
@@ -294,11 +298,6 @@ class Runtime:
             elif mail and session not in self._unwakeable:
                 await self._reopen(session, ())
 
-    def publish(self, session: str, items: Sequence[Item]) -> None:
-        self.feeds.publish(session, items)
-        for observer in self.observers:
-            observer(session, items)
-
     def worker(self, name: str) -> pykka.ActorRef[Any]:
         if name not in self._workers:
             module, _, actor = _WORKERS[name].partition(":")
@@ -333,6 +332,12 @@ class Runtime:
             worker.stop(block=False)
         self.journal.close()
         await asyncio.sleep(0)
+
+
+def _fail(reply: "asyncio.Future[Receipt]", error: BaseException | None) -> None:
+    if error and not reply.done():
+        reply.set_exception(error)
+        reply.exception()  # its caller may have given up, which is nothing to warn of
 
 
 def _as_failure(error: BaseException) -> Exception:

@@ -1,4 +1,11 @@
-"""The session actor: it feeds events to the machine, commits what comes out, and only then lets anything act."""
+"""The session actor: it feeds events to the machine, commits what comes out, and only then lets anything act.
+
+It unloads once nothing is uncommitted, no job is running, and the session is idle or parked. It can also be made to:
+
+    Leave(grace) ─► draining ─► cancelling ─► done        draining: only work that is worth finishing goes on
+    a fault ──────────────────► cancelling                cancelling: jobs get `CANCEL_WAIT_S` to end
+                                                          done: `WorkLost` is being committed
+"""
 
 import asyncio
 import logging
@@ -26,6 +33,10 @@ class _Committed:
     result: Head | Exception
 
 
+class _OutOfTime:
+    pass
+
+
 @dataclass(slots=True)
 class _Pending:
     entries: list[Entry] = field(default_factory=list)
@@ -42,6 +53,7 @@ class SessionActor(LoopActor):
         self._pending = _Pending()
         self._syncing: _Pending | None = None
         self._jobs: list[Job] = []
+        self._news: list[Item] = []  # committed, and not yet published
         self._mail_seen: set[int] = set()
         self._timer: tuple[float, asyncio.TimerHandle] | None = None
         self._leaving: Literal["draining", "cancelling", "done"] | None = None
@@ -57,7 +69,12 @@ class SessionActor(LoopActor):
             self._submitted(message)
         elif isinstance(message, Leave):
             self._leave(message.grace_s)
+        elif isinstance(message, _OutOfTime) and self._leaving == "draining":
+            self._cancel_all("abandon")
+        elif isinstance(message, _OutOfTime):  # what has not ended by now never will
+            self._jobs.clear()
         self._move_on()
+        self._publish()
 
     def supervise(self, message: object, error: BaseException) -> None:
         """Whatever was not committed is forgotten. The runtime reloads the session from its log."""
@@ -66,6 +83,11 @@ class SessionActor(LoopActor):
         if self._leaving not in ("cancelling", "done"):
             self._cancel_all("stop")
         self._move_on()
+        self._publish()
+
+    def _publish(self) -> None:
+        news, self._news = self._news, []
+        self._runtime.feeds.publish(self._link.state.session, news)
 
     def _finished(self, message: Finished) -> None:
         job = message.job
@@ -95,8 +117,11 @@ class SessionActor(LoopActor):
                     logged += [entry.event] if (entry := self._offer(event)) else []
             if message.reply:
                 self._pending.replies.append((message.reply, logged))
-        except Refused as refusal:
-            if message.reply and not message.reply.done():
+        except Exception as error:  # an offer changes nothing unless it succeeds, so only its caller need hear
+            if message.reply is None:
+                raise
+            if not message.reply.done():
+                refusal = error if isinstance(error, Refused) else Refused(f"it cannot be logged: {error!r}")
                 message.reply.set_exception(refusal)
         self._settle()
 
@@ -129,18 +154,21 @@ class SessionActor(LoopActor):
         done, self._syncing = self._syncing, None
         if isinstance(result, Exception):
             raise result
-        if done and not self._error:
+        if done:
             self._head = result
             self._announce(done)
 
     def _announce(self, done: _Pending) -> None:
-        for entry in done.entries:
+        for entry in () if self._error else done.entries:
             self._act_on(entry)
         if done.entries:
             state = done.entries[-1].state
             self._link.advance(state)
             items: list[Item] = [entry.event for entry in done.entries]
-            self._runtime.publish(state.session, items if state.status == "running" else [*items, Standstill(state)])
+            items += [] if state.status == "running" else [Standstill(state)]
+            self._news += items
+            for observer in self._runtime.observers:
+                observer(state.session, items)
             self._set_timer(state.deadline)
         for reply, events in done.replies:
             if not reply.done():
@@ -160,7 +188,9 @@ class SessionActor(LoopActor):
             logs.logger().debug("committed", session=entry.state.session, seq=event.seq, type=event.type)
 
     def _cancel(self, job: Job, how: Literal["stop", "abandon"]) -> None:
-        if not job.cancelled:
+        if job.cancelled == "stop" and how == "abandon" and routes.is_delegation(job.event, job.state):
+            job.cancelled = how  # its subagent is leaving too, so the stopping is done again on resume
+        elif not job.cancelled:
             job.cancelled = how
             self._runtime.worker(routes.WORKER_OF[type(job.event)]).tell(Cancel(job))
 
@@ -193,9 +223,7 @@ class SessionActor(LoopActor):
             raise IllegalEvent("the turn is waiting, but for nothing")
 
     def _leave(self, grace_s: float) -> None:
-        if self._leaving == "cancelling" and not grace_s:  # the countdown: what has not ended by now never will
-            self._jobs.clear()
-        elif self._leaving in (None, "draining"):
+        if self._leaving in (None, "draining"):
             self._link.accepting = False
             if not grace_s:
                 self._cancel_all("abandon")
@@ -215,7 +243,7 @@ class SessionActor(LoopActor):
     def _count_down(self, delay_s: float) -> None:
         if self._countdown:
             self._countdown.cancel()
-        self._countdown = asyncio.get_running_loop().call_later(delay_s, self._link.tell, Leave(0))
+        self._countdown = asyncio.get_running_loop().call_later(delay_s, self._link.tell, _OutOfTime())
 
     def _unload(self) -> None:
         self._set_timer(None)
@@ -223,4 +251,5 @@ class SessionActor(LoopActor):
             self._countdown.cancel()
         self._link.ref, self._link.accepting = None, False
         self.stop_now()
-        self._runtime.unloaded(self._link, self._machine, self._head, self._equipment, self._error)
+        news, self._news = self._news, []
+        self._runtime.unloaded(self._link, self._machine, self._head, self._equipment, self._error, news)

@@ -13,7 +13,7 @@ from turnlog.actors.hooks.hook import hooks_from
 from turnlog.actors.loop import LoopThread
 from turnlog.actors.runtime import EngineClosed, Runtime
 from turnlog.actors.secrets import Secrets
-from turnlog.events.errors import TurnlogError
+from turnlog.events.errors import ConfigError, TurnlogError
 from turnlog.greeter import Greeter
 from turnlog.session import Session
 from turnlog.setup.outfitter import Outfitter, ToolLike
@@ -49,11 +49,13 @@ class Engine:
         store_bytes_max: int | None = None,
         **options: Any,
     ) -> None:
+        if requests_max < 1:
+            raise ConfigError("requests_max must be 1 or more")
         self.outfitter = Outfitter(options, tools, hooks_from(hooks), approver, summariser, inherit)
         self.log = store if isinstance(store, Log) else open_log(store, bytes_max=store_bytes_max)
         self.clock, self.ids, self.greeter = clock, ids, Greeter()
         self._owns_log = self.log is not store
-        self._closing = threading.Lock()
+        self._closing, self._scheduling = threading.Lock(), threading.Lock()
         self._closed = False
         self._thread = LoopThread("turnlog")
 
@@ -94,7 +96,8 @@ class Engine:
             try:
                 self.call(self._shut_down(grace_s))
             finally:
-                self._closed = True
+                with self._scheduling:
+                    self._closed = True
                 self.runtime.user_code.close()
                 self._thread.stop()
                 self.runtime.threads.close()
@@ -123,16 +126,25 @@ class Engine:
 
     def call(self, work: Coroutine[Any, Any, T]) -> T:
         """Run a coroutine on the actors' loop, and wait for it."""
-        return self._schedule(work).result()
+        try:
+            return self._schedule(work).result()
+        except concurrent.futures.CancelledError:
+            raise EngineClosed from None
 
     async def acall(self, work: Coroutine[Any, Any, T]) -> T:
-        return await asyncio.wrap_future(self._schedule(work))
+        try:
+            return await asyncio.wrap_future(self._schedule(work))
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and not caller.cancelling():
+                raise EngineClosed from None
+            raise
 
     def _schedule(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        if self._closed:
-            work.close()
-            raise EngineClosed
-        return asyncio.run_coroutine_threadsafe(work, self._thread.loop)
+        with self._scheduling:  # whatever gets in before the loop is told to stop is cancelled by it
+            if self._closed:
+                work.close()
+                raise EngineClosed
+            return asyncio.run_coroutine_threadsafe(work, self._thread.loop)
 
     def check_may_block(self) -> None:
         """Waiting for a turn on the loop that runs its async tools would wait for ever."""

@@ -94,6 +94,9 @@ def _blocks(content: Input, origin: Origin, input_id: str = "") -> tuple[Block, 
 
 
 def _block(part: Json, origin: Origin, input_id: str) -> Block:
+    part = {name: value for name, value in part.items() if value is not None}  # as a dumped model has them
+    if part["type"] == "text" and (odd := part.keys() - {"type", "text", "citations", "cache_control"}):
+        raise Refused(f"a text block cannot have the field {min(odd):.40}")
     if part["type"] == "tool_result":
         return result_block(part["tool_use_id"], part.get("content") or "", is_error=bool(part.get("is_error")))
     return Block.of(part, origin, id=input_id if origin == "input" else "")

@@ -1,7 +1,9 @@
 """A turn's result, and the watch that waits for it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from turnlog.actors.feeds import Feed, Item, Lagged, Standstill
@@ -54,11 +56,14 @@ class Result:
     @classmethod
     def of(cls, session: str, ended: ev.TurnEnded, output_type: Any = None, **changes: Any) -> "Result":
         output = ended.output.value if ended.output else None
+        if output_type and ended.output:
+            with suppress(ValueError):  # an earlier turn's answer may have had another schema
+                output = from_json(output, output_type)
         fields: Json = {
             "text": ended.text.value,
             "is_error": ended.is_error,
             "reason": ended.reason,
-            "output": from_json(output, output_type) if output_type and ended.output else output,
+            "output": output,
             "denials": tuple(block.content.value for block in ended.denials),
             "by_model": ended.usage,
         }
@@ -82,24 +87,30 @@ class Result:
 class Watch:
     """Follows a session's feed until the turn that answers one submission has ended or parked."""
 
-    def __init__(self, log: Log, session: str, feed: Feed) -> None:
+    def __init__(self, log: Log, session: str, feed: Feed, key: str) -> None:
         self.feed = feed
         self.result: Result | None = None
-        self._log, self._session = log, session
+        self._log, self._session, self._key = log, session, key
         self._input = self._seen = self._from = 0
         self._output_type: Any = None
         self._own_turn = False
+        self._backlog: list[Item] = []
 
     def begin(self, receipt: Receipt, output_type: Any) -> None:
         self._input = next((event.seq for event in receipt.events if isinstance(event, ev.InputReceived)), 0)
         self._from, self._output_type = receipt.state.seq, output_type
+        if self._key and not self._input:  # a repeat: its answer is that of the first, which may be long past
+            self._input = receipt.state.keyed_inputs[receipt.state.keys.index(self._key)]
+            self._backlog = [Lagged()]
+            self.feed.wake()
         if receipt.state.status != "running":  # the commit may have logged nothing, and so told no feed
             self.feed.push([Standstill(receipt.state)])
 
-    def absorb(self, items: Sequence[Item]) -> list[ev.Event | Signal]:
+    def absorb(self, items: Iterable[Item]) -> list[ev.Event | Signal]:
         """What to pass on to the caller."""
         passed: list[ev.Event | Signal] = []
-        for item in items:
+        backlog, self._backlog = self._backlog, []
+        for item in chain(backlog, items):
             if self.result:
                 break
             if isinstance(item, ev.Event):
@@ -111,7 +122,7 @@ class Watch:
                 if item.state.seq >= self._from:
                     self.result = Result.at_rest(item.state, self._output_type)
             elif isinstance(item, Lagged):
-                passed += self.absorb(list(self._log.events(self._session, self._seen or max(self._input - 1, 0))))
+                passed += self.absorb(self._log.events(self._session, self._seen or max(self._input - 1, 0)))
             elif isinstance(item, Exception):
                 raise item
             else:

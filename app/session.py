@@ -105,8 +105,9 @@ class Session:
         return engine.session(fork(engine.log, self.id, at, id or engine.ids(), clock=engine.clock))
 
     def close(self, reason: str = "other") -> None:
-        """Run the SessionEnd hooks. The session can be used again afterwards."""
+        """Run the SessionEnd hooks, and forget what the log does not hold. The session can be used again."""
         self.engine.call(self.engine.greeter.part(self.engine.runtime, self.id, reason))
+        self.engine.outfitter.forget(self.id)
 
     @property
     def exists(self) -> bool:
@@ -127,7 +128,8 @@ class Session:
         return list(self.engine.log.events(self.id, after)) if self.exists else []
 
     def _stream(self, events: Sequence[ev.Event], feed: Feed) -> Stream:
-        return Stream(self, lambda: self._submit(events), feed)
+        key = next((event.key for event in events if isinstance(event, ev.InputReceived)), "")
+        return Stream(self, lambda: self._submit(events), feed, key)
 
     def _opening(self) -> Events:
         if SUBAGENT_MARK in self.id:
@@ -164,7 +166,7 @@ class Session:
         if link := runtime.live.get(self.id):
             return link.state.config
         state = await runtime.threads.run(lambda: self.state)
-        equipment = await self.engine.outfitter.equip(runtime, state, self._overrides or {})
+        equipment = await self.engine.outfitter.equip(runtime, state, self._overrides or {}, preview=True)
         equipment.release()
         return equipment.config
 

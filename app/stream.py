@@ -20,10 +20,11 @@ class Stream:
     The turn starts when iteration does, and goes on if iteration stops. Afterwards `result` is set.
     """
 
-    def __init__(self, session: "Session", submit: Callable[[], Awaitable[Receipt]], feed: Feed) -> None:
+    def __init__(self, session: "Session", submit: Callable[[], Awaitable[Receipt]], feed: Feed, key: str) -> None:
         self._session, self._submit = session, submit
         self._engine = session.engine
-        self._watch = Watch(self._engine.log, session.id, feed)
+        self._watch = Watch(self._engine.log, session.id, feed, key)
+        self._closed = False
         self._iterator: Iterator[ev.Event | Signal] | None = None
         self._aiterator: AsyncIterator[ev.Event | Signal] | None = None
 
@@ -58,7 +59,9 @@ class Stream:
         return self.result
 
     def close(self) -> None:
-        """Stop listening."""
+        """Stop listening. Whoever is iterating gets no more."""
+        self._closed = True
+        self._watch.feed.wake()
         self._engine.runtime.feeds.remove(self._session.id, self._watch.feed)
 
     async def aclose(self) -> None:
@@ -69,7 +72,7 @@ class Stream:
         with self._listening():
             try:
                 self._engine.call(self._begin())
-                while self._watch.result is None:
+                while self._watch.result is None and not self._closed:
                     yield from self._watch.absorb(self._watch.feed.take())
             except KeyboardInterrupt:
                 self._session.interrupt()
@@ -78,7 +81,7 @@ class Stream:
     async def _aitems(self) -> AsyncIterator[ev.Event | Signal]:
         with self._listening():
             await self._engine.acall(self._begin())
-            while self._watch.result is None:
+            while self._watch.result is None and not self._closed:
                 for item in self._watch.absorb(await self._watch.feed.atake()):
                     yield item
 

@@ -1,5 +1,7 @@
 """What may enter the log from outside. Users and actors race with the session, so their events can be stale."""
 
+from msgspec.structs import replace
+
 from turnlog.events import types as ev
 from turnlog.events.errors import Refused
 from turnlog.events.state import State
@@ -27,7 +29,8 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.ProcessStarted():
             wanted = _is_working(state, event.call)
         case ev.ApprovalRequested():
-            wanted = _is_working(state, event.call) and state.approval(event.id) is None
+            wanted = _is_working(state, event.call) and state.approval_for(event.call, event.source) is None
+            event = replace(event, id=state.unused_approval_id(event.id))
         case ev.TaskFinished() | ev.TaskStopRequested():
             wanted = (task := state.task(event.call)) is not None and task.phase == "running"
         case ev.HookFinished():

@@ -34,8 +34,8 @@ class Block(Value, frozen=True):
 
     @classmethod
     def of(cls, block: Json, origin: Origin, *, id: str = "", malformed: bool = False) -> "Block":
-        if "cache_control" in block:  # the renderer places the markers; the API allows only four
-            block = {key: value for key, value in block.items() if key != "cache_control"}
+        if origin != "model":
+            block = _unmarked(block)
         content = Content.of(block)
         text_bytes, media_tokens, media, edge_px = content.size, 0, 0, 0
         for item in _media_in(block):
@@ -44,7 +44,7 @@ class Block(Value, frozen=True):
             edge_px = max(edge_px, edge)
         return cls(
             origin,
-            block["type"],
+            _label(block["type"]),
             content,
             text_bytes // BYTES_PER_TOKEN + media_tokens,
             id or _label(block.get("id") or block.get("tool_use_id")),
@@ -60,12 +60,10 @@ class Block(Value, frozen=True):
 
     @property
     def text(self) -> str:
-        """What a text block or a tool result says; empty for other kinds."""
-        if self.kind == "text":
-            return str(self.content.value["text"])
+        """What it says in words, if it is text, a text document or a tool result."""
         if self.kind == "tool_result":
-            return "\n".join(part["text"] for part in parts_of(self.content.value) if part.get("type") == "text")
-        return ""
+            return "\n".join(_words(part) for part in parts_of(self.content.value) if not is_media(part))
+        return _words(self.content.value) if self.kind in ("text", "document", "search_result") else ""
 
 
 def text_block(text: str, origin: Origin, id: str = "") -> Block:
@@ -83,8 +81,7 @@ def result_block(call_id: str, output: str | Sequence[Json], *, is_error: bool =
     if isinstance(output, str):
         content = output if output and not output.isspace() else NO_OUTPUT
     else:
-        texts = [part for part in output if part["type"] == "text" and part["text"].strip()]
-        content = (texts if is_error else [p for p in output if p["type"] != "text" or p in texts]) or NO_OUTPUT
+        content = [p for p in output if (p["text"].strip() if p["type"] == "text" else not is_error)] or NO_OUTPUT
     block: Json = {"type": "tool_result", "tool_use_id": call_id, "content": content}
     if is_error:
         block["is_error"] = True
@@ -102,6 +99,22 @@ def text_of(blocks: Iterable[Block]) -> str:
 
 def is_media(block: Json) -> bool:
     return block.get("type") in MEDIA and block.get("source", {}).get("type") not in ("text", "content")
+
+
+def _words(block: Json) -> str:
+    if block.get("type") == "text":
+        return str(block["text"])
+    source = block["source"] if isinstance(block.get("source"), dict) else block
+    if source.get("type") == "text":
+        return str(source.get("data", ""))
+    return "\n".join(_words(part) for part in parts_of(source) if isinstance(part, dict) and "text" in part)
+
+
+def _unmarked(block: Json) -> Json:
+    """The renderer places the cache markers, and the API allows only four."""
+    if isinstance(inner := block.get("content"), list):
+        block = block | {"content": [_unmarked(part) if isinstance(part, dict) else part for part in inner]}
+    return {key: value for key, value in block.items() if key != "cache_control"} if "cache_control" in block else block
 
 
 def _label(value: object) -> str:
@@ -127,6 +140,8 @@ def _measure(media: Json) -> tuple[int, int, int]:
         width, height = imagesize.get(io.BytesIO(base64.b64decode(data)))
     except (binascii.Error, ValueError):
         width = height = -1
-    if width <= 0 or height <= 0:
+    if not (
+        isinstance(width, int) and isinstance(height, int) and 0 < min(width, height) <= max(width, height) < 1 << 24
+    ):
         return len(data), 1600, UNREADABLE_EDGE_PX
     return len(data), min(4800, width * height // 750 + 1), max(width, height)

@@ -15,8 +15,13 @@ class ModelLimits(Value, frozen=True):
     known: bool = True
 
 
+_ALIASES = {"sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6", "haiku": "claude-haiku-5-5"}
 _SMALL = re.compile(r"claude-(haiku|opus|sonnet)-4-5")
 _LARGE = re.compile(r"claude-((opus|sonnet)-4-[6-9]|(opus|sonnet|haiku|fable|mythos)-5)")
+
+
+def model_id(name: str) -> str:
+    return _ALIASES.get(name.lower(), name)
 
 
 @lru_cache(maxsize=64)

@@ -7,6 +7,7 @@ Any change to the bytes that come out needs a new `VERSION`, with the old behavi
 import hashlib
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
 
@@ -31,8 +32,8 @@ _VISIBLE = re.compile(r"\S")
 
 
 class _Words(msgspec.Struct, gc=False):
-    text: str = ""
-    signature: str | None = None
+    text: Any = ""
+    signature: Any = None
 
 
 _decode_words = msgspec.json.Decoder(_Words).decode
@@ -41,8 +42,10 @@ _decode_words = msgspec.json.Decoder(_Words).decode
 def sendable(block: Block) -> bool:
     """The API streams blank text and unsigned thinking, but refuses to take either back."""
     if block.kind == "text":
-        return _VISIBLE.search(_decode_words(block.content.data).text) is not None
-    return block.kind != "thinking" or bool(_decode_words(block.content.data).signature)
+        return _VISIBLE.search(str(_decode_words(block.content.data).text)) is not None
+    return block.kind != "thinking" or (
+        isinstance(mark := _decode_words(block.content.data).signature, str) and mark != ""
+    )
 
 
 def positions(blocks: Iterable[Block]) -> dict[tuple[int, int], int]:

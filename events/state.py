@@ -1,5 +1,6 @@
 """The state of a session: all that the log has said so far and that still matters. Deeply immutable."""
 
+from itertools import count
 from typing import Literal
 
 from turnlog.events import types as ev
@@ -194,6 +195,7 @@ class State(Value, frozen=True):
 
     queue: tuple[Queued, ...] = ()
     keys: tuple[str, ...] = ()
+    keyed_inputs: tuple[int, ...] = ()  # the input that brought each key
     notices: tuple[Block, ...] = ()
     approvals: tuple[Approval, ...] = ()
     hooks: tuple[HookRun, ...] = ()
@@ -308,6 +310,14 @@ class State(Value, frozen=True):
 
     def approval(self, id: str) -> Approval | None:
         return next((approval for approval in self.approvals if approval.request.id == id), None)
+
+    def approval_for(self, call: int, source: str = "") -> Approval | None:
+        """By what it is about, since not every server's ids are unique."""
+        return next((a for a in self.approvals if (a.request.call, a.request.source) == (call, source)), None)
+
+    def unused_approval_id(self, wanted: str) -> str:
+        ids = (f"{wanted}-{n}" if n > 1 else wanted for n in count(1))
+        return next(id for id in ids if self.approval(id) is None)
 
     def attempt(self, request: int) -> Attempt | None:
         main = self.turn and self.turn.attempt

@@ -371,6 +371,7 @@ class SummaryFailed(Event, frozen=True, kw_only=True, tag="summary_failed"):
     request: int
     why: Content
     too_long: bool = False
+    outage: bool = False  # no request would have fared better, so it does not count against summaries
 
 
 class HistoryRewritten(Event, frozen=True, kw_only=True, tag="history_rewritten"):
@@ -521,6 +522,7 @@ class ApprovalRequested(Event, frozen=True, kw_only=True, tag="approval_requeste
     rule: Content | None = None
     reach: Content | None = None
     origin: str = ""  # the subagent's session or the MCP server that asks, if the call itself does not
+    source: str = ""  # tells apart the questions that one running call asks
 
 
 class ApproverAsked(Event, frozen=True, kw_only=True, tag="approver_asked"):

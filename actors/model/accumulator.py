@@ -1,6 +1,8 @@
 """Gathers a stream's events into a message. Blocks are kept whole, with any kinds and fields that we do not know."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import msgspec
@@ -26,6 +28,14 @@ class StreamError(Exception):
 
 class MalformedStream(Exception):
     pass
+
+
+@contextmanager
+def _well_formed() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise MalformedStream(f"the response is malformed ({error!r:.200})") from None
 
 
 def parse_json(data: bytes | str) -> Any:
@@ -80,7 +90,7 @@ class Accumulator:
 
     def feed(self, chunk: bytes, signals: list[Signal] | None = None, raw: bool = False) -> None:
         """Take in some bytes. Deltas are added to `signals`, if given."""
-        try:
+        with _well_formed():
             for name, data in self._frames.feed(chunk):
                 if name not in _EVENTS:
                     continue
@@ -92,18 +102,14 @@ class Accumulator:
                     self._delta(self._open[event["index"]], event["delta"], signals)
                 else:
                     self._event(name, event)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise MalformedStream(f"the stream is malformed ({error!r:.200})") from None
 
     def take_whole(self, body: bytes) -> None:
         """Take in a response that was not streamed."""
-        try:
+        with _well_formed():
             message = parse_json(body)
             if message.get("type") == "error":
                 raise StreamError(message)
             self._start(message)
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            raise MalformedStream(f"the response is malformed ({error!r:.200})") from None
 
     def _start(self, message: Json) -> None:
         self.message = {**message, "usage": dict(message.get("usage") or {})}
@@ -164,8 +170,9 @@ class Accumulator:
 
     def finish(self) -> None:
         """Close what the stream left open. A call without its stop event is taken as cut off."""
-        for index in sorted(self._open):
-            self._end(index, cut=True)
+        with _well_formed():
+            for index in sorted(self._open):
+                self._end(index, cut=True)
         self.blocks += [self._closed.pop(index) for index in sorted(self._closed)]
 
     def withdrawn(self) -> tuple[int, ...]:

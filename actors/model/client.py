@@ -167,7 +167,7 @@ class Response:
     async def close(self) -> None:
         if self._response.is_closed:
             return
-        with suppress(Exception):
+        with suppress(Exception, asyncio.CancelledError):  # the exchange has ended, and its outcome is wanted
             if self._threads is None:
                 await self._response.aclose()
                 return

@@ -51,16 +51,19 @@ class Exchange:
         finally:
             if self._response:
                 await self._response.close()
-        self._gathered.finish()
-        if self._gathered.stop_reason:
-            return self._responded()
+        try:
+            self._gathered.finish()
+            if self._gathered.stop_reason:
+                return self._responded()
+        except MalformedStream as error:
+            problem = self._explain(error)
         if problem.failure == "rate_limit":
             job.runtime.model.slow_down(request.model, problem.retry_after_s or self._settings.retry_base_s)
         unbilled = not self._sent or problem.status >= 400 or problem.failure in ("connection", "authentication")
         return replace(
             problem,
             blocks=tuple(self.blocks[self._logged :]),
-            usage=() if unbilled else self._charges(incomplete=True),
+            usage=() if unbilled else self._charges(pricing.reported(self._gathered.usage), incomplete=True),
             request_id=problem.request_id or self._request_id(),
         )
 
@@ -129,14 +132,14 @@ class Exchange:
         return errors.failed(self._request.request, failure, message)
 
     def _responded(self) -> ev.ModelResponded:
-        gathered = self._gathered
+        gathered, usage = self._gathered, pricing.reported(self._gathered.usage)
         details: Json = {k: v for k, v in gathered.message.items() if v is not None and k not in _IN_THE_ENVELOPE}
         return ev.ModelResponded(
             request=self._request.request,
             blocks=tuple(gathered.blocks[self._logged :]),
             stop_reason=_label(gathered.stop_reason),
-            usage=self._charges(),
-            context_tokens=pricing.context_tokens(gathered.usage),
+            usage=self._charges(usage),
+            context_tokens=pricing.context_tokens(usage) if usage else 0,
             message_id=_label(gathered.message.get("id") or ""),
             request_id=self._request_id(),
             first_byte_ms=round(self._first_byte_s * 1000),
@@ -144,13 +147,13 @@ class Exchange:
             withdrawn=gathered.withdrawn(),
         )
 
-    def _charges(self, incomplete: bool = False) -> Ledger:
+    def _charges(self, usage: pricing.Reported | None, incomplete: bool = False) -> Ledger:
         message, request = self._gathered.message, self._request
-        if not self._gathered.usage:
+        if usage is None:
             return (Usage(request.model, incomplete=1),)
         model, given = _label(message.get("model") or request.model), self._job.equipment.prices
         model = request.model if request.model in given else model
-        return pricing.charges(model, self._gathered.usage, given, request.at, incomplete=incomplete)
+        return pricing.charges(model, usage, given, request.at, incomplete=incomplete)
 
     def _request_id(self) -> str:
         return _label(self._response.headers.get("request-id", "")) if self._response else ""

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import lru_cache
 from operator import mul
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec.structs import replace
 
-from turnlog.events.content import Json
 from turnlog.events.usage import Ledger, Usage
 
 Prices = Mapping[str, Mapping[str, float]]
@@ -20,57 +19,76 @@ _US_ONLY = 1.1  # the package has no variant for it
 _DAY_S = 86_400
 
 
-def charges(model: str, usage: Json, given: Prices, now: float, *, incomplete: bool = False) -> Ledger:
+Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 40)] | None
+
+
+class _Details(msgspec.Struct):
+    ephemeral_5m_input_tokens: Count = None
+    ephemeral_1h_input_tokens: Count = None
+    web_search_requests: Count = None
+
+
+class Reported(msgspec.Struct):
+    """Usage as the API gives it, for a response or for one of its iterations."""
+
+    type: str | None = None
+    model: Annotated[str, msgspec.Meta(max_length=200)] | None = None
+    input_tokens: Count = None
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    cache_creation: _Details | None = None
+    server_tool_use: _Details | None = None
+    iterations: list["Reported"] | None = None
+    speed: str | None = None
+    inference_geo: str | None = None
+
+
+def reported(usage: object) -> Reported | None:
+    """None if there is none, or it makes no sense."""
+    try:
+        return msgspec.convert(usage, Reported) if usage else None
+    except (msgspec.ValidationError, UnicodeError):
+        return None
+
+
+def charges(model: str, usage: Reported, given: Prices, now: float, *, incomplete: bool = False) -> Ledger:
     """Where a response lists its iterations, they are the bill: the top-level counts leave some out."""
-    parts = usage.get("iterations") or [usage]
-    found = [_counted(part.get("model") or model, part, usage) for part in parts]
-    searches = _count(usage.get("server_tool_use") or {}, "web_search_requests")
+    found = [_counted(part.model or model, part) for part in usage.iterations or [usage]]
+    searches = (usage.server_tool_use.web_search_requests if usage.server_tool_use else 0) or 0
     if searches or incomplete:
         found[-1] = replace(found[-1], web_searches=searches, incomplete=int(incomplete))
     return tuple(_priced(charge, usage, given, now) for charge in found)
 
 
-def context_tokens(usage: Json) -> int:
-    messages = [part for part in usage.get("iterations") or () if part.get("type", "").endswith("message")]
-    last = next((part for part in reversed(messages) if part["type"] != "advisor_message"), usage)
-    fields = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-    return sum(_count(last, field) for field in fields)
+def context_tokens(usage: Reported) -> int:
+    messages = [part for part in usage.iterations or () if part.type in ("message", "fallback_message")]
+    last = _counted("", messages[-1] if messages else usage)
+    return last.input_tokens + last.cache_read_tokens + last.cache_write_tokens + last.output_tokens
 
 
 def has_price(model: str, given: Prices, now: float) -> bool:
     return _tariff(model, given, "", now) is not None
 
 
-def _count(usage: Json, field: str) -> int:
-    value = usage.get(field)
-    return value if isinstance(value, int) and 0 <= value < 1 << 40 else 0
+def _counted(model: str, part: Reported) -> Usage:
+    written, split = part.cache_creation_input_tokens or 0, part.cache_creation or _Details()
+    briefly, for_an_hour = split.ephemeral_5m_input_tokens or 0, split.ephemeral_1h_input_tokens or 0
+    if for_an_hour and not briefly:  # the split comes at the start only, and the total may have grown since
+        for_an_hour = max(for_an_hour, written)
+    fresh, output, read = part.input_tokens or 0, part.output_tokens or 0, part.cache_read_input_tokens or 0
+    return Usage(model, fresh, output, read, max(written - for_an_hour, briefly), for_an_hour)
 
 
-def _counted(model: str, part: Json, whole: Json) -> Usage:
-    written = _count(part, "cache_creation_input_tokens")
-    split = part.get("cache_creation") or {}
-    for_an_hour = _count(split, "ephemeral_1h_input_tokens")
-    if for_an_hour and part is whole and not _count(split, "ephemeral_5m_input_tokens"):
-        for_an_hour = max(for_an_hour, written)  # the split comes at the start only, and the total may have grown
-    return Usage(
-        str(model)[:200],
-        _count(part, "input_tokens"),
-        _count(part, "output_tokens"),
-        _count(part, "cache_read_input_tokens"),
-        max(written - for_an_hour, _count(split, "ephemeral_5m_input_tokens")),
-        for_an_hour,
-    )
-
-
-def _priced(charge: Usage, usage: Json, given: Prices, now: float) -> Usage:
-    tariff = _tariff(charge.model, given, str(usage.get("speed") or ""), now)
+def _priced(charge: Usage, usage: Reported, given: Prices, now: float) -> Usage:
+    tariff = _tariff(charge.model, given, usage.speed or "", now)
     if tariff is None:
         return replace(charge, unpriced=1)
     prompt = charge.input_tokens + charge.cache_read_tokens + charge.cache_write_tokens
     rates = next(rates for start, rates in tariff if prompt > start)
     counts = msgspec.structs.astuple(charge)[1:7]
     nanodollars = sum(map(mul, counts, rates))
-    return replace(charge, nanodollars=round(nanodollars * (_US_ONLY if usage.get("inference_geo") == "us" else 1)))
+    return replace(charge, nanodollars=round(nanodollars * (_US_ONLY if usage.inference_geo == "us" else 1)))
 
 
 def _tariff(model: str, given: Prices, speed: str, now: float) -> Tariff | None:

@@ -7,6 +7,8 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from turnlog.actors.worker import Job
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
@@ -111,10 +113,10 @@ class CallContext(ToolContext):
 
     async def ask(self, question: ev.ApprovalRequested) -> ev.ApprovalAnswered:
         """Put a question to the approver or a person. It may be days before this returns."""
-        link = self.job.session
+        link, question = self.job.session, replace(question, source=question.source or question.id)
         await link.record(question)
         while True:
-            approval = link.state.approval(question.id)
+            approval = link.state.approval_for(question.call, question.source)
             if approval is None:
                 raise asyncio.CancelledError
             if approval.answer:

@@ -133,8 +133,9 @@ def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
 
 def _input_struct(name: str, function: Callable[..., Any], notes: dict[str, str], skip: str) -> type[Any]:
     hints, fields = _hints(function), list[Any]()
+    bound = getattr(function, "keywords", ())  # of a partial: they are the program's, never the model's
     for position, parameter in enumerate(inspect.signature(function).parameters.values()):
-        if parameter.name == skip or (position == 0 and parameter.name == "self"):
+        if parameter.name in (skip, *bound) or (position == 0 and parameter.name == "self"):
             continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ConfigError(f"the parameter {parameter} of {name} cannot be given by name")

@@ -9,10 +9,11 @@ from msgspec.structs import replace
 from turnlog.events import permissions
 from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError
+from turnlog.events.models import model_id
 from turnlog.events.permissions import Rule, policy_of
 from turnlog.events.permissions.types import Behavior
 from turnlog.events.settings import Config, Settings
-from turnlog.setup.options import checked, model_id, parse
+from turnlog.setup.options import checked, parse
 
 _RULES: tuple[Behavior, ...] = ("allow", "ask", "deny")
 _OF_THE_POLICY = (*_RULES, "permission_mode", "add_dirs")

@@ -10,11 +10,17 @@ from turnlog.actors.hooks.approver import Pending
 from turnlog.audit.catalog import title_of
 from turnlog.audit.history import History
 from turnlog.daemon import shapes
+from turnlog.events import types as ev
 from turnlog.events.state import Status
 from turnlog.results import Result
 from turnlog.store import Damaged, Head, Log, UnknownSession
 
 _HEADS_AT_ONCE = 256
+# Mail that will set a session running. Until it does, a client that polls would take the last result for its own.
+_MOVERS: dict[str, tuple[type[ev.Event], ...]] = {
+    "idle": (ev.InputReceived,),
+    "parked": (ev.ApprovalAnswered, ev.TurnUnparked, ev.InterruptRequested),
+}
 Position = tuple[float, str]
 
 
@@ -31,6 +37,7 @@ def sessions(log: Log, query: shapes.SessionsQuery) -> shapes.Sessions:
 
 
 def session(log: Log, id: str) -> shapes.SessionDetail:
+    mail = [event for _, event in log.inbox(id)]  # before the head, or one that is being taken would be in neither
     history = History(log, id)
     state = log.fold(history.reader, content=False)
     config = state.logged_config and history.load(state.logged_config)  # a fork of the first event has none
@@ -46,8 +53,12 @@ def session(log: Log, id: str) -> shapes.SessionDetail:
             output=result.output,
             cost_usd=result.cost_usd,
         )
+    summary = _summary(history)
+    movers = _MOVERS.get(summary["status"], ())
+    if any(isinstance(event, movers) for event in mail):
+        summary |= {"status": "running", "parked_for": ""}
     return shapes.SessionDetail(
-        **_summary(history),
+        **summary,
         model=state.model if config else "",
         context_tokens=state.context_tokens if config else 0,
         queued=len(log.with_inbox(state).queue),

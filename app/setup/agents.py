@@ -49,6 +49,8 @@ def for_child(parent: Kit, state: State, brief: Json) -> Kit:
         "output_schema": None,
         "token_budget": None,
         "side_work": [],
+        "collapse_at": None,  # a summary that outlasted its turn would be paid for and never used
+        "server_tools": [tool for tool in parent.options.server_tools if _offered(tool.get("name", ""), agent.tools)],
     }
     if modes[0] == "dontAsk" and modes[1] == "plan":  # plan mode would ask where its parent refuses
         given["on_ask"] = "deny"

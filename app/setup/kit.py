@@ -19,11 +19,12 @@ from turnlog.actors.tools.reach import with_links
 from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json, contents_of, map_content
 from turnlog.events.errors import ConfigError
+from turnlog.events.models import model_id
 from turnlog.events.permissions import Policy, Rule, hides
 from turnlog.events.settings import Config, HookPoint, Settings
 from turnlog.events.state import State
 from turnlog.setup import output, prompts
-from turnlog.setup.options import AgentDefinition, Options, merged, model_id, parse
+from turnlog.setup.options import AgentDefinition, Options, merged, parse
 from turnlog.store import kept
 
 _CODING_TOOLS = frozenset({"Read", "Write", "Edit", "Bash", "Glob", "Grep"})

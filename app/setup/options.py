@@ -14,7 +14,7 @@ from turnlog.events.permissions import Mode
 from turnlog.events.settings import Settings
 
 
-class AgentDefinition(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+class AgentDefinition(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
     description: str
     prompt: str = ""
     tools: tuple[str, ...] | None = None  # None: all of its parent's
@@ -69,11 +69,6 @@ _MAY_HOLD_SECRETS = ("env", "mcp_servers", "settings")
 _PATHS = ("cwd", "memory_dir", "add_dirs", "mcp_config", "settings")
 _RESERVED_BODY = {"model", "messages", "system", "tools", "stream", "max_tokens"}
 _REFERENCES_ONLY = re.compile(r"(Bearer |Basic |Token )?(\$\{\w+\}[:/]?)+")
-_ALIASES = {"sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6", "haiku": "claude-haiku-5-5"}
-
-
-def model_id(name: str) -> str:
-    return _ALIASES.get(name.lower(), name)
 
 
 def checked(given: Mapping[str, Any]) -> Json:
@@ -139,7 +134,8 @@ def merged(lower: Json, upper: Json) -> Json:
 
 def loggable(options: Json) -> Json:
     """Without the values of environment variables and headers, unless they only refer to other variables."""
-    return options | {name: _scrubbed(options[name], name) for name in _MAY_HOLD_SECRETS if name in options}
+    scrubbed = {name: _scrubbed(options[name], name) for name in _MAY_HOLD_SECRETS if name in options}
+    return options | scrubbed | ({"this_run": loggable(options["this_run"])} if "this_run" in options else {})
 
 
 def _scrubbed(value: Any, key: str) -> Any:
@@ -162,4 +158,5 @@ def revived(logged: Json) -> Json:
         return {name: known(item, name) for name, item in value.items() if not (secret and item is None)}
 
     usable = {name: value for name, value in logged.items() if name in Options.__struct_fields__}
+    usable |= {"this_run": revived(usable["this_run"])} if "this_run" in usable else {}
     return usable | {name: known(usable[name], name) for name in _MAY_HOLD_SECRETS if name in usable}

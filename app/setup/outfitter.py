@@ -72,7 +72,7 @@ class Outfitter:
         logged = loggable(options)
         secrets, old_kind = self._unlogged.pop(session, ({}, None))
         secrets = {name: value for name, value in secrets.items() if name not in options}
-        secrets |= {name: value for name, value in options.items() if value != logged[name]}
+        secrets |= {name: value for name, value in options.items() if value != logged[name] and name != "this_run"}
         kind = kind if "output_schema" in options else old_kind
         if secrets or kind:
             self._unlogged[session] = (secrets, kind)
@@ -94,15 +94,17 @@ class Outfitter:
         """The overrides from before that still hold."""
         earlier = _value(state.config.overrides if state.logged_config else None)
         run = earlier.pop("this_run", {})
-        if state.status == "idle" or state.forked:
-            run = self._runs.get(state.session, {})
+        own = self._runs.get(state.session, {})
+        if state.status == "idle" or state.forked or run == loggable(own):
+            run = own
         run = {name: value for name, value in run.items() if name not in new}
         return earlier | {"this_run": run} if run else earlier
 
-    async def equip(self, runtime: Runtime, state: State, new: Json) -> Equipment:
+    async def equip(self, runtime: Runtime, state: State, new: Json, *, preview: bool = False) -> Equipment:
         session, logged = state.session, state.logged_config
-        logged_overrides = self._lasting(state, new) | loggable(new)
-        overrides = revived(logged_overrides) | self._unlogged.get(session, ({}, None))[0] | new
+        lasting = self._lasting(state, new)
+        logged_overrides = loggable(lasting | new)
+        overrides = revived(lasting) | self._unlogged.get(session, ({}, None))[0] | new
         ours = self.options
         if self.options_for and logged:
             ours = self.options_for(revived(_value(logged.options)))
@@ -122,7 +124,8 @@ class Outfitter:
         except BaseException:
             _release(kit)
             raise
-        self._kits[session] = kit
+        if not preview:
+            self._kits[session] = kit
         return equipment
 
     async def _gather(self, runtime: Runtime, state: State, given: Json, output_type: Any) -> Kit:

@@ -121,7 +121,7 @@ def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
     verdict = verdict_on(state, call, spec, "ask" if guard.decision == "defer" else guard.decision)
     if verdict.behavior == "deny":
         return (finish(call, "denied", words.denied(verdict.basis, verdict.rule), verdict.basis, verdict.rule),)
-    approval = state.approval(call.block.id)
+    approval = state.approval_for(call.number)
     if verdict.behavior == "allow" and not (approval and approval.answer):
         return (_start(state, call, spec, verdict),)
     return _seek_approval(state, call, spec, verdict)
@@ -141,7 +141,7 @@ def _seek_approval(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -
     check = call.check
     if check is None:  # nobody is asked about a call that could not run anyway
         return (ev.CheckRequested(call=call.number),)
-    approval = state.approval(call.block.id)
+    approval = state.approval_for(call.number)
     if approval is None:
         hook = hooks.gate(state, "PermissionRequest", spec.name, call.number, lambda: hook_payload(call))
         if isinstance(hook, tuple):
@@ -152,7 +152,7 @@ def _seek_approval(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -
             return (_start(state, call, spec, Verdict("allow", "hook")),)
         return (
             ev.ApprovalRequested(
-                id=call.block.id,
+                id=state.unused_approval_id(call.block.id),
                 call=call.number,
                 tool=spec.name,
                 input=Content.of(call.input),

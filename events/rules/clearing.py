@@ -13,6 +13,7 @@ from turnlog.events.view import STUB_TOKENS, Splice
 
 # A boundary makes the server cache everything after it again, which pays only if this much of the view goes.
 WORTHWHILE_SHARE = 0.3
+GIANT_SHARE_OF_WINDOW = 0.8
 
 
 def snip_or_clear(state: State, keep: int) -> ev.HistoryRewritten | None:
@@ -70,6 +71,17 @@ def _stub(state: State, block: Block) -> tuple[Block, ...]:
         failed = bool(block.content.value.get("is_error"))
         return (result_block(block.id, words.result_cleared(history.recall_from(state, block)), is_error=failed),)
     return (media.without_media(block, words.MEDIA_OLD),) if block.media else ()
+
+
+def drop_giants(state: State) -> ev.HistoryRewritten | None:
+    """An earlier message that fills the window alone cannot be summarised, and must not take the rest with it."""
+    blocks, room = list(state.view), GIANT_SHARE_OF_WINDOW * state.window / state.density
+    giants = [
+        Splice(index, index + 1, (notice(words.result_cleared(history.recall_from(state, block)), "dropped"),))
+        for index, (block, pinned) in enumerate(zip(blocks, history.pinned(state, blocks), strict=True))
+        if block.origin == "input" and not pinned and block.tokens > room
+    ]
+    return history.rewrite(state, "truncate", giants) if giants else None
 
 
 def truncate(state: State, upto: int) -> ev.HistoryRewritten | None:

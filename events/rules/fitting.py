@@ -46,6 +46,11 @@ def _make_room(state: State) -> Decision:
         return summaries.swap_in(state, staged)
     if summaries.in_flight(state):
         return WAIT
+    parts = _fixed_parts(state)
+    if (sum(parts.values()) - parts["the summary"]) * state.density >= state.window:
+        return _blocked(state)  # nothing that could be dropped would help
+    if giants := clearing.drop_giants(state):
+        return (giants,)
     if settings.clear_trigger_tokens and (cleared := clearing.snip_or_clear(state, settings.clear_keep_results)):
         return (cleared,)
     if turn.crowded_steps >= CROWDED_STEPS_MAX and not turn.tries.summaries and _fixed(state) > state.estimate / 2:

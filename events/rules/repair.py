@@ -56,7 +56,7 @@ def _as_text(block: Block) -> Block | None:
     if block.kind in THINKING:
         return None
     if block.kind == "text":
-        return text_block(block.text, block.origin, block.id) if "citations" in block.content.value else block
+        return text_block(block.text, block.origin, block.id) if len(block.content.value) > 2 else block
     if block.kind == "tool_result":
         return text_block(words.retold_result(block.text), "notice", block.id)
     if block.kind.endswith("tool_use"):

@@ -44,8 +44,9 @@ def _stopped_short(state: State, attempt: Attempt, reply: ev.ModelResponded) -> 
         case "schema_enforcement_failed" if state.open_turn.tries.discards < state.settings.output_retries_max:
             return (discarded,)
         case "refusal":
-            details = (reply.details.value.get("stop_details") if reply.details else None) or {}
-            category = f" (category: {details['category']})" if details.get("category") else ""
+            details = reply.details.value.get("stop_details") if reply.details else None
+            named = details.get("category") if isinstance(details, dict) else None
+            category = f" (category: {named})" if named else ""
             return (discarded, stop("refusal", f"The model declined to answer{category}.", reason))
     return (discarded, stop("model_error", f"The model stopped with the reason {reason!r}.", reason))
 
@@ -75,8 +76,8 @@ def _can_shrink(state: State) -> bool:
 def _recover(state: State, attempt: Attempt, failed: ev.ModelFailed) -> Events:
     """What to log after the tombstone. Nothing at all means that the request is made again."""
     turn = state.open_turn
-    if failed.should_retry or (failed.failure in TRANSIENT and failed.should_retry is None):
-        return _retry(state, failed)
+    if may_pass(failed):
+        return retry(state, failed)
     match failed.failure:
         case "too_large" | "media" if eviction := media.after_refusal(state, failed):
             return (eviction,)
@@ -89,7 +90,11 @@ def _recover(state: State, attempt: Attempt, failed: ev.ModelFailed) -> Events:
     return (give_up(failed, "budget_exhausted" if failed.failure == "budget" else "api_error"),)
 
 
-def _retry(state: State, failed: ev.ModelFailed) -> Events:
+def may_pass(failed: ev.ModelFailed) -> bool:
+    return failed.failure in TRANSIENT if failed.should_retry is None else failed.should_retry
+
+
+def retry(state: State, failed: ev.ModelFailed) -> Events:
     turn, settings = state.open_turn, state.settings
     if turn.tries.overloads >= settings.overloads_before_fallback and (model := _next_model(state)):
         return (ev.ModelSwitched(model=model),)

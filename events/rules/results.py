@@ -2,7 +2,7 @@
 
 from turnlog.events import types as ev
 from turnlog.events import words
-from turnlog.events.blocks import BYTES_PER_TOKEN, Block, parts_of, result_block
+from turnlog.events.blocks import BYTES_PER_TOKEN, Block, is_media, parts_of, result_block
 from turnlog.events.rules import calls, history, hooks
 from turnlog.events.rules.decision import Decision
 from turnlog.events.state import Call, State
@@ -64,7 +64,7 @@ def _preview(state: State, result: Block, text: str, limit: int) -> Block:
     gap = words.result_cut(len(text), history.recall_from(state, result))
     keep = max(limit - len(gap), _PREVIEW_CHARS_MIN // 2)
     preview = text[: keep - keep // 4] + gap + text[len(text) - keep // 4 :]
-    others = [part for part in parts_of(result.content.value) if part["type"] != "text"]
+    others = [part for part in parts_of(result.content.value) if is_media(part)]
     return _like(result, [{"type": "text", "text": preview}, *others] if others else preview)
 
 

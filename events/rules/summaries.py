@@ -11,7 +11,6 @@ from turnlog.events import types as ev
 from turnlog.events import words
 from turnlog.events.blocks import text_block, text_of
 from turnlog.events.content import Content, Json
-from turnlog.events.failures import TRANSIENT
 from turnlog.events.rules import history, hooks, media, requests, responses
 from turnlog.events.rules.decision import Decision
 from turnlog.events.state import Attempt, State
@@ -22,6 +21,7 @@ KEPT_SHARE_OF_VIEW = 0.3
 NEWEST_STEP_SHARE_MAX = 0.5
 PIECE_SHARE_OF_WINDOW = 0.85
 BREAKER_RESET_S = 1800.0
+_OUTAGES = frozenset({"connection", "rate_limit", "overloaded", "spend_limit", "authentication", "billing"})
 _COMPLETE = ("end_turn", "stop_sequence")
 _LAYERS: dict[str, ev.Rewrite] = {"collapse": "collapse", "reactive": "reactive", "manual": "manual"}
 
@@ -114,14 +114,7 @@ def _judge(state: State, attempt: Attempt) -> Decision:
         reason = "lost" if outcome is None else "cancelled" if cancelled else "stale"
         return (ev.ResponseDiscarded(request=request.request, reason=reason),)
     if isinstance(outcome, ev.ModelFailed):
-        too_long = outcome.failure in ("too_long", "too_large")
-        failed = ev.SummaryFailed(request=request.request, why=outcome.message, too_long=too_long)
-        awaited = request.reason in ("autocompact", "reactive") and state.turn and not state.turn.stopping
-        return (
-            (failed, responses.schedule_retry(state, outcome))
-            if awaited and outcome.failure in TRANSIENT
-            else (failed,)
-        )
+        return _failed(state, request, outcome)
     text = text_of(attempt.blocks).strip()
     if outcome.stop_reason not in _COMPLETE or not text:
         why = f"it stopped with {outcome.stop_reason}" if outcome.stop_reason not in _COMPLETE else "it was empty"
@@ -130,6 +123,20 @@ def _judge(state: State, attempt: Attempt) -> Decision:
     block = text_block(words.summary(text, history.can_recall(state)), "summary")
     layer = _LAYERS.get(request.reason, "autocompact")
     return (ev.SummaryStaged(request=request.request, layer=layer, upto=request.covers, block=block),)
+
+
+def _failed(state: State, request: ev.ModelRequested, outcome: ev.ModelFailed) -> Decision:
+    """In an outage the turn waits or ends as for any request. Dropping its history instead would gain nothing."""
+    too_long, outage = outcome.failure in ("too_long", "too_large"), outcome.failure in _OUTAGES
+    failed = ev.SummaryFailed(request=request.request, why=outcome.message, too_long=too_long, outage=outage)
+    if request.reason not in ("autocompact", "reactive") or state.turn is None or state.turn.stopping:
+        return (failed,)
+    if outage:
+        return (
+            failed,
+            *(responses.retry(state, outcome) if responses.may_pass(outcome) else [responses.give_up(outcome)]),
+        )
+    return (failed, responses.schedule_retry(state, outcome)) if responses.may_pass(outcome) else (failed,)
 
 
 def swap_in(state: State, staged: ev.SummaryStaged) -> tuple[ev.Event, ...]:

@@ -69,7 +69,7 @@ def _checked(state: State, event: ev.CallChecked) -> State:
 def _tool_started(state: State, event: ev.ToolStarted) -> State:
     call = _call(state, event.call, "new")
     if state.approvals:  # a change of rules can overtake the call's own question
-        approvals = (a for a in state.approvals if a.answer or a.request.origin or a.request.call != event.call)
+        approvals = (a for a in state.approvals if a.answer or a.request.source or a.request.call != event.call)
         state = replace(_wake(state), approvals=tuple(approvals))
     return _update(state, call, replace(call, phase="running", started=event, plan=None))
 
@@ -185,8 +185,7 @@ def _subagent_spent(state: State, event: ev.SubagentSpent) -> State:
 
 @on(ev.ApprovalRequested)
 def _approval_requested(state: State, event: ev.ApprovalRequested) -> State:
-    others = (approval for approval in state.approvals if approval.request.id != event.id)
-    return replace(state, approvals=(*others, Approval(event)))
+    return replace(state, approvals=(*state.approvals, Approval(event)))
 
 
 def _update_approval(state: State, id: str, **changes: object) -> State:
@@ -198,7 +197,7 @@ def _update_approval(state: State, id: str, **changes: object) -> State:
 
 @on(ev.ApproverAsked)
 def _approver_asked(state: State, event: ev.ApproverAsked) -> State:
-    return _update_approval(state, event.id, approver="asked")
+    return _wake(_update_approval(state, event.id, approver="asked"))
 
 
 @on(ev.ApprovalAnswered)

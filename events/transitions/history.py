@@ -62,7 +62,9 @@ def _staged(state: State, event: ev.SummaryStaged) -> State:
 @on(ev.SummaryFailed)
 def _summary_failed(state: State, event: ev.SummaryFailed) -> State:
     old = state.compaction
-    compaction = replace(old, failures=old.failures + 1, failed=event, halvings=old.halvings + event.too_long)
+    compaction = replace(
+        old, failures=old.failures + (not event.outage), failed=event, halvings=old.halvings + event.too_long
+    )
     return replace(forget_request(state, event.request), compaction=compaction)
 
 

@@ -36,6 +36,7 @@ def _forked(state: State, event: ev.SessionForked) -> State:
         ledger=(),
         queue=(),
         keys=(),
+        keyed_inputs=(),
         approvals=(),
         hooks=(),
         material=(),

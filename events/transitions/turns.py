@@ -35,8 +35,10 @@ def _append(state: State, blocks: tuple[Block, ...]) -> State:
 
 @on(ev.InputReceived)
 def _received(state: State, event: ev.InputReceived) -> State:
-    keys = (*state.keys[1 - KEYS_REMEMBERED :], event.key) if event.key else state.keys
-    return replace(state, queue=(*state.queue, Queued(event)), keys=keys)
+    if event.key:
+        kept = slice(1 - KEYS_REMEMBERED, None)
+        state = replace(state, keys=(*state.keys[kept], event.key), keyed_inputs=(*state.keyed_inputs[kept], event.seq))
+    return replace(state, queue=(*state.queue, Queued(event)))
 
 
 @on(ev.PreparationRequested)

@@ -12,6 +12,8 @@ that mark. Then it retires the old one, waits for its last readers, and overwrit
 import fcntl
 import os
 import shutil
+import struct
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -88,7 +90,7 @@ class Folder:
             if name in self._owned:
                 return False
             try:
-                fcntl.lockf(self._locks, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, _lock_byte(name))
+                self._lock(_lock_byte(name), fcntl.F_WRLCK)
             except (BlockingIOError, PermissionError):
                 return False
             self._owned.add(name)
@@ -96,8 +98,22 @@ class Folder:
 
     def release(self, name: str) -> None:
         with self._mutex:
-            fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, _lock_byte(name))
+            self._lock(_lock_byte(name), fcntl.F_UNLCK)
             self._owned.discard(name)
+
+    def _lock(self, byte: int, kind: int) -> None:
+        """A process loses its plain locks when any code in it closes the same file. Linux has a sturdier kind."""
+        if sys.platform == "linux":
+            fcntl.fcntl(self._locks, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0))
+        else:
+            fcntl.lockf(self._locks, fcntl.LOCK_UN if kind == fcntl.F_UNLCK else fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+
+    @classmethod
+    def _after_fork(cls) -> None:
+        """A forked child must not keep its parent's sessions locked once the parent is dead."""
+        for folder in cls._open.values():
+            with open(os.devnull) as nothing:
+                os.dup2(nothing.fileno(), folder._locks, inheritable=False)
 
     def scrub(self) -> None:
         """Leave no freed page on disk. Writers wait while it copies, and readers carry on. One at a time."""
@@ -187,6 +203,9 @@ class Folder:
                 yield
             finally:
                 fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, _LAYOUT_LOCK)
+
+
+os.register_at_fork(after_in_child=Folder._after_fork)
 
 
 def _number(generation: Path) -> int:

@@ -6,6 +6,10 @@ import pytest
 from turnlog.actors.model import pricing
 
 
+def charges(model, usage):
+    return pricing.charges(model, pricing.reported(usage), {}, time.time())
+
+
 @pytest.mark.parametrize(
     "model", ["claude-sonnet-5-6", "claude-haiku-5-5", "claude-opus-5-6", "claude-haiku-4-5-20251001"]
 )
@@ -26,11 +30,11 @@ def test_our_arithmetic_gives_the_price_packages_total(model, speed, fresh):
         cache_write_1h_tokens=2000, web_searches=3,
     )  # fmt: skip
     expected = genai_prices.calc_price(counts, model, provider_id="anthropic", price_context={"speed": speed})
-    [charge] = pricing.charges(model, usage, {}, time.time())
+    [charge] = charges(model, usage)
     assert charge.cost_usd == pytest.approx(float(expected.total_price))
 
 
 def test_inference_in_the_us_costs_a_tenth_more_and_bedrock_ids_have_prices():
     usage = {"input_tokens": 1_000_000}
-    assert pricing.charges("claude-sonnet-5-6", usage | {"inference_geo": "us"}, {}, time.time())[0].cost_usd == 2.2
-    assert pricing.charges("us.anthropic.claude-sonnet-4-6", usage, {}, time.time())[0].cost_usd >= 3
+    assert charges("claude-sonnet-5-6", usage | {"inference_geo": "us"})[0].cost_usd == 2.2
+    assert charges("us.anthropic.claude-sonnet-4-6", usage)[0].cost_usd >= 3

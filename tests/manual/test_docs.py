@@ -40,6 +40,7 @@ def taken_for_granted(page):
     """The names and files that a page's examples assume."""
     lookup, refund, deploy = (tool(name=name)(lambda: "ok") for name in ("lookup", "refund", "deploy"))
     names = {"Engine": Engine, "deploy": deploy, "lookup": lookup, "refund": refund, "PROMPT": "Help."}
+    names |= {"order_status": lookup, "token": "a-token-for-the-shop"}
     if page.name == "mcp.md":
         names["session"] = Engine("asking", tools=[tool(name="ship", needs_approval=True)(lambda city: city)]).session()
     if page.name == "audit.md":

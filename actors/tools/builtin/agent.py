@@ -5,7 +5,7 @@ questions up to the parent's log, and an interrupt down.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
@@ -75,11 +75,8 @@ class Agent(StructTool[AgentInput]):
 
     async def run_task(self, args: AgentInput, call: CallContext) -> str:
         child = _Child(args, call)
-        if call.state.open_turn.stopping:  # it was left open by a crash
-            return await child.run(only_stop=True)
-        await self._take_place(child.id, call)
         try:
-            return await child.run()
+            return await child.run(lambda: self._take_place(child.id, call))
         finally:
             self._tree.running.discard(child.id)
 
@@ -113,12 +110,13 @@ class _Child:
         self._reported: object = None
         call.partial_output = self._account
 
-    async def run(self, only_stop: bool = False) -> str:
+    async def run(self, take_place: Callable[[], Awaitable[None]]) -> str:
         self._runtime.feeds.add(self.id, self._feed)
         try:
-            if only_stop:
+            if self._call.state.open_turn.stopping:  # it was left open by a crash
                 await self._stop()
                 raise Interrupted("was cancelled")
+            await take_place()
             return await self._see_through()
         except asyncio.CancelledError:
             if self._call.job.cancelled == "stop":
@@ -186,9 +184,9 @@ class _Child:
     async def _relay(self, question: ev.ApprovalRequested) -> None:
         await self._listen(0)
         ours = replace(_copied(question), call=self._call.call.number, origin=question.origin or self.id, at=0.0)
-        answer = await self._call.ask(ours)
+        answer = await self._call.ask(replace(ours, source=f"{self.id}:{question.seq}"))
         with suppress(Refused):  # a change of rules has settled it meanwhile
-            await self._submit(replace(_copied(answer), interrupt=False, at=0.0))
+            await self._submit(replace(_copied(answer), id=question.id, interrupt=False, at=0.0))
 
     async def _stop(self) -> None:
         with suppress(TurnlogError, ToolError, TimeoutError):

@@ -9,8 +9,9 @@ from turnlog.actors.context.findings import Findings
 from turnlog.actors.context.instructions import Instructions, Shelf, find_instructions
 from turnlog.actors.context.templates import Template, templates_in
 from turnlog.events.content import Json
+from turnlog.events.models import model_id
 from turnlog.events.rules.commands import HELP
-from turnlog.setup.options import AgentDefinition, model_id
+from turnlog.setup.options import AgentDefinition
 from turnlog.setup.project.agents import agents_in
 from turnlog.setup.project.layers import Layers
 from turnlog.setup.project.layout import Layout

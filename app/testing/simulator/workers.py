@@ -73,7 +73,7 @@ class Workers:
             yield ev.SubagentSpent(call=number, child=child, usage=bill("claude-haiku-5-5", 100 * steps, 10 * steps))
         if number % 3 == 0:
             id = f"child_{number}"
-            yield ev.ApprovalRequested(id=id, call=number, tool="Bash", input=Content.of({}), origin=child)
+            yield ev.ApprovalRequested(id=id, call=number, tool="Bash", input=Content.of({}), origin=child, source=id)
             while (approval := self._committed().approval(id)) is None or approval.answer is None:
                 yield None
 
