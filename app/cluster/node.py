@@ -51,10 +51,13 @@ class Node:
     def has(self, session: str) -> bool:
         return (stay := self._stays.get(session)) is not None and stay.grace_s is None
 
-    def stop(self, grace_s: float) -> None:
+    async def stop(self, grace_s: float) -> None:
         self._stopping = True
         for stay in self._stays.values():
             stay.end(grace_s)
+        for turn in list(self._turns.values()):
+            async with turn:  # free once its stay has ended
+                pass
 
     @activity.defn(name=ACTIVITY)
     async def run(self, session: str) -> float | None:

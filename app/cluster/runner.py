@@ -23,6 +23,7 @@ from turnlog.store.postgres.leases import LEASE_S
 from turnlog.store.postgres.placements import DEFAULT_QUEUE, Placements
 
 WORKER_RETRY_S = 2.0
+REPORT_WAIT_S = 2.0  # for Temporal to hear that this node has let go. If it does not, its timeouts tell it
 _HEAD_POLL_S = 0.03
 
 
@@ -88,8 +89,9 @@ class ClusterRunner:
         """Hand this node's sessions to the others, without their having to wait for a timeout."""
         if self._working and not self._stopping.is_set():
             self._stopping.set()
-            self._node.stop(self._grace_s)
-            await asyncio.wait([self._working], timeout=self._grace_s + CANCEL_WAIT_S)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._node.stop(self._grace_s), self._grace_s + CANCEL_WAIT_S)
+            await asyncio.wait([self._working], timeout=REPORT_WAIT_S)
 
     async def _deliver(self, session: str, event: ev.Event) -> bool:
         if isinstance(event, ev.InputReceived) and not await self._head(session):

@@ -142,7 +142,7 @@ def test_input_is_taken_while_temporal_is_down_and_run_when_it_is_back(api, node
     temporal.stop()
     try:
         one.say("s")
-        assert one.ok("GET", "/v1/sessions/s")["queued"] == 1
+        assert {"status": "running", "queued": 1}.items() <= one.ok("GET", "/v1/sessions/s").items()
     finally:
         temporal.start()
     eventually(lambda: api.requests, 60)
