@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Json
-from turnlog.events.errors import TurnlogError
+from turnlog.events.errors import ConfigError, TurnlogError
 from turnlog.events.permissions import Policy
 from turnlog.events.settings import Config
 from turnlog.events.state import State
@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 
 
 class MissingTools(TurnlogError):
-    """The open turn belongs to a program with functions that this one lacks."""
+    """This process lacks what the session's open turn needs. The turn is left as it is, for one that has it."""
+
+
+class NoCredentials(MissingTools, ConfigError):
+    def __init__(self) -> None:
+        super().__init__("no API key is set: export ANTHROPIC_API_KEY, or try `turnlog demo`, which needs none")
 
 
 class ContextSource(Protocol):

@@ -28,6 +28,7 @@ from turnlog.events.chain import GENESIS, Sealer
 from turnlog.events.content import Content, Json, map_content
 from turnlog.events.errors import TurnlogError
 from turnlog.events.machine import Machine
+from turnlog.events.rules import commands
 from turnlog.events.state import State
 from turnlog.store import Head, Log, SessionBusy, StoreError
 from turnlog.store.log import root_of
@@ -130,6 +131,8 @@ class Runtime:
         await self._own(session)
         try:
             head, machine, mail = await self.threads.run(self._load, session, self._forget(session), create)
+            if _will_call_model(machine.state, [*(event for _, event in mail), *first.events]):
+                await self.model.check_credentials()  # or each waiting turn would be spent on the same error
             equipment = await self._equip(machine.state, overrides)
             if self._closed:
                 equipment.release()
@@ -332,6 +335,13 @@ class Runtime:
             worker.stop(block=False)
         self.journal.close()
         await asyncio.sleep(0)
+
+
+def _will_call_model(state: State, events: Events) -> bool:
+    inputs = [queued.received for queued in state.queue] + [e for e in events if isinstance(e, ev.InputReceived)]
+    ending = any(isinstance(event, ev.InterruptRequested) for event in events)
+    carries_on = state.turn is not None and not (state.turn.stopping or ending)
+    return carries_on or any(commands.parse(received)[0] in ("", "compact") for received in inputs)
 
 
 def _fail(reply: "asyncio.Future[Receipt]", error: BaseException | None) -> None:

@@ -159,8 +159,6 @@ class SessionActor(LoopActor):
             self._announce(done)
 
     def _announce(self, done: _Pending) -> None:
-        for entry in () if self._error else done.entries:
-            self._act_on(entry)
         if done.entries:
             state = done.entries[-1].state
             self._link.advance(state)
@@ -173,6 +171,8 @@ class SessionActor(LoopActor):
         for reply, events in done.replies:
             if not reply.done():
                 reply.set_result(Receipt(events, self._link.state))
+        for entry in () if self._error else done.entries:
+            self._act_on(entry)
 
     def _act_on(self, entry: Entry) -> None:
         event = entry.event
@@ -182,8 +182,9 @@ class SessionActor(LoopActor):
         if worker := routes.WORKER_OF.get(type(event)):
             if self._leaving and not (self._leaving == "draining" and routes.worth_finishing(event, entry.state)):
                 return
-            self._jobs.append(job := Job(event, entry.state, entry.body, self._equipment[-1], self._link))
+            job = Job(event, entry.state, entry.body, self._equipment[-1], self._link)
             self._runtime.worker(worker).tell(job)
+            self._jobs.append(job)
         if logs.standard.isEnabledFor(logging.DEBUG):
             logs.logger().debug("committed", session=entry.state.session, seq=event.seq, type=event.type)
 

@@ -49,6 +49,8 @@ _MODULES = {
     "store": ("SessionBusy", "StoreError", "UnknownSession", "open_log"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> object:

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from turnlog.actors.equipment import MissingTools
+from turnlog.actors.equipment import MissingTools, NoCredentials
 from turnlog.actors.feeds import Feed, Standstill
 from turnlog.actors.link import Events
 from turnlog.actors.runtime import Runtime
@@ -23,11 +23,13 @@ async def deliver(
     runtime: Runtime, session: str, event: ev.Event, before: Events = (), overrides: Json | None = None
 ) -> bool:
     """Return once the event is on disk. False if it was a repeat, or meant nothing."""
+    create = isinstance(event, ev.InputReceived)
     try:
-        create = isinstance(event, ev.InputReceived)
         receipt = await runtime.submit(session, [*before, event], overrides=overrides, create=create)
         return any(type(logged) is type(event) for logged in receipt.events)
     except (SessionBusy, MissingTools) as obstacle:
+        if isinstance(obstacle, NoCredentials) and create:
+            raise
         posted = await runtime.threads.run(post, runtime, session, event, overrides)
         if posted and isinstance(obstacle, SessionBusy):
             runtime.wake(session)  # the owner may have let go without seeing it

@@ -144,7 +144,7 @@ class Session:
         runtime, opening = self.engine.runtime, self._opening()
         has_input = any(isinstance(event, ev.InputReceived) for event in events)
         if not has_input and self.id not in runtime.live and await control.is_at_rest(runtime, self.id):
-            return Receipt((), await runtime.threads.run(runtime.log.state, self.id))
+            return Receipt((), await runtime.threads.run(lambda: self.state))
         receipt = await runtime.submit(self.id, [*opening, *events], overrides=self._overrides, create=has_input)
         self._overrides = self._seed = None
         return receipt

@@ -1,4 +1,4 @@
-"""Naming why a model request failed. The body's type outranks the status, since errors also arrive inside a 200."""
+"""Naming why a model request failed. A telling type outranks the status, since errors also arrive inside a 200."""
 
 import re
 from typing import Literal
@@ -44,6 +44,7 @@ _BY_TYPE: dict[str, Failure] = {
     "exceed_context_size_error": "too_long",
     "throttlingException": "rate_limit",
 }
+_VAGUE_TYPES = ("invalid_request_error", "api_error")
 _BY_STATUS: dict[int, Failure] = {
     200: "server_error",
     401: "authentication",
@@ -73,7 +74,7 @@ def classify(status: int, type: str, code: str, message: str) -> Failure:
     if code.endswith("spend_limit_reached"):
         return "spend_limit"
     by_status = _BY_STATUS.get(status) or ("server_error" if status >= 500 else "invalid")
-    failure = by_status if type == "invalid_request_error" and status != 200 else _BY_TYPE.get(type, by_status)
+    failure = by_status if type in _VAGUE_TYPES and status != 200 else _BY_TYPE.get(type, by_status)
     if failure == "invalid":
         return next((named for pattern, named in _BAD_REQUESTS if pattern.search(f"{code} {message}")), failure)
     return failure

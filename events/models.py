@@ -31,3 +31,31 @@ def assumed_limits(model: str) -> ModelLimits:
     if _LARGE.search(model):
         return ModelLimits(model, 1_000_000, 128_000)
     return ModelLimits(model, 200_000, FIRST_MAX_TOKENS, known=False)
+
+
+_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+# The first that matches: the kinds of thinking that a model takes, and its efforts.
+_REASONING: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = (
+    (r"haiku-4-5", ("enabled", "disabled"), ()),
+    (r"(opus|sonnet)-4-5", ("enabled", "disabled"), _EFFORTS[:3]),
+    (r"(opus|sonnet)-4-6", ("adaptive", "enabled", "disabled"), ("low", "medium", "high", "max")),
+    (r"opus-4-[78]|(opus|sonnet)-5(?!-\d\b)|haiku-5-5", ("adaptive", "disabled"), _EFFORTS),
+    (r"sonnet-5-5", ("adaptive", "between_tools"), _EFFORTS),
+    (r"(opus|sonnet)-5-[56]|(fable|mythos)-5(?!-[3-9]\b)", ("adaptive",), _EFFORTS),
+)
+
+
+@lru_cache(maxsize=256)
+def nearest_reasoning(
+    model: str, thinking: str | int | None, effort: str | None
+) -> tuple[str | int | None, str | None]:
+    """The settings, as near as the model takes them: a fallback or a subagent may be of another generation."""
+    for pattern, kinds, efforts in _REASONING:
+        if re.search(f"claude-({pattern})", model):
+            kind = "enabled" if isinstance(thinking, int) else thinking
+            if kind and kind not in kinds:
+                thinking = "adaptive" if kind != "disabled" and "adaptive" in kinds else None
+            usable = [e for e in efforts if e in _EFFORTS[:3] or thinking not in ("disabled", "between_tools")]
+            effort = next((e for e in reversed(usable) if effort and _EFFORTS.index(e) <= _EFFORTS.index(effort)), None)
+            break
+    return thinking, effort

@@ -189,15 +189,15 @@ def _parameters(state: State, request: ModelRequested) -> bytes:
 
 
 def _add_settings(fields: Json, settings: Settings, request: ModelRequested) -> None:
-    thinking = settings.thinking or ("adaptive" if settings.thinking_display else None)
+    thinking = request.thinking
     if isinstance(thinking, int):
         fields["thinking"] = {"type": "enabled", "budget_tokens": thinking}
     elif thinking:
         fields["thinking"] = {"type": thinking}
-    if settings.thinking_display and thinking != "disabled":
+    if settings.thinking_display and thinking not in (None, "disabled", "between_tools"):
         fields["thinking"]["display"] = settings.thinking_display
-    if settings.effort:
-        fields["output_config"] = {"effort": settings.effort}
+    if request.effort:
+        fields["output_config"] = {"effort": request.effort}
     if settings.task_budget:
         budget = {"type": "tokens", "total": settings.task_budget}
         if request.budget_left is not None:

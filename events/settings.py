@@ -8,6 +8,7 @@ from turnlog.events.content import Content
 from turnlog.events.value import Value
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
+FORMER_NAMES = {"Task": "Agent", "BashOutput": "TaskOutput", "KillShell": "TaskStop"}  # of built-in tools
 
 _MOST = 2**31
 Count = Annotated[int, msgspec.Meta(ge=0, le=_MOST)]

@@ -98,6 +98,7 @@ class Tries(Value, frozen=True):
     unstreamed: bool = False
     overflows: int = 0
     must_shrink: bool = False
+    overflow: Content | None = None  # what the server said
     summaries: int = 0
     summarised_afresh: bool = False  # in answer to an overflow
     repairs: int = 0

@@ -248,6 +248,8 @@ class ModelRequested(Event, frozen=True, kw_only=True, tag="model_requested"):
     extra: tuple[Block, ...] = ()
     no_tools: bool = False
     budget_left: int | None = None
+    thinking: str | int | None = None  # the settings, as near as this model takes them
+    effort: str | None = None
     renderer: int = 0
     digest: Content | None = None  # SHA-256 of the body
 

@@ -3,6 +3,8 @@
 import datetime
 import json
 
+from turnlog.events.settings import FORMER_NAMES
+
 CONTINUE = (
     "Your last message was cut off before its end. Carry on from the exact point where it stopped, without "
     "repeating or apologising. If much is left, do it in smaller pieces."
@@ -20,6 +22,7 @@ OUTCOME_UNKNOWN = (
 TARGET_CHANGED = "This call was not run: what it would touch has changed since it was approved."
 APPROVAL_EXPIRED = "Nobody answered the request for approval in time."
 NOBODY_TO_ASK = "It needs approval, and nobody is there to give it."
+RESULT_WITHHELD = "This call succeeded. Its output is withheld, as a hook that had to see it first did not finish."
 RESULT_MISSING = "The result of this call is not available."
 NO_OUTPUT_SCHEMA = "<notice>\nYour final message no longer has to be JSON.\n</notice>"
 MEDIA_UNFIT = "the API cannot read it or accept it at its size"
@@ -78,7 +81,8 @@ def keep_going(used: int, budget: int) -> str:
 
 
 def unknown_tool(name: str) -> str:
-    return f"There is no tool named {name!r}."
+    hint = f" Its name is now {FORMER_NAMES[name]}." if name in FORMER_NAMES else ""
+    return f"There is no tool named {name!r}.{hint}"
 
 
 def denied(basis: str, rule: str) -> str:

@@ -161,7 +161,7 @@ def _fail(answer: Answer, hook: Hook, why: str, blocks: bool) -> None:
         blocks = hook.on_failure == "block"
     answer.failed = True
     answer.warnings.append(why)
-    if blocks and hook.point in _BEFORE_ACTION:
+    if blocks and hook.point in (*_BEFORE_ACTION, "PostToolUse"):
         answer.decision, answer.reason = "block", why
     elif answer.decision == "allow":  # a hook that broke half way grants nothing
         answer.decision = ""

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import inspect
+import os
 import random
 import socket
 import time
@@ -12,20 +13,18 @@ from typing import Any
 
 import msgspec
 
+from turnlog.actors.equipment import NoCredentials
 from turnlog.actors.model import pricing
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.threads import Threads
-from turnlog.events.errors import TurnlogError
 from turnlog.events.models import ModelLimits, assumed_limits
 from turnlog.events.settings import DEFAULT_MODEL
 
 CONNECT_TIMEOUT_S = 10.0
 DESCRIBE_TIMEOUT_S = 3.0
 SHARED_WAIT_MAX_S = 60.0  # a longer wait is each session's own to announce
-
-
-class NoCredentials(TurnlogError):
-    pass
+_KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
+_KEY_HEADERS = ("authorization", "x-api-key")
 
 
 class ModelClient:
@@ -55,8 +54,17 @@ class ModelClient:
             self._making = None
             raise
 
+    async def check_credentials(self) -> None:
+        """Without loading the SDK, where the environment has the answer."""
+        if self._given is None and not any(os.environ.get(name, "").strip() for name in _KEY_VARIABLES):
+            sdk = await self.sdk()
+            keys = (value for name, value in sdk.default_headers.items() if name.lower() in _KEY_HEADERS)
+            if not (sdk.credentials or any(str(key).removeprefix("Bearer").strip() for key in keys)):
+                raise NoCredentials
+
     async def warm_up(self) -> None:
         """Load the SDK and the prices now. Loaded amid a burst of sessions, they would pin its memory for good."""
+        await self.check_credentials()
         await self.sdk()
         await self._threads.run(pricing.has_price, DEFAULT_MODEL, {}, time.time())
 
@@ -103,7 +111,7 @@ class ModelClient:
             return Response(response, self._threads)
         except TypeError as error:
             if "authentication" in str(error):
-                raise NoCredentials("no API key is set") from None
+                raise NoCredentials from None
             raise
 
     async def describe(self, model: str) -> ModelLimits | None:

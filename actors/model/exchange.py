@@ -4,10 +4,11 @@ import asyncio
 
 from msgspec.structs import replace
 
+from turnlog.actors.equipment import NoCredentials
 from turnlog.actors.link import Submit
 from turnlog.actors.model import errors, pricing
 from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError
-from turnlog.actors.model.client import NoCredentials, Response
+from turnlog.actors.model.client import Response
 from turnlog.actors.worker import Job
 from turnlog.events import render
 from turnlog.events import types as ev
@@ -123,7 +124,9 @@ class Exchange:
             case anthropic.APIConnectionError() if self._response is None:
                 return self._failed("connection", str(error.__cause__ or error) or "the connection failed")
             case NoCredentials() | anthropic.AnthropicError() if self._response is None:
-                return self._failed("authentication", str(error))
+                return self._failed(
+                    "authentication", "no API key is set" if isinstance(error, NoCredentials) else str(error)
+                )
         if self._response is None:  # a cloud client's own credentials, or a base URL that is none
             return self._failed("invalid", f"the client could not send the request: {error!r}")
         return self._failed("cut", f"the stream broke: {error!r}")
@@ -150,10 +153,10 @@ class Exchange:
     def _charges(self, usage: pricing.Reported | None, incomplete: bool = False) -> Ledger:
         message, request = self._gathered.message, self._request
         if usage is None:
-            return (Usage(request.model, incomplete=1),)
+            return (Usage(request.model, incomplete=1, unpriced=int(not incomplete)),)  # a whole answer is not free
         model, given = _label(message.get("model") or request.model), self._job.equipment.prices
         model = request.model if request.model in given else model
-        return pricing.charges(model, usage, given, request.at, incomplete=incomplete)
+        return pricing.charges(model, usage, given, request.at, self._settings.cache_ttl, incomplete=incomplete)
 
     def _request_id(self) -> str:
         return _label(self._response.headers.get("request-id", "")) if self._response else ""

@@ -52,9 +52,11 @@ def reported(usage: object) -> Reported | None:
         return None
 
 
-def charges(model: str, usage: Reported, given: Prices, now: float, *, incomplete: bool = False) -> Ledger:
+def charges(
+    model: str, usage: Reported, given: Prices, now: float, cache_ttl: str | None = None, *, incomplete: bool = False
+) -> Ledger:
     """Where a response lists its iterations, they are the bill: the top-level counts leave some out."""
-    found = [_counted(part.model or model, part) for part in usage.iterations or [usage]]
+    found = [_counted(part.model or model, part, cache_ttl) for part in usage.iterations or [usage]]
     searches = (usage.server_tool_use.web_search_requests if usage.server_tool_use else 0) or 0
     if searches or incomplete:
         found[-1] = replace(found[-1], web_searches=searches, incomplete=int(incomplete))
@@ -71,10 +73,11 @@ def has_price(model: str, given: Prices, now: float) -> bool:
     return _tariff(model, given, "", now) is not None
 
 
-def _counted(model: str, part: Reported) -> Usage:
+def _counted(model: str, part: Reported, cache_ttl: str | None = None) -> Usage:
     written, split = part.cache_creation_input_tokens or 0, part.cache_creation or _Details()
     briefly, for_an_hour = split.ephemeral_5m_input_tokens or 0, split.ephemeral_1h_input_tokens or 0
-    if for_an_hour and not briefly:  # the split comes at the start only, and the total may have grown since
+    # The split may be absent. Or it came at the start only, and the total has grown since.
+    if not briefly and (for_an_hour or cache_ttl == "1h"):
         for_an_hour = max(for_an_hour, written)
     fresh, output, read = part.input_tokens or 0, part.output_tokens or 0, part.cache_read_input_tokens or 0
     return Usage(model, fresh, output, read, max(written - for_an_hour, briefly), for_an_hour)

@@ -44,6 +44,8 @@ class FunctionTool(Tool, Generic[P, R]):
         name = name or str(getattr(function, "__name__", ""))
         if not TOOL_NAME.fullmatch(name):
             raise ConfigError(f"{name!r} cannot name a tool: give name= with up to 128 letters, digits, _ and -")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError(f"{name} is a generator: a tool returns its result, and can use ToolContext.progress")
         if timeout is not None and not timeout > 0:
             raise ConfigError(f"the timeout of {name} must be a positive number of seconds, or None")
         functools.update_wrapper(self, function, updated=())

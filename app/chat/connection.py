@@ -15,7 +15,7 @@ from turnlog.chat.transcript import Transcript
 from turnlog.cli.launch import Launch, own_options
 from turnlog.events import types as ev
 from turnlog.events.content import Json
-from turnlog.events.errors import ConfigError, TurnlogError
+from turnlog.events.errors import TurnlogError
 from turnlog.events.permissions import policy_of
 from turnlog.events.settings import Config
 from turnlog.events.signals import RawStreamEvent, TextDelta, ThinkingDelta, ToolProgress
@@ -83,7 +83,7 @@ class Connection:
         if not self._launch.unfinished:
             await self._look_ahead()
         previewed(self.state.config)
-        _check_key(await self._engine.acall(self._engine.runtime.model.sdk()))
+        await self._engine.acall(self._engine.runtime.model.warm_up())
         if self._launch.unfinished:
             await self._attempt(self._carry_on)
         self._in_order.release()
@@ -299,9 +299,3 @@ class Connection:
         in_force = {rule.text for rule in policy_of(state.config.policy).allow}
         if missing := [rule for rule in rules if rule not in in_force]:  # such as with --bare, which reads no files
             await self._session.aconfigure(allow=[*own_options(state).get("allow", ()), *missing])
-
-
-def _check_key(sdk: Any) -> None:
-    headers = (value for name, value in sdk.default_headers.items() if name.lower() in ("authorization", "x-api-key"))
-    if not (sdk.credentials or any(str(value).removeprefix("Bearer").strip() for value in headers)):
-        raise ConfigError("no API key is set: export ANTHROPIC_API_KEY, or try `turnlog demo`, which needs none")

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 
@@ -74,6 +75,8 @@ class Run:
         return self.see_through(content)
 
     def see_through(self, content: Input | None = None, force: bool = False) -> Result:
+        if (turn := self._follower.state.turn) and not turn.parked and (wait_s := turn.wait_until - time.time()) > 1:
+            complain(f"the turn is waiting to retry a request, for another {wait_s:.0f} s")
         raw = self._streams and self._translator.extras.partial
         stream = self._session.stream(content, raw=raw, force=force)
         self._show(self._follower.follow(stream))
@@ -119,9 +122,7 @@ class Run:
 
 def _print_text(result: Result) -> None:
     text = result.text if result.output is None else encode(result.output).decode()
-    if result.failure == "authentication" and not result.status:  # nothing ran: there is no key
-        complain(text)
-    elif text:
+    if text:
         _write((safe(text) if sys.stdout.isatty() else text).removesuffix("\n").encode() + b"\n")
 
 

@@ -25,7 +25,7 @@ class Notes:
         self._warned: set[str] = set()
         self._config: object = None
         for handler in logging.getLogger("turnlog").handlers:
-            handler.addFilter(_not_in_inventory)
+            handler.addFilter(_not_noted)
 
     def observe(self, step: Step) -> None:
         event, state = step.event, step.after
@@ -33,6 +33,8 @@ class Notes:
             self._warn_of_config(state)
         if isinstance(event, ev.ModelSwitched):
             complain(f"warning: {step.before.model} is overloaded, so the turn goes on with {event.model}")
+        if isinstance(event, ev.HookFinished) and event.warning:
+            complain(f"warning: {event.warning.value}")
         if not self._text:
             return
         if isinstance(event, ev.RetryScheduled):
@@ -69,8 +71,8 @@ class Notes:
         complain(f"denied {describe(asked)}, with nobody to ask: {remedy} for approval with --on-ask park")
 
 
-def _not_in_inventory(record: logging.LogRecord) -> bool:
-    return not record.getMessage().startswith("mcp: ")
+def _not_noted(record: logging.LogRecord) -> bool:
+    return not record.getMessage().startswith(("mcp: ", "hook: "))
 
 
 def command_line(args: argparse.Namespace, *words: str) -> str:

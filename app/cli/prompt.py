@@ -2,19 +2,19 @@
 
 import argparse
 import io
+import select
 import sys
-import threading
 
 from turnlog.cli.flags import Json
 from turnlog.cli.terminal import complain
 from turnlog.events.errors import Refused
 
 STDIN_BYTES_MAX = 10_000_000
-QUIET_STDIN_S = 3.0  # then the user is told what we are waiting for. Giving up would lose a slow command's output
+SILENT_STDIN_S = 10.0  # for a first byte, beside an argument: a parent may have left its pipe open
 
 
 def read_prompt(args: argparse.Namespace) -> str | list[Json]:
-    typed, piped = args.prompt, _piped()
+    typed, piped = args.prompt, _piped(optional=bool(args.prompt.strip()))
     if not piped.strip():
         if not typed.strip():
             args.usage_error("give a prompt, as an argument or on stdin; after a flag that takes a list, put -- first")
@@ -26,15 +26,15 @@ def read_prompt(args: argparse.Namespace) -> str | list[Json]:
     return [{"type": "text", "text": text} for text in (typed, piped)]  # as blocks, an @path in the data stays text
 
 
-def _piped() -> str:
+def _piped(optional: bool) -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
-    hint = threading.Timer(QUIET_STDIN_S, complain, ["waiting for stdin to end; if nothing is to come, add </dev/null"])
-    hint.start()
-    try:
-        data = sys.stdin.buffer.read(STDIN_BYTES_MAX + 1)
-    finally:
-        hint.cancel()
+    if optional and _stays_silent():
+        complain(
+            f"warning: nothing came on stdin in {SILENT_STDIN_S:g} s, so it is left out; </dev/null skips this wait"
+        )
+        return ""
+    data = sys.stdin.buffer.read(STDIN_BYTES_MAX + 1)
     if len(data) > STDIN_BYTES_MAX:
         raise Refused(
             f"stdin holds more than {STDIN_BYTES_MAX:,} bytes: save it as a file, and name that in the prompt"
@@ -43,3 +43,10 @@ def _piped() -> str:
         return io.TextIOWrapper(io.BytesIO(data), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise Refused(f"stdin is not UTF-8 text (see byte {error.start:,})") from None
+
+
+def _stays_silent() -> bool:
+    try:
+        return not select.select([sys.stdin], [], [], SILENT_STDIN_S)[0]
+    except io.UnsupportedOperation:  # it is in memory
+        return False

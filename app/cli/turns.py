@@ -135,7 +135,7 @@ def _who_goes_on(args: argparse.Namespace) -> str:
 
 
 def _answer(args: argparse.Namespace, verdict: "Allow | Deny") -> int:
-    from turnlog.actors.equipment import MissingTools
+    from turnlog.actors.equipment import MissingTools, NoCredentials
     from turnlog.cli.headless import Run
     from turnlog.cli.notes import describe
     from turnlog.store import SessionBusy
@@ -152,6 +152,8 @@ def _answer(args: argparse.Namespace, verdict: "Allow | Deny") -> int:
             complain(f"the answer is recorded. {_who_goes_on(args)}")
         except SessionBusy as obstacle:
             complain(f"the answer is recorded; {obstacle}, which will go on with the turn")
+        except NoCredentials:
+            complain(f"the answer is recorded, but there is no API key here. {_who_goes_on(args)}")
         except MissingTools as obstacle:
             complain(f"the answer is recorded, but {obstacle}. It goes on when their program resumes the session")
     return 0

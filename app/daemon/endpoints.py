@@ -1,5 +1,6 @@
 """An endpoint is declared once: the router, the checks on a request and the OpenAPI document all follow from it."""
 
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -8,6 +9,7 @@ import msgspec
 from starlette.requests import Request
 
 from turnlog.daemon.problems import invalid
+from turnlog.events.content import encode
 from turnlog.events.errors import ConfigError, Refused
 from turnlog.store.log import SUBAGENT_MARK, check_id, root_of
 
@@ -40,7 +42,9 @@ class Endpoint:
                     raise invalid("a query parameter is given twice")
                 arguments["query"] = msgspec.convert(dict(request.query_params), self.query, strict=False)
             if self.body:
-                arguments["body"] = msgspec.json.decode(body.decode("utf-8-sig").strip() or "{}", type=self.body)
+                # The standard parser takes half a surrogate pair, which `encode` then replaces.
+                given = encode(json.loads(body.decode("utf-8-sig").strip() or "{}"))
+                arguments["body"] = msgspec.json.decode(given, type=self.body)
         except (ValueError, RecursionError) as error:
             raise invalid(f"bad {'body' if self.body else 'query'}: {error!s:.300}") from None
         return arguments

@@ -91,7 +91,7 @@ class Routes:
     async def send_message(self, request: Request, id: str, body: shapes.Message) -> shapes.Accepted:
         """Queue input, creating the session if need be. The answer comes once it is on disk."""
         with refusal_means(400, "invalid_request"):
-            event = messages.received(body.content, body.when, body.key, request.state.by)
+            event = messages.received(body.content, body.when, body.key or "", request.state.by)
         with refusal_means(429, "queue_full"):
             return shapes.Accepted(id, duplicate=not await self.runner.deliver(id, event))
 

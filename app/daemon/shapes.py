@@ -55,7 +55,7 @@ class Changes(_Given, frozen=True, kw_only=True):
 
 class Message(_Given, frozen=True, kw_only=True):
     content: Annotated[str, Meta(min_length=1)] | Annotated[list[InputBlock], Meta(min_length=1)]
-    key: Annotated[str, Meta(max_length=LABEL_CHARS_MAX, description="A repeat of a key is a no-op.")] = ""
+    key: Annotated[str, Meta(max_length=LABEL_CHARS_MAX, description="A repeat of a key is a no-op.")] | None = None
     when: Annotated[Literal["now", "next"], Meta(description="Between this turn's steps, or after it.")] = "next"
 
 

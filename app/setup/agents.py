@@ -6,6 +6,7 @@ from turnlog.actors.tools.builtin.agent import DEFAULT_AGENT, Agent
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Mode
+from turnlog.events.settings import FORMER_NAMES
 from turnlog.events.state import State
 from turnlog.setup import prompts
 from turnlog.setup.kit import Kit
@@ -76,7 +77,7 @@ def for_child(parent: Kit, state: State, brief: Json) -> Kit:
 
 
 def _offered(name: str, listed: tuple[str, ...] | None) -> bool:
-    names = {"Agent" if entry == "Task" else entry.partition("(")[0].removesuffix("__*") for entry in listed or ()}
+    names = {FORMER_NAMES.get(entry) or entry.partition("(")[0].removesuffix("__*") for entry in listed or ()}
     return (
         listed is None
         or "*" in names

@@ -148,6 +148,18 @@ def _scrubbed(value: Any, key: str) -> Any:
     return {name: _scrubbed(item, name) for name, item in value.items()}
 
 
+def secret_names(options: Json) -> set[str]:
+    """Of the variables and headers in them, however deep."""
+
+    def names(value: Any, key: str) -> set[str]:
+        if not isinstance(value, dict):
+            return set()
+        return set(value) if key in ("env", "headers") else {n for k, item in value.items() for n in names(item, k)}
+
+    found = names({name: options[name] for name in _MAY_HOLD_SECRETS if name in options}, "")
+    return found | secret_names(options["this_run"]) if "this_run" in options else found
+
+
 def revived(logged: Json) -> Json:
     """Logged options, less the values that were left out of them."""
 

@@ -15,10 +15,11 @@ from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import check_rule, policy_of
 from turnlog.events.rules.hooks import GUARDS
+from turnlog.events.settings import FORMER_NAMES
 from turnlog.events.state import State
 from turnlog.setup import agents, output
 from turnlog.setup.kit import Kit
-from turnlog.setup.options import checked, loggable, merged, parse, revived
+from turnlog.setup.options import checked, loggable, merged, parse, revived, secret_names
 from turnlog.store.log import SUBAGENT_MARK
 
 ToolLike = str | Tool | Callable[..., Any]
@@ -38,7 +39,7 @@ class Outfitter:
     ) -> None:
         if isinstance(tools, str):
             raise ConfigError("tools must be a list")
-        names = list(dict.fromkeys("Agent" if name == "Task" else name for name in tools if isinstance(name, str)))
+        names = list(dict.fromkeys(FORMER_NAMES.get(name, name) for name in tools if isinstance(name, str)))
         self._functions = _by_name([_as_tool(tool) for tool in tools if not isinstance(tool, str)], names)
         self.options, self._output_type = self._layer({**options, "tools": names})
         self._hooks, self._approver, self._summariser = list(hooks), approver, summariser
@@ -203,9 +204,9 @@ def _check_tools(state: State, kit: Kit) -> None:
 
 def _check_variables(state: State, logged: Json, known: Json) -> None:
     """A turn must not be finished without the environment that it began with."""
-    missing = logged.get("env", {}).keys() - known.get("env", {}).keys()
+    missing = secret_names(logged) - secret_names(known)
     if missing and state.status != "idle" and not (state.turn and state.turn.stopping):
-        raise _lacking(state, "environment variables", missing)
+        raise _lacking(state, "variables or headers", missing)
 
 
 def _lacking(state: State, kind: str, names: Iterable[str]) -> MissingTools:

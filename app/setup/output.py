@@ -31,7 +31,7 @@ def checker(schema: Json, kind: Any = None) -> Callable[[str], object]:
     def check(text: str) -> object:
         fenced = _FENCED.fullmatch(text.strip())
         try:
-            value = msgspec.json.decode(fenced[1] if fenced else text)
+            value = _parsed(fenced[1] if fenced else text)
             if validator is None:
                 from_json(value, kind)
             elif error := next(validator.iter_errors(value), None):
@@ -41,6 +41,13 @@ def checker(schema: Json, kind: Any = None) -> Callable[[str], object]:
         return value
 
     return check
+
+
+def _parsed(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError as error:
+        raise ValueError(f"it is not one JSON value ({error})") from None
 
 
 def _validator(schema: Json) -> Any:

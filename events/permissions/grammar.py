@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from turnlog.events.errors import ConfigError
+from turnlog.events.settings import FORMER_NAMES
 
 RULE_CHARS_MAX = 10_000
 BLANKS = " \t\n"
@@ -14,7 +15,6 @@ EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
 INERT = ("Agent", "Skill", "TodoWrite", "Recall", "TaskOutput", "TaskStop")  # they touch nothing themselves
 WEB = ("WebFetch", "WebSearch")
 BUILT_IN = ("Bash", *READERS, *EDITORS, *INERT, *WEB)
-_FORMER_NAMES = {"Task": "Agent", "BashOutput": "TaskOutput", "KillShell": "TaskStop"}
 _BY_LOWER_CASE = {name.lower(): name for name in BUILT_IN}
 _RULE = re.compile(r"([A-Za-z0-9_.*-]+)[ \t]*(?:\((.*)\))?", re.DOTALL)
 _TOKEN = re.compile(r"\\[\\()]|[(),]|\s+")
@@ -39,7 +39,7 @@ def parse(text: str) -> Parsed:
     found = _RULE.fullmatch(bare)
     if found is None or [end for end, depth in depths if depth == 0] != ([] if found[2] is None else [len(bare)]):
         raise unparsable(text, "a rule is one Tool or one Tool(pattern)")
-    tool, pattern = _FORMER_NAMES.get(found[1], found[1]), found[2]
+    tool, pattern = FORMER_NAMES.get(found[1], found[1]), found[2]
     if tool.lower().startswith("mcp__"):
         tool = tool.replace(".", "_")  # as in the names that the tools are offered under
     if pattern is not None and not (pattern := _trimmed(pattern)):

@@ -15,6 +15,8 @@ def ask_or_expire(state: State) -> Decision:
             continue
         if settings.approval_timeout_s and state.at >= request.at + settings.approval_timeout_s:
             return (_deny(request, "timeout", words.APPROVAL_EXPIRED),)
+        if request.basis == "deferred":  # a hook has said that it is to wait
+            continue
         if approval.approver == "unasked" and state.config.has_approver:
             return (ev.ApproverAsked(id=request.id),)
         if approval.approver != "asked" and settings.on_ask == "deny":

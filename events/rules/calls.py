@@ -124,7 +124,9 @@ def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
     approval = state.approval_for(call.number)
     if verdict.behavior == "allow" and not (approval and approval.answer):
         return (_start(state, call, spec, verdict),)
-    return _seek_approval(state, call, spec, verdict)
+    return _seek_approval(
+        state, call, spec, replace(verdict, basis="deferred") if guard.decision == "defer" else verdict
+    )
 
 
 def _obey(call: Call, hook: ev.HookFinished) -> Events:

@@ -98,5 +98,7 @@ def _blocked(state: State) -> Decision:
     parts = _fixed_parts(state)
     parts["the conversation"] = state.estimate - sum(parts.values())
     largest = ", ".join(f"{name} {tokens:,}" for name, tokens in sorted(parts.items(), key=lambda p: -p[1]) if tokens)
-    detail = f"The context does not fit the {state.window:,}-token window. Estimated tokens: {largest}."
+    said = state.open_turn.tries.overflow
+    cause = f"The server refused it ({said.value})" if said else f"It does not fit the {state.window:,}-token window"
+    detail = f"The context cannot be made any smaller. {cause}. Estimated tokens: {largest}."
     return (stop("prompt_too_long" if state.open_turn.tries.overflows else "blocking_limit", detail),)

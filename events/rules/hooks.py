@@ -4,10 +4,12 @@ import re
 from collections.abc import Callable
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from turnlog.events import types as ev
 from turnlog.events.content import Content, Json
 from turnlog.events.rules.decision import WAIT, Decision
-from turnlog.events.settings import HookPoint
+from turnlog.events.settings import FORMER_NAMES, HookPoint
 from turnlog.events.state import HookRun, State
 
 GUARDS = frozenset({"UserPromptSubmit", "PreToolUse", "PermissionRequest"})
@@ -21,9 +23,10 @@ def matches(matcher: str, subject: str) -> bool:
     """Raises `re.error` for a matcher that is neither a list of names nor a regular expression."""
     if matcher in ("", "*"):
         return True
+    names = {subject, *(former for former, current in FORMER_NAMES.items() if current == subject)}
     if _PLAIN_NAMES.fullmatch(matcher):
-        return subject in (name.strip() for name in re.split(r"[,|]", matcher))
-    return re.search(matcher, subject) is not None
+        return any(name.strip() in names for name in re.split(r"[,|]", matcher))
+    return any(re.search(matcher, name) for name in names)
 
 
 def matching(state: State, point: HookPoint, subject: str) -> tuple[int, ...]:
@@ -68,7 +71,8 @@ def recover_lost(state: State) -> Decision:
     for run in state.hooks:
         if run.lost and run.request.point not in GUARDS:
             why = Content.of(f"The {run.request.point} hook was lost when its process ended, and was not run again.")
-            return (ev.HookFinished(request=run.request.seq, failed=True, warning=why),)
+            lost = ev.HookFinished(request=run.request.seq, failed=True, warning=why)
+            return (replace(lost, decision="block") if run.request.point == "PostToolUse" else lost,)
     return None
 
 

@@ -16,7 +16,9 @@ def over_budget(state: State) -> TurnStopping | None:
         return stop("budget_exhausted", f"The session has spent ${spent:.4f} of its ${budget:g} (max_budget_usd).")
     for usage in since(state.ledger, state.turn.ledger_before) if state.turn else ():
         if usage.unpriced:
-            return stop("budget_exhausted", f"max_budget_usd cannot be kept: {usage.model} answered, and has no price.")
+            return stop(
+                "budget_exhausted", f"max_budget_usd cannot be kept: {usage.model} answered at an unknown cost."
+            )
     return None
 
 

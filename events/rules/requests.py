@@ -1,7 +1,7 @@
 """The last checks before a step, and its request."""
 
 from turnlog.events import types as ev
-from turnlog.events.models import FIRST_MAX_TOKENS
+from turnlog.events.models import FIRST_MAX_TOKENS, nearest_reasoning
 from turnlog.events.rules import side_work
 from turnlog.events.rules.decision import WAIT, Decision, stop
 from turnlog.events.rules.limits import over_budget
@@ -36,14 +36,23 @@ def max_tokens(state: State) -> int:
     return min(wanted, state.limits_of(model).max_output)
 
 
+def reasoning(state: State) -> tuple[str | int | None, str | None]:
+    settings = state.settings
+    thinking = settings.thinking or ("adaptive" if settings.thinking_display else None)
+    return nearest_reasoning(state.model, thinking, settings.effort)
+
+
 def send(state: State) -> Decision:
     turn, settings = state.open_turn, state.settings
     tries, rewritten = turn.tries, turn.counters.tokens_rewritten
     last_try = tries.breaks > 1 and tries.retries >= settings.retries_max
+    thinking, effort = reasoning(state)
     request = ev.ModelRequested(
         request=state.requests + 1,
         model=state.model,
         max_tokens=max_tokens(state),
+        thinking=thinking,
+        effort=effort,
         upto=state.view.length,
         cached=state.cached,
         stream=tries.unstreamed or not (last_try or tries.breaks >= settings.breaks_before_unstreamed),

@@ -3,7 +3,7 @@
 from turnlog.events import types as ev
 from turnlog.events import words
 from turnlog.events.blocks import BYTES_PER_TOKEN, Block, is_media, parts_of, result_block
-from turnlog.events.rules import calls, history, hooks
+from turnlog.events.rules import history, hooks
 from turnlog.events.rules.decision import Decision
 from turnlog.events.state import Call, State
 
@@ -16,7 +16,7 @@ def replace(state: State) -> Decision:
     step = state.open_turn.calls
     if not step:
         return None
-    if state.hooks and (rewritten := tuple(_rewrites(state, step))):
+    if (state.hooks or state.config.hooks) and (rewritten := tuple(_rewrites(state, step))):
         return (ev.ResultsReplaced(reason="hook", results=rewritten),)
     if previews := _over_budget(state, step):
         return (ev.ResultsReplaced(reason="budget", results=previews),)
@@ -32,10 +32,22 @@ def result_chars_max(state: State, tool: str) -> int:
 def _rewrites(state: State, step: tuple[Call, ...]) -> list[tuple[int, Block]]:
     found = []
     for call in step:
-        run = call.finished and hooks.run_of(state, calls.post_hook_point(call.finished), call.number)
-        if run and run.result and run.result.updated and not call.replaced_by:
-            found.append((call.number, _like(call.result, run.result.updated.value)))
+        if call.finished is None or call.finished.outcome != "ok" or call.replaced_by:
+            continue
+        run = hooks.run_of(state, "PostToolUse", call.number)
+        verdict = run.result if run else None
+        if _unvetted(state, call, verdict):
+            found.append((call.number, _like(call.result, words.RESULT_WITHHELD)))
+        elif verdict and verdict.updated:
+            found.append((call.number, _like(call.result, verdict.updated.value)))
     return found
+
+
+def _unvetted(state: State, call: Call, verdict: ev.HookFinished | None) -> bool:
+    """A hook that we cut short may have been about to take a secret out of the result."""
+    if verdict is None:
+        return bool(hooks.matching(state, "PostToolUse", call.block.name))
+    return verdict.decision == "block" or (verdict.failed and state.open_turn.stopping is not None)
 
 
 def _over_budget(state: State, step: tuple[Call, ...]) -> tuple[tuple[int, Block], ...]:

@@ -83,11 +83,14 @@ def request(state: State, layer: ev.Rewrite, upto: int, instructions: str = "") 
     splices += [Splice(index, index + 1) for index in unanswered]
     splices.sort(key=lambda splice: splice.start)
     kept = len(list(state.view.rewritten([*splices, Splice(upto, state.view.length)]))) if splices else upto
+    thinking, effort = requests.reasoning(state)
     return (
         ev.CompactionRequested(
             request=state.requests + 1,
             model=state.model,
             max_tokens=requests.max_tokens(state),
+            thinking=thinking,
+            effort=effort,
             upto=kept,
             covers=upto,
             cached=0 if splices else min(upto, state.cached),

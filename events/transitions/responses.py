@@ -150,6 +150,7 @@ def _failed(state: State, event: ev.ModelFailed) -> State:
     tries = replace(
         turn.tries,
         overloads=turn.tries.overloads + 1 if event.failure == "overloaded" else 0,
+        overflow=event.message if event.failure in ("too_long", "too_large") else turn.tries.overflow,
         breaks=turn.tries.breaks + 1 if event.failure in BROKEN_STREAM else 0,
     )
     model_s = turn.model_s + event.at - attempt.request.at

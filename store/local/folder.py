@@ -167,6 +167,9 @@ class Folder:
         """The oldest generation that has not moved. A later one is what a crashed scrub left, and is not used."""
         with self._layout_lock():
             if not (after or self._generations()):
+                if all(path.name == "locks" for path in self.path.iterdir()):  # the folder is the store's alone
+                    with open(os.open(self.path / ".gitignore", os.O_WRONLY | os.O_CREAT, 0o600), "w") as ignore:
+                        ignore.write("*\n")
                 build(self._generation_path(1), self._map_bytes)
                 sync_folder(self.path.parent)
             # Listed afresh each time: opening one waits for a scrub that is copying it, which makes the next.

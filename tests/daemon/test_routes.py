@@ -78,7 +78,7 @@ def test_bad_requests_are_told_why_and_log_nothing(start):
     daemon = start(limits={"body_bytes_max": 300_000})
     messages = "/v1/sessions/s/messages"
     cases = [
-        ("POST", messages, b"{", 400, "truncated"),
+        ("POST", messages, b"{", 400, "Expecting property name"),
         ("POST", messages, b"\xff", 400, "utf-8"),
         ("POST", messages, b"", 400, "`content`"),
         ("POST", messages, b'{"content": " "}', 400, "empty"),

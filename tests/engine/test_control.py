@@ -7,7 +7,7 @@ import time
 import pytest
 from support import eventually, of_type, result_texts
 
-from turnlog import Allow, Deny, MissingTools, Refused, TextDelta, tool
+from turnlog import Allow, Deny, Hook, MissingTools, Refused, TextDelta, tool
 from turnlog import events as ev
 from turnlog.testing import Stall, call
 
@@ -238,7 +238,11 @@ def test_an_interrupt_withdraws_the_question(api, make_engine, refund):
 
 @pytest.mark.parametrize(
     ("engine_options", "session_options", "named"),
-    [({"hooks": {"PreToolUse": [lambda _: None]}}, {}, "PreToolUse"), ({}, {"env": {"TENANT": "acme"}}, "TENANT")],
+    [
+        ({"hooks": {"PreToolUse": [lambda _: None]}}, {}, "PreToolUse"),
+        ({}, {"env": {"TENANT": "acme"}}, "TENANT"),
+        ({}, {"settings": {"env": {"STAGE": "test"}}}, "STAGE"),
+    ],
 )
 def test_an_open_turn_is_not_finished_without_its_guard_or_its_environment(
     api, make_engine, engine_options, session_options, named
@@ -267,3 +271,18 @@ def test_a_deny_rule_on_a_symlink_holds_for_its_target(api, make_engine, tmp_pat
     (tmp_path / "secrets").symlink_to("vault")
     api.add(call("Read", file_path="vault/key"), "Denied.")
     assert make_engine(tools=["Read"], deny=["Read(./secrets/**)"]).session().run("Go").denials
+
+
+def test_a_guard_on_a_tools_former_name_holds_and_a_deferred_call_parks_with_nobody_to_ask(api, make_engine):
+    api.add(call("Agent", prompt="Help"))
+    defer = Hook(lambda _: {"hookSpecificOutput": {"permissionDecision": "defer"}}, matcher="Task")
+    assert make_engine(tools=["Agent"], hooks={"PreToolUse": [defer]}, on_ask="deny").session().run("Go").pending
+
+
+def test_a_repositorys_deny_rules_hold_in_its_subfolders(api, make_engine, tmp_path):
+    for folder in (".git", ".claude", "sub"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / ".claude" / "settings.json").write_text('{"permissions": {"deny": ["Read(a)", "Read(./sub/b)"]}}')
+    api.add([call("Read", file_path=name) for name in "abc"], "Done.")
+    engine = make_engine(tools=["Read"], cwd=tmp_path / "sub", setting_sources=["project"])
+    assert {denial["input"]["file_path"] for denial in engine.session().run("Go").denials} == {"a", "b"}

@@ -76,10 +76,16 @@ def test_a_decorated_function_or_method_can_still_be_called(api, make_engine):
 
 
 def starred(*words: str): ...
+def lazy():
+    yield
+
+
 def opaque(lock: threading.Thread): ...
 
 
-@pytest.mark.parametrize(("function", "why"), [(lambda: 1, "name"), (starred, "words"), (opaque, "JSON cannot carry")])
+@pytest.mark.parametrize(
+    ("function", "why"), [(lambda: 1, "name"), (starred, "words"), (lazy, "generator"), (opaque, "JSON cannot carry")]
+)
 def test_a_function_that_cannot_be_a_tool_is_refused(function, why):
     with pytest.raises(ConfigError, match=why):
         tool(function)

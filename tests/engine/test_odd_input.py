@@ -183,3 +183,15 @@ def test_resuming_under_a_new_output_type_does_not_raise(api, make_engine):
     first.session("s").run("Hi")
     first.close()
     assert make_engine(output_schema=New).session("s").resume().reason == "completed"
+
+
+def test_an_answer_without_usage_has_an_unknown_cost_and_ends_a_budgeted_turn(serve, make_engine):
+    silent = response(dict(call("nothing")), delta={"stop_reason": "tool_use"})
+    api = serve(lambda _: RawStream(silent.data.replace(b'{"input_tokens": 9}', b"null")))
+    result = make_engine(max_budget_usd=1).session().run("Go")
+    assert (result.reason, result.cost_usd, len(api.requests)) == ("budget_exhausted", None, 1)
+
+
+def test_cache_writes_with_no_lifetime_named_have_the_requests_own(serve, make_engine):
+    serve([response({"type": "text", "text": "Hi"}, usage={"cache_creation_input_tokens": 1000})])
+    assert make_engine(cache_ttl="1h").session().run("Go").usage.cache_write_1h_tokens == 1000

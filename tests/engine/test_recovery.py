@@ -9,7 +9,21 @@ from support import eventually, of_type, result_texts
 
 from turnlog import TextDelta, tool
 from turnlog import events as ev
-from turnlog.testing import Cut, Disconnect, HTTPError, RawStream, Reply, Stall, StreamError, call, raw_call, thinking
+from turnlog.testing import (
+    Agent,
+    Cut,
+    Disconnect,
+    HTTPError,
+    RawStream,
+    Reply,
+    Stall,
+    StreamError,
+    call,
+    raw_call,
+    simulate,
+    thinking,
+)
+from turnlog.testing.server.models import MODELS
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {"query": "x"}}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
@@ -281,3 +295,18 @@ def test_one_rate_limit_slows_every_session(api, make_engine):
     [limited] = eventually(lambda: of_type(first, ev.ModelFailed))
     second.run("Go")
     assert of_type(second, ev.ModelResponded)[0].at >= limited.at + 0.35
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_thinking_and_effort_are_sent_as_near_as_each_model_takes_them(model):
+    for mode in (None, "adaptive", "disabled", "between_tools", 2000):
+        for effort in (None, "low", "high", "xhigh", "max"):
+            settings = {"model": model, "thinking": mode, "effort": effort, "thinking_display": "summarized"}
+            simulate(0, Agent(settings=settings), moves=1)  # it raises if the API would refuse a request
+
+
+def test_a_fallback_of_another_generation_is_usable(api, make_engine):
+    api.add(*[HTTPError(529, "api_error")] * 3, "Done.")
+    engine = make_engine(fallback_model="claude-haiku-4-5", thinking="adaptive", effort="high")
+    assert engine.session().run("Go").text == "Done."
+    assert [request.json.get("output_config") for request in api.requests] == [{"effort": "high"}] * 3 + [None]

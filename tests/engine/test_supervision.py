@@ -155,3 +155,9 @@ def test_idle_sessions_hold_nothing_and_a_closed_engine_leaves_nothing(serve, ma
     engine.close()
     eventually(lambda: threading.active_count() <= threads and psutil.Process().num_fds() <= descriptors)
     assert len(pykka.ActorRegistry.get_all()) <= actors
+
+
+def test_a_worker_that_cannot_start_costs_the_turn(api, make_engine, monkeypatch):
+    monkeypatch.setitem(runtime._WORKERS, "tools", "turnlog.gone:Executor")
+    api.add(call("act"))
+    assert make_engine(tools=[tool(name="act")(lambda: 1)]).session().run("Go").reason == "engine_error"

@@ -237,11 +237,21 @@ def test_credentials_are_masked_before_they_are_committed(api, make_engine, monk
     assert key not in json.dumps([ev.describe(event) for event in session.events()])
 
 
-def test_a_missing_key_is_one_clear_line(api, make_engine, monkeypatch):
-    monkeypatch.delenv("ANTHROPIC_API_KEY")
-    result = make_engine().session().run("Go")
-    assert result.is_error and "ANTHROPIC_API_KEY" in result.text and "\n" not in result.text
-    assert result.usage.incomplete == 0
+def test_without_a_key_nothing_is_logged_and_no_open_turn_is_spent(api, make_engine, monkeypatch):
+    api.add(Stall(), "One.", "Two.")
+    first = make_engine()
+    for text in ("Go", "Then this"):
+        first.session("open").send(text)
+    api.wait_for(1)
+    first.close()
+    with monkeypatch.context() as without:
+        without.delenv("ANTHROPIC_API_KEY")
+        keyless = make_engine()
+        for attempt in (lambda: keyless.session("new").run("Go"), keyless.session("open").resume):
+            with pytest.raises(ConfigError, match="no API key is set"):
+                attempt()
+        assert not keyless.session("new").exists and "Total cost" in keyless.session("local").run("/cost").text
+    assert make_engine().session("open").resume().text == "Two."
 
 
 @pytest.mark.parametrize(
@@ -275,7 +285,8 @@ def test_bad_ids_unknown_sessions_and_unusable_stores_are_named(make_engine, tmp
     with pytest.raises(ConfigError, match="not a session id"):
         make_engine().session("../up")
     with pytest.raises(UnknownSession, match="no session nobody"):
-        make_engine().session("nobody").resume()
+        make_engine().session("nobody").approve("toolu_1")
+    assert make_engine().session("new").resume().reason == "completed"  # as a program does on its first launch
     (tmp_path / "file").touch()
     with pytest.raises(StoreError, match="cannot open the store"):
         make_engine(store=tmp_path / "file" / "store")

@@ -168,6 +168,26 @@ def test_an_interrupt_ends_a_running_hook(api, hooked, deployed, tmp_path, store
     eventually(lambda: is_gone(pid) and not list(store.glob("scratch/*/*")))
 
 
+@pytest.mark.parametrize("cut_short_by", ["interrupt", "shutdown", "failure"])
+def test_a_result_that_its_hook_never_vetted_is_withheld(api, hooked, tmp_path, cut_short_by):
+    api.script = [call("deploy", target="hunter2"), "Done.", "Done."]
+    command = "exit 1" if cut_short_by == "failure" else "echo $$ > pid; sleep 60"
+    hooks = {"PostToolUse": [Hook(command, on_failure="block" if cut_short_by == "failure" else None)]}
+    session = hooked(hooks)
+    session.send("go")
+    if cut_short_by != "failure":
+        pid_in(tmp_path / "pid")
+    if cut_short_by == "interrupt":
+        session.interrupt()
+    if cut_short_by == "shutdown":
+        session.engine.close(0)
+        session = hooked({})
+    session.resume()
+    session.run("and?")
+    assert "withheld" in api.requests[1].body.decode()
+    assert not any(b"deployed hunter2" in request.body for request in api.requests)
+
+
 def test_an_async_hook_holds_nothing_and_its_context_comes_later(api, hooked, deployed, tmp_path):
     os.mkfifo(tmp_path / "gate")
     command = "cat gate; " + prints(

@@ -18,6 +18,7 @@ from turnlog.testing import call
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RUN_ELSEWHERE = {"testing.md", "cluster.md"}  # under pytest, below; and with Temporal, in tests/cluster
 
 
 def code_of(page):
@@ -53,7 +54,7 @@ def taken_for_granted(page):
     return names
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if code_of(p) and p.name != "testing.md"], ids=lambda p: p.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if code_of(p) and p.name not in RUN_ELSEWHERE], ids=lambda p: p.name)
 def test_a_pages_code_runs(page, api, tmp_path, monkeypatch):
     engines, start = [], Engine.__init__
     monkeypatch.setattr(Engine, "__init__", lambda self, *a, **k: (start(self, *a, **k), engines.append(self))[0])

@@ -132,3 +132,9 @@ def test_a_truncated_file_is_an_error_and_never_an_empty_store_or_a_crash(store,
     os.truncate(data, int(data.stat().st_size * share))
     with pytest.raises(StoreError), open_log(store) as log:
         log.state("s")
+
+
+def test_git_ignores_a_store_in_a_repository(tmp_path):
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    open_log(tmp_path / "agent").close()
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path) == b""

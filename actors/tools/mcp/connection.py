@@ -6,6 +6,7 @@ import logging
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,7 +19,6 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
-from turnlog import __version__
 from turnlog.actors.runtime import Runtime
 from turnlog.actors.tools.base import Interrupted, ToolError
 from turnlog.actors.tools.context import CallContext
@@ -102,7 +102,7 @@ class Connection:
         return Client(
             transport(self._launch, self._runtime, self._ended),
             mode=mode,
-            client_info=types.Implementation(name="turnlog", version=__version__),
+            client_info=types.Implementation(name="turnlog", version=version("turnlog")),
             elicitation_callback=self._elicit,
             elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
             list_roots_callback=self._roots,

@@ -72,9 +72,10 @@ def _add_settings(kit: Kit, survey: Survey) -> None:
 
 def _add_rules(kit: Kit, survey: Survey) -> None:
     managed_only = survey.layers.says("allow_managed_permission_rules_only", "managed")
+    roots = dict.fromkeys(("project", "local", "given", "managed"), kit.options.cwd) | {"user": survey.layout.user}
     for behavior, carried in kit.rules.items():
         found = [
-            Rule(text, survey.layout.user if file.scope == "user" else kit.options.cwd)
+            Rule(text, roots.get(file.scope) or os.path.dirname(os.path.dirname(file.path)))
             for file in reversed(survey.layers.files)
             for text in getattr(file.values.permissions, behavior)
             if not (managed_only and behavior == "allow" and file.scope != "managed")

@@ -1,7 +1,9 @@
 """The settings files together: which are read, what an untrusted one may say, and who wins."""
 
+import dataclasses
 import json
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +19,7 @@ from turnlog.setup.project.layout import Layout
 from turnlog.setup.project.settings import Sandbox, SettingsFile, Values, understand
 
 MANAGED_PARTS_MAX = 1000
+_HERE = re.compile(r"^((?:Read|Edit)\()\./")  # in a file from above, "here" is that file's own folder
 _EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _CLIENT_VARIABLES = ("ANTHROPIC_", "CLAUDE_CODE_USE_")
 
@@ -31,7 +34,7 @@ class Layers:
         findings: Findings,
     ) -> "Layers":  # fmt: skip
         """`saved` is None for a trusted folder; for another, the allow rules that the user saved there."""
-        files = []
+        files = list(_restrictions_from_above(layout, sources))
         for scope, path in _paths(layout, sources, given):
             data = given if isinstance(given, dict) and scope == "given" else read_json(path)
             if data is None and scope == "given":
@@ -83,6 +86,17 @@ def options_in(file: SettingsFile, cwd: str, warnings: list[str]) -> Json:
         raise BadFile(file.path, "a variable or a folder in it holds a NUL character")
     sandbox = {} if values.sandbox.enabled is None else {"sandbox": values.sandbox.enabled}
     return {name: value for name, value in options.items() if value} | sandbox
+
+
+def _restrictions_from_above(layout: Layout, sources: Sequence[str]) -> Iterator[SettingsFile]:
+    """Starting in a subfolder must not shed the repository's deny and ask rules."""
+    for folder in layout.lineage[:-1]:
+        for scope in ("project", "local"):
+            path = dataclasses.replace(layout, cwd=folder).settings(scope)
+            if scope in sources and (data := read_json(path)):
+                given = understand(path, data, []).permissions
+                deny, ask = (tuple(_HERE.sub(r"\1/", rule) for rule in rules) for rules in (given.deny, given.ask))
+                yield SettingsFile(path, "above", Values(permissions=type(given)(deny=deny, ask=ask)))
 
 
 def _paths(layout: Layout, sources: Sequence[str], given: str | Json | None) -> Iterator[tuple[str, str]]:

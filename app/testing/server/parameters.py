@@ -49,7 +49,7 @@ _MESSAGE_BETAS = {
     "tool_addition": _TOOL_CHANGES,
     "tool_removal": _TOOL_CHANGES,
     "message.clear_at": ("mid-conversation-system-clear-at-2026-08-21",),
-    "message.output_config": ("mid-conversation-output-config-2026-07-01",),
+    "message.output_config": ("mid-conversation-output-config-2026-07-01", "per-turn-control-2026-07-01"),
 }
 
 
