@@ -24,6 +24,7 @@ SALT_BYTES = 16
 
 AnyEvent: Any = reduce(or_, EVENT_TYPES.values())
 Envelope = tuple[bytes, bytes | None, Event]
+_decode_frame = msgspec.msgpack.Decoder(tuple[bytes, bytes | None, msgspec.Raw]).decode
 
 
 class Record(msgspec.Struct, frozen=True, gc=False):
@@ -58,6 +59,10 @@ def peek(envelope: bytes) -> tuple[bytes, bytes | None, str, int]:
     previous, digest, fields = msgspec.msgpack.decode(envelope, type=tuple[bytes, bytes | None, list[Any]])
     tag, seq = msgspec.convert(fields[:2], tuple[str, int])
     return previous, digest, tag, seq
+
+
+def sealed_digest(envelope: bytes) -> bytes | None:
+    return _decode_frame(envelope)[1]
 
 
 class Sealer:

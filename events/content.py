@@ -95,10 +95,22 @@ def encode(value: object) -> bytes:
 
 def map_content(value: T, change: Callable[[Content], Content]) -> T:
     """A copy of an event or a state with `change` applied to each content in it, however deep."""
-    found = contents_of(value)
-    changed = map(change, found)
-    packed = msgspec.msgpack.encode(value, enc_hook=lambda _: 0)
-    return msgspec.msgpack.decode(packed, type=type(value), dec_hook=lambda _type, _zero: next(changed))
+    return map_contents(value, lambda found: [change(content) for content in found])
+
+
+def map_contents(value: T, change: Callable[[list[Content]], list[Content]]) -> T:
+    """As `map_content`, for a change that wants them all at once."""
+    found: list[Content] = []
+
+    def number(content: Content) -> int:
+        found.append(content)
+        return len(found) - 1
+
+    packed = msgspec.msgpack.encode(value, enc_hook=number)
+    if not found:
+        return value
+    changed = change(found)
+    return msgspec.msgpack.decode(packed, type=type(value), dec_hook=lambda _type, index: changed[index])
 
 
 def contents_of(value: object) -> list[Content]:

@@ -7,8 +7,8 @@ from typing import TypeVar
 
 import msgspec
 
-from turnlog.events.chain import GENESIS, Record, digest_of_hashes, envelope_decoder, peek
-from turnlog.events.content import Content, contents_of, map_content
+from turnlog.events.chain import GENESIS, Record, digest_of_hashes, envelope_decoder, peek, sealed_digest
+from turnlog.events.content import Content, contents_of, map_contents
 from turnlog.events.types import EVENT_TYPES, Event
 from turnlog.store import packing
 from turnlog.store.backend import Backend, Head, Row
@@ -100,11 +100,7 @@ class Reader:
 
     def load(self, value: T) -> T:
         """An event or a state with its content. What has been erased stays unavailable."""
-        contents = contents_of(value)
-        if not contents:
-            return value
-        self._fetch({content.seq for content in contents} - self._parts.keys())
-        return map_content(value, self._load)
+        return map_contents(value, self._loaded)
 
     def load_all(self, values: Sequence[T]) -> list[T]:
         """As `load`, in one trip to the database, and keeping nothing of earlier calls."""
@@ -123,15 +119,21 @@ class Reader:
                 salt, parts = self._unpack(rows[seq]) or (b"", [])
                 yield Record(seq, rows[seq].envelope, salt, tuple(self._bytes(seq, part) for part in parts))
 
+    def _loaded(self, contents: list[Content]) -> list[Content]:
+        if missing := {content.seq for content in contents if content.seq not in self._parts}:
+            self._fetch(missing)
+        return list(map(self._load, contents))
+
     def _load(self, content: Content) -> Content:
-        parts = self._parts.get(content.seq)
+        seq, slot, size = content.reference()
+        parts = self._parts.get(seq)
         if isinstance(parts, Damaged):
             raise parts
         if parts is None:
             return content
-        if not 0 <= content.slot < len(parts):
-            raise self._damaged(content.seq, f"it has no content {content.slot}, which a later event refers to")
-        return Content(self._bytes(content.seq, parts[content.slot]), *content.reference())
+        if not 0 <= slot < len(parts):
+            raise self._damaged(seq, f"it has no content {slot}, which a later event refers to")
+        return Content(self._bytes(seq, parts[slot]), seq, slot, size)
 
     def _rows(self, seqs: Iterable[int]) -> Iterator[Row]:
         wanted = sorted(seqs)
@@ -152,7 +154,7 @@ class Reader:
             return None
         try:
             salt, parts = packing.unpack(row.content)
-            sound = digest_of_hashes(salt, map(packing.part_hash, parts)) == peek(row.envelope)[1]
+            sound = digest_of_hashes(salt, map(packing.part_hash, parts)) == sealed_digest(row.envelope)
         except ValueError:
             sound = False
         if not sound:

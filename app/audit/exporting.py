@@ -8,7 +8,7 @@ import msgspec
 
 from turnlog.audit.history import History, tree
 from turnlog.audit.progress import Progress, counted, silent
-from turnlog.events.chain import Record, envelope_decoder, peek
+from turnlog.events.chain import Record, envelope_decoder, peek, sealed_digest
 from turnlog.events.content import Content, Json
 from turnlog.store import Damaged, Head, Log, StoreError
 from turnlog.store.backend import FORMAT
@@ -60,7 +60,7 @@ class Export:
                 raise Damaged(head.session, record.seq, "its envelope cannot be decoded") from None
             if "at" not in event:
                 self.unreadable.setdefault(head.session, record.seq)
-            if not record.parts and peek(record.envelope)[1] and self._erased_meanwhile(history, record.seq):
+            if not record.parts and sealed_digest(record.envelope) and self._erased_meanwhile(history, record.seq):
                 raise StoreError(f"session {head.session} was redacted while it was being exported: try again")
             envelope, salt = (base64.b64encode(data).decode() for data in (record.envelope, record.salt))
             yield Line(head.session, event, record.hash.hex(), envelope, salt, [part.decode() for part in record.parts])

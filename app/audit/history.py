@@ -28,6 +28,13 @@ class History:
         self.reader = Reader(log.backend, self.head)
         self._replacements = Reader(log.backend, self.head)  # it keeps what it has read, as one erasure serves many
 
+    def refreshed(self) -> "History":
+        """As of now. It looks for erasures only in what is new."""
+        newer = History(self.log, self.head.session)
+        if "erasures" in vars(self):
+            newer.erasures = self.erasures + newer.erasures_after(self.head.seq)
+        return newer
+
     def events(self, after: int = 0, upto: int | None = None) -> Iterator[Event]:
         return map(self.restored, self.reader.events(after, upto))
 

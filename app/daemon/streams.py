@@ -123,6 +123,7 @@ class _Subscriber:
         self.waiting = False
         self._log, self._read, self._framer = runtime.log, read, framer
         self._mask: Callable[[bytes], bytes] = runtime.secrets.mask
+        self._history: History | None = None  # while it catches up
 
     async def chunks(self, follow: bool) -> AsyncIterator[bytes]:
         async for page in self._catch_up():
@@ -172,9 +173,11 @@ class _Subscriber:
     async def _catch_up(self) -> AsyncIterator[bytes]:
         while page := await self._read(self._page):
             yield page
+        self._history = None
 
     def _page(self) -> bytes:
-        page, history = bytearray(), History(self._log, self.session)
+        page = bytearray()
+        self._history = history = self._history.refreshed() if self._history else History(self._log, self.session)
         try:
             for event in history.events(self.seen):
                 page += self._next(event)
