@@ -20,7 +20,7 @@ from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, finalize
 
 import lmdb
 
@@ -54,6 +54,7 @@ class Folder:
         self._owned: set[str] = set()  # the kernel's locks do not tell a process's threads apart
         self._mutex = threading.RLock()
         self._loaded: WeakValueDictionary[Path, Generation] = WeakValueDictionary()  # LMDB opens a file only once
+        self._unclosed: dict[Path, threading.Event] = {}
         self._locks = os.open(path / "locks", os.O_RDWR | os.O_CREAT, 0o600)
         try:
             self._current = self._newest()
@@ -190,7 +191,14 @@ class Folder:
         return None if generation.get(MOVED) else generation
 
     def _load(self, path: Path) -> Generation:
-        return self._loaded.get(path) or self._loaded.setdefault(path, Generation(path, self._map_bytes))
+        if generation := self._loaded.get(path):
+            return generation
+        if closed := self._unclosed.get(path):  # its last reader, on another thread, has only just let go
+            closed.wait()
+        self._loaded[path] = generation = Generation(path, self._map_bytes)
+        self._unclosed[path] = threading.Event()
+        finalize(generation, _close, generation.env, path, self._unclosed).atexit = False
+        return generation
 
     def _generations(self) -> list[Path]:
         return sorted(self.path.glob("generation-[0-9]*"), key=_number)
@@ -209,6 +217,13 @@ class Folder:
 
 
 os.register_at_fork(after_in_child=Folder._after_fork)
+
+
+def _close(env: Any, path: Path, unclosed: dict[Path, threading.Event]) -> None:
+    try:
+        env.close()
+    finally:
+        unclosed.pop(path).set()
 
 
 def _number(generation: Path) -> int:

@@ -4,6 +4,8 @@ import os
 import stat
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
@@ -138,3 +140,20 @@ def test_git_ignores_a_store_in_a_repository(tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     open_log(tmp_path / "agent").close()
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path) == b""
+
+
+def test_scrubs_and_readers_in_one_process_do_not_trip_over_an_old_copy(log):
+    done = threading.Event()
+
+    def read():
+        while not done.wait(0.0002):
+            assert log.head("s").seq
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read) for _ in range(3)]
+        try:
+            for _ in range(150):
+                log.backend.scrub()
+        finally:
+            done.set()
+    assert [reader.exception() for reader in readers] == [None] * 3
