@@ -4,6 +4,7 @@ import argparse
 import importlib
 import io
 import os
+import re
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -40,6 +41,13 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message} (see --help)\n")
 
+    def refuse(self, unknown: list[str]) -> NoReturn:
+        from difflib import get_close_matches
+
+        flags = re.findall(r"--\w[\w-]*", self.format_help())
+        close = get_close_matches(unknown[0].partition("=")[0], flags, n=1, cutoff=0.75)
+        self.error(f"unrecognized arguments: {' '.join(unknown)}" + (f"; did you mean {close[0]}?" if close else ""))
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     from turnlog.cli.terminal import complain, log_to_stderr
@@ -51,7 +59,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog=f"turnlog {name}" if summary else "turnlog", description=summary or None, allow_abbrev=False)
     parser.add_argument("--store", help="the store's folder or URL (default: $TURNLOG_STORE, else your data folder)")
     getattr(module, f"{name}_arguments")(parser)
-    args = parser.parse_args(words)
+    args, unknown = parser.parse_known_args(words)
+    if unknown:
+        parser.refuse(unknown)
 
     from turnlog.events.errors import TurnlogError
 
@@ -66,7 +76,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except (TurnlogError, OSError) as error:
-        complain(str(error))
+        complain(f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else str(error))
         return 1
     except KeyboardInterrupt:
         return 130

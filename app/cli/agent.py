@@ -94,10 +94,9 @@ def _check_usage(args: argparse.Namespace) -> None:
     if args.print:
         return
     if args.prompt and len(args.prompt[0].split()) == 1:
-        for command in difflib.get_close_matches(args.prompt[0].lower(), [*COMMANDS, "help"], n=1, cutoff=0.75):
-            args.usage_error(
-                f"did you mean `turnlog {'--help' if command == 'help' else command}`? A command goes first"
-            )
+        meant = {name: name for name in COMMANDS} | {"help": "--help", "version": "--version"}
+        for name in difflib.get_close_matches(args.prompt[0].lower(), meant, n=1, cutoff=0.75):
+            args.usage_error(f"did you mean `turnlog {meant[name]}`? A command goes first")
     if len(args.prompt) > 1:
         args.usage_error(f"there is no command {args.prompt[0]!r:.60}, and a prompt goes in quotes")
     if args.output_format != "text":

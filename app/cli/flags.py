@@ -215,4 +215,5 @@ def _assignment(text: str) -> tuple[str, Any]:
             problems.append(str(problem))
         else:
             return name, reading
-    raise argparse.ArgumentTypeError(problems[0])
+    # If the option takes a list, the fault in that reading is the one that helps.
+    raise argparse.ArgumentTypeError(problems[-1] if "Expected `array`" in problems[0] else problems[0])

@@ -85,6 +85,7 @@ def show_command(args: argparse.Namespace) -> int:
 
     if args.profile is not None:
         return _profile(args)
+    event = None
     with store_of(args) as log:
         for event in audit.show(
             log, args.session, types=args.type, tools=args.tool, first=args.first, last=args.last, follow=args.follow
@@ -96,6 +97,8 @@ def show_command(args: argparse.Namespace) -> int:
                 say(f"{event.seq:>5} {clock} {event.type:<18} {gist(event, None if args.full else CHARS_MAX)}".rstrip())
             if args.follow:
                 sys.stdout.flush()
+    if event is None:
+        print("No events match.", file=sys.stderr)
     return 0
 
 

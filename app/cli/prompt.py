@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import re
 import select
 import sys
 
@@ -21,7 +22,7 @@ def read_prompt(args: argparse.Namespace) -> str | list[Json]:
         return str(typed)
     if not typed.strip():
         return piped
-    if typed.lstrip().startswith("/") or "@" in typed:
+    if typed.lstrip().startswith("/") or re.search(r"(?<!\w)@\S", typed):
         return f"{typed}\n\n{piped}"
     return [{"type": "text", "text": text} for text in (typed, piped)]  # as blocks, an @path in the data stays text
 

@@ -4,10 +4,15 @@ import argparse
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, get_args
 
 from turnlog import audit
 from turnlog.cli.printing import Meter, count, json_flag, metered, ranges, reading, say, say_json, store_of
 from turnlog.cli.terminal import complain, safe
+
+if TYPE_CHECKING:
+    from turnlog.events.content import Json
+    from turnlog.store import Log
 
 
 def request_arguments(parser: argparse.ArgumentParser) -> None:
@@ -117,8 +122,11 @@ def replay_command(args: argparse.Namespace) -> int:
     from turnlog.cli.flags import options_from
     from turnlog.events import describe
 
-    with store_of(args) as log, metered() as meter:
-        replayed = audit.replay(log, args.session, options_from(args), progress=meter)
+    options = options_from(args)
+    with store_of(args) as log:
+        with metered() as meter:
+            replayed = audit.replay(log, args.session, options, progress=meter)
+        _warn_of_rules(log, args.session, options)
     difference = replayed.difference
     if args.json:
         say_json(describe(replayed), indent=2)
@@ -131,3 +139,16 @@ def replay_command(args: argparse.Namespace) -> int:
         if difference.redacted:
             say("Content before this event has been redacted since, which may be the whole reason.")
     return 1 if difference else 0
+
+
+def _warn_of_rules(log: "Log", session: str, options: "Json") -> None:
+    """A misspelt rule stops nothing, which would pass for an answer."""
+    from turnlog.events import Configured
+    from turnlog.events.permissions import Behavior, check_rule
+
+    rules = [(rule, behavior) for behavior in get_args(Behavior) for rule in options.get(behavior, ())]
+    events = audit.show(log, session, types=["configured"]) if rules else ()
+    tools = {tool.name for event in events if isinstance(event, Configured) for tool in event.config.tools}
+    for rule, behavior in rules:
+        for warning in check_rule(rule, behavior, tools):
+            complain(f"warning: {warning}")

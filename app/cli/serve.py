@@ -50,7 +50,7 @@ def serve_command(args: argparse.Namespace) -> int:
     options |= {"inherit_env": True} if args.inherit_env else {}
     options |= {"requests_max": args.model_requests_max} if args.model_requests_max else {}
     if args.app and options:
-        raise ConfigError(f"with --app, the module makes the engine, so give it {next(iter(options))} there")
+        raise ConfigError(f"with --app, the module makes the engine, so set the option {next(iter(options))} there")
     if args.task_queue is not None and args.temporal is None:
         raise ConfigError("--task-queue needs --temporal")
     server.raise_descriptor_limit()
@@ -120,26 +120,41 @@ async def _users_engine(args: argparse.Namespace, stack: AsyncExitStack) -> "Eng
     import pkgutil
 
     from turnlog.engine import Engine
-    from turnlog.store import open_log
 
     if args.store:
         os.environ["TURNLOG_STORE"] = args.store
     sys.path.insert(0, os.getcwd())
+    form = "--app takes MODULE:NAME, such as shop:engine for `engine` in shop.py"
     try:
         found: Any = pkgutil.resolve_name(args.app)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"cannot load {args.app}: {error}") from None
+        raise ConfigError(f"cannot load {args.app}: {error} ({form})") from None
+    if inspect.ismodule(found):
+        raise ConfigError(f"{args.app} is a module: {form}")
+    if inspect.isfunction(found):
+        try:
+            inspect.signature(found).bind()
+        except TypeError as error:
+            raise ConfigError(f"{args.app} is called with no arguments, so it is {error}") from None
     found = found() if callable(found) else found
     if inspect.isawaitable(found):  # what it made belongs to this loop, so its async tools run here
         found = await found
         found = await stack.enter_async_context(found) if isinstance(found, Engine) else found
     if not isinstance(found, Engine):
         raise ConfigError(f"{args.app} is neither an Engine nor a function that returns one")
-    if args.store:
-        with open_log(args.store) as named:
-            if named.backend.location != found.log.backend.location:
-                raise ConfigError(f"{args.app} names a store of its own, so --store cannot be used")
+    if args.store and _location(args.store) != found.log.backend.location:
+        raise ConfigError(f"{args.app} names a store of its own, so --store cannot be used")
     return found
+
+
+def _location(store: str) -> str | None:
+    from turnlog.store import StoreError, open_log
+
+    try:
+        with open_log(store, create=False) as log:
+            return log.backend.location
+    except StoreError:
+        return None
 
 
 def _bounded(kind: type[int] | type[float], least: int, most: int) -> Any:

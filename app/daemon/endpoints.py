@@ -46,7 +46,7 @@ class Endpoint:
                 given = encode(json.loads(body.decode("utf-8-sig").strip() or "{}"))
                 arguments["body"] = msgspec.json.decode(given, type=self.body)
         except (ValueError, RecursionError) as error:
-            raise invalid(f"bad {'body' if self.body else 'query'}: {error!s:.300}") from None
+            raise invalid(f"bad {'body' if self.body else 'query'}: {error!s:.300} (see /openapi.json)") from None
         return arguments
 
     def _check_session(self, id: str) -> None:

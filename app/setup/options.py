@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -79,6 +79,10 @@ def checked(given: Mapping[str, Any]) -> Json:
         options["fallback_models"] = [one] if isinstance(one, str) else one or []
     if options.get("permission_mode") == "manual":
         options["permission_mode"] = "default"
+    for name in options.keys() & {"api_key", "base_url"}:
+        raise ConfigError(f"there is no option {name}: set ANTHROPIC_{name.upper()}, or give the engine a client=")
+    if isinstance(tools := options.get("tools"), list | tuple) and any(map(callable, tools)):
+        raise ConfigError("a session's tools can only be names of built-in ones: give functions to Engine(tools=...)")
     for name in options.keys() - Options.__struct_fields__:
         close = difflib.get_close_matches(name, Options.__struct_fields__, n=1)
         raise ConfigError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
@@ -118,7 +122,16 @@ def parse(options: Json) -> Options:
         return msgspec.convert(options, Options)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$.")
+        if problem.startswith("Invalid enum value"):
+            choices = _choices(get_type_hints(Options).get(re.split(r"\W", place)[0]))
+            problem += f"; use one of: {', '.join(choices)}" if choices else ""
         raise ConfigError(f"bad option {place.rstrip('`')}: {problem}") from None
+
+
+def _choices(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return [str(value) for value in get_args(kind) if value]
+    return [choice for inner in get_args(kind) for choice in _choices(inner)]
 
 
 def merged(lower: Json, upper: Json) -> Json:

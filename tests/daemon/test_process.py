@@ -79,7 +79,10 @@ def test_it_takes_over_from_a_killed_daemon_and_keeps_its_flags_to_its_own_sessi
     [
         (["--app", "no_such_module:engine"], "cannot load no_such_module:engine"),
         (["--app", "os:sep"], "neither an Engine nor"),
-        (["--app", "shop:engine", "--model", "opus"], "give it model there"),
+        (["--app", "shop:engine", "--model", "opus"], "set the option model there"),
+        (["--app", "os"], "os is a module: --app takes MODULE:NAME"),
+        (["--app", "./shop.py:engine"], "such as shop:engine for `engine` in shop.py"),
+        (["--app", "shlex:quote"], "missing a required argument: 's'"),
         (["--session-options", "modle"], "modle is not an option"),
         (["--port", "TAKEN"], "Address already in use"),
     ],
@@ -92,6 +95,17 @@ def test_what_cannot_be_served_is_one_line(flags, complaint, store, monkeypatch,
         assert main(["serve", "--port", "0", *flags]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert complaint in line
+
+
+def test_a_store_flag_that_the_app_overrules_is_refused_and_makes_no_store(store, tmp_path, monkeypatch, capsys):
+    (tmp_path / "own_store.py").write_text(f"import turnlog\nengine = turnlog.Engine({str(store)!r})")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(os, "environ", os.environ | {"TURNLOG_TOKEN": TOKEN})
+    assert main(["serve", "--port", "0", "--app", "own_store:engine", "--store", "other"]) == 1
+    sys.modules.pop("own_store").engine.close()
+    assert "names a store of its own" in capsys.readouterr().err
+    assert not (tmp_path / "other").exists()
 
 
 def test_a_missing_extra_is_named(monkeypatch, capsys):

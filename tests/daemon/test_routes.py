@@ -96,6 +96,7 @@ def test_bad_requests_are_told_why_and_log_nothing(start):
         ("GET", "/v1/sessions/s/events", b"", 404, "no session s"),
         ("GET", "/v1/sessions?limit=0", b"", 400, "limit"),
         ("GET", "/v1/sessions?cursor=x", b"", 400, "cursor"),
+        ("GET", "/v1/sessions?status=parkd", b"", 400, "see /openapi.json"),
         ("PUT", "/v1/sessions", b"", 405, "openapi.json"),
     ]
     for method, path, body, status, words in cases:
