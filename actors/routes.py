@@ -3,6 +3,15 @@
 from turnlog.events import types as ev
 from turnlog.events.state import State
 
+# By name, so that a worker is imported only when its first job comes.
+WORKERS = {
+    "model": "turnlog.actors.model.actor:ModelStream",
+    "compactor": "turnlog.actors.compactor.actor:Compactor",
+    "tools": "turnlog.actors.tools.executor:ToolExecutor",
+    "hooks": "turnlog.actors.hooks.actor:HookRunner",
+    "context": "turnlog.actors.context.actor:ContextLoader",
+}
+
 WORKER_OF: dict[type[ev.Event], str] = {
     ev.ModelRequested: "model",
     ev.SideRequested: "model",

@@ -8,14 +8,13 @@ import importlib
 import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import pykka
 
-from turnlog.actors import logs
-from turnlog.actors.equipment import Equip, Equipment, MissingTools
+from turnlog.actors import logs, routes
+from turnlog.actors.equipment import Equip, Equipment
 from turnlog.actors.feeds import Feeds, Item
 from turnlog.actors.journal import Journal
 from turnlog.actors.link import Events, Leave, Link, Receipt, Submit
@@ -23,34 +22,23 @@ from turnlog.actors.model.client import ModelClient
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.session import CANCEL_WAIT_S, SessionActor
 from turnlog.actors.threads import Threads, UserCode
+from turnlog.actors.waker import Waker
 from turnlog.events import types as ev
 from turnlog.events.chain import GENESIS, Sealer
-from turnlog.events.content import Content, Json, map_content
+from turnlog.events.content import Content, Json
+from turnlog.events.errors import EngineClosed as EngineClosed
 from turnlog.events.errors import TurnlogError
 from turnlog.events.machine import Machine
 from turnlog.events.rules import commands
 from turnlog.events.state import State
-from turnlog.store import Head, Log, SessionBusy, StoreError
+from turnlog.store import Head, Log, StoreError
 from turnlog.store.log import root_of
 from turnlog.store.reader import Reader
 
-INBOX_POLL_S = 0.1
-WAKE_RETRY_S = 5.0
+T = TypeVar("T")
 RECENT_SESSIONS_MAX = 32  # unloaded, but kept for a moment in case their next turn follows at once
 RECENT_SESSION_S = 5.0
 FAULTS_IN_A_ROW_MAX = 2
-_WORKERS = {
-    "model": "turnlog.actors.model.actor:ModelStream",
-    "compactor": "turnlog.actors.compactor.actor:Compactor",
-    "tools": "turnlog.actors.tools.executor:ToolExecutor",
-    "hooks": "turnlog.actors.hooks.actor:HookRunner",
-    "context": "turnlog.actors.context.actor:ContextLoader",
-}
-
-
-class EngineClosed(TurnlogError):
-    def __init__(self) -> None:
-        super().__init__("the engine has closed; an unfinished turn can be resumed")
 
 
 class Runtime:
@@ -71,11 +59,12 @@ class Runtime:
         self.user_code = UserCode(self.threads)
         self.model = ModelClient(client, self.threads, secrets, requests_max)
         self.journal = Journal(log)
+        self.waker = Waker(self)
         self.live: dict[str, Link] = {}
         self.observers: list[Callable[[str, Sequence[Item]], None]] = []  # see every commit; they must not block
         self.on_part: list[Callable[[str], Awaitable[None]]] = []  # when a user is done with a session
         self.on_close: list[Callable[[], Awaitable[None]]] = []
-        self.runs_here: Callable[[str], bool] = lambda root: True  # whether it may carry on with a session unasked
+        self.closed = False
         for value in log.backend.credentials:
             secrets.add(value)
         secrets.variables.update(log.backend.credential_variables)
@@ -84,12 +73,8 @@ class Runtime:
         self._owned: Counter[str] = Counter()
         self._admitting: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._recent: dict[str, tuple[Machine, asyncio.TimerHandle]] = {}
-        self._alarms: dict[str, asyncio.TimerHandle] = {}
         self._faults: Counter[str] = Counter()
-        self._unwakeable: set[str] = set()
-        self._chores: set[asyncio.Task[None]] = set()
-        self._poller: asyncio.Task[None] | None = None
-        self._serving = self._closed = False
+        self._chores: set[asyncio.Task[Any]] = set()
 
     async def submit(
         self, session: str, events: Events = (), *, overrides: Json | None = None, create: bool = False,
@@ -126,7 +111,7 @@ class Runtime:
         return link.accepting
 
     async def _open(self, session: str, first: Submit, overrides: Json, create: bool, loss: ev.Loss) -> None:
-        if self._closed:
+        if self.closed:
             raise EngineClosed
         await self._own(session)
         try:
@@ -134,7 +119,7 @@ class Runtime:
             if _will_call_model(machine.state, [*(event for _, event in mail), *first.events]):
                 await self.model.check_credentials()  # or each waiting turn would be spent on the same error
             equipment = await self._equip(machine.state, overrides)
-            if self._closed:
+            if self.closed:
                 equipment.release()
                 raise EngineClosed
         except BaseException:
@@ -149,7 +134,7 @@ class Runtime:
         self.live[session] = link = Link(self, machine.state)
         link.ref = SessionActor.start(link, machine, head, equipment)
         link.submit(Submit(first.events, first.reply, mail=mail, prelude=prelude))
-        self._poll()
+        self.waker.poll()
 
     def _load(
         self, session: str, recent: Machine | None, create: bool
@@ -174,8 +159,7 @@ class Runtime:
             self.log.release(root)
 
     def _forget(self, session: str) -> Machine | None:
-        if alarm := self._alarms.pop(session, None):
-            alarm.cancel()
+        self.waker.cancel_alarm(session)
         machine, expiry = self._recent.pop(session, (None, None))
         if expiry:
             expiry.cancel()
@@ -202,16 +186,16 @@ class Runtime:
         link.left.set_result(None)
         if error:
             self._recover(link.state, error, failure)
-        elif not self._closed:
+        elif not self.closed:
             self._faults.pop(session, None)
             expiry = asyncio.get_running_loop().call_later(RECENT_SESSION_S, self._recent.pop, session, None)
             self._recent[session] = (machine, expiry)
             if len(self._recent) > RECENT_SESSIONS_MAX:
                 self._recent.pop(next(iter(self._recent)))[1].cancel()
             if head and head.wake_at and not link.suspended:
-                self.wake_at(session, head.wake_at)
+                self.waker.wake_at(session, head.wake_at)
             if len(link.state.queue) < link.state.settings.queued_inputs_max and not link.suspended:
-                self.chore(self._collect_mail(session))  # it may have come while we were letting go
+                self.chore(self.waker.collect_mail(session))  # it may have come while we were letting go
 
     def _recover(self, state: State, error: BaseException, failure: Exception) -> None:
         """A fault in the engine costs the turn. A failing store costs nothing: the turn waits to be resumed."""
@@ -219,95 +203,30 @@ class Runtime:
         stored = isinstance(error, StoreError)
         logs.logger().error("session failed", session=session, error=str(failure), exc_info=None if stored else error)
         self._faults[session] += 1
-        if stored or self._closed or state.status == "idle" or self._faults[session] > FAULTS_IN_A_ROW_MAX:
+        if stored or self.closed or state.status == "idle" or self._faults[session] > FAULTS_IN_A_ROW_MAX:
             del self._faults[session]
             self.feeds.publish(session, [failure])
         else:
-            stopping = ev.TurnStopping(reason="engine_error", detail=Content.of(str(failure)))
-            self.chore(self._reopen(session, [stopping], loss="fault"))
+            self.chore(self._end_turn(session, failure))
 
-    async def _reopen(self, session: str, events: Events, loss: ev.Loss = "crash") -> None:
-        """Carry on with a session that no caller is asking for just now."""
-        if not self.runs_here(root_of(session)):
-            return
-        try:
-            await self.submit(session, events, loss=loss)
-        except (SessionBusy, EngineClosed) as error:
-            if loss == "fault":
-                self.feeds.publish(session, [error])
-        except Exception as error:
-            if not isinstance(error, MissingTools):
-                logs.logger().warning("cannot carry on", session=session, error=str(error))
-            self._unwakeable.add(session)
-            asyncio.get_running_loop().call_later(WAKE_RETRY_S, self._unwakeable.discard, session)
-            if loss == "fault":
-                self.feeds.publish(session, [_as_failure(error)])
-
-    def wake(self, session: str, *events: ev.Event) -> None:
-        self.chore(self._reopen(session, events))
-
-    def audit(self, session: str, event: ev.LateResult | ev.NoticesQueued) -> None:
-        """Log something that nothing waits for. It is no reason to carry on a turn that was left open."""
-        link = self.live.get(session)
-        if link and link.accepting:
-            link.tell(Submit([event]))
-        elif not self._closed:
-            self.chore(self._audit_if_idle(session, event))
-
-    async def _audit_if_idle(self, session: str, event: ev.LateResult | ev.NoticesQueued) -> None:
-        with suppress(TurnlogError):
-            if (await self.threads.run(self.log.head, session)).status == "running":
-                await self.threads.run(self.log.post, session, map_content(event, self.secrets.masked))
-            else:
-                await self.submit(session, [event])
-
-    def wake_at(self, session: str, deadline: float) -> None:
-        self._alarms[session] = self.at(deadline, lambda event: self.wake(session, event))
-
-    def at(self, deadline: float, tell: Callable[[ev.TimePassed], None]) -> asyncio.TimerHandle:
-        def ring() -> None:
-            tell(ev.TimePassed(at=max(deadline, self.clock())))
-
-        return asyncio.get_running_loop().call_later(max(0.0, deadline - self.clock()), ring)
+    async def _end_turn(self, session: str, failure: Exception) -> None:
+        stopping = ev.TurnStopping(reason="engine_error", detail=Content.of(str(failure)))
+        if obstacle := await self.waker.reopen(session, [stopping], loss="fault"):
+            self.feeds.publish(session, [_as_failure(obstacle)])
 
     def serve(self) -> None:
-        """From now on, also load any session that gets mail."""
-        self._serving = True
-        self._poll()
+        self.waker.serve()
 
-    def _poll(self) -> None:
-        if self._poller is None:
-            self._poller = self.chore(self._watch_inbox())
-
-    async def _watch_inbox(self) -> None:
-        collecting: dict[str, asyncio.Task[None]] = {}
-        try:
-            while self.live or self._serving:
-                await asyncio.sleep(INBOX_POLL_S)
-                collecting = {session: task for session, task in collecting.items() if not task.done()}
-                with suppress(StoreError):  # the next commit reports it
-                    for session in await self.threads.run(self.log.backend.sessions_with_mail):
-                        if (session in self.live or self._serving) and session not in collecting:
-                            collecting[session] = self.chore(self._collect_mail(session))
-        finally:
-            self._poller = None
-
-    async def _collect_mail(self, session: str) -> None:
-        link = self.live.get(session)  # before the read: a later owner may have taken these messages already
-        with suppress(StoreError):
-            mail = await self.threads.run(self.log.inbox, session)
-            if mail and link:
-                link.tell(Submit((), mail=mail))
-            elif mail and session not in self._unwakeable:
-                await self._reopen(session, ())
+    def wake_at(self, session: str, deadline: float) -> None:
+        self.waker.wake_at(session, deadline)
 
     def worker(self, name: str) -> pykka.ActorRef[Any]:
         if name not in self._workers:
-            module, _, actor = _WORKERS[name].partition(":")
+            module, _, actor = routes.WORKERS[name].partition(":")
             self._workers[name] = getattr(importlib.import_module(module), actor).start()
         return self._workers[name]
 
-    def chore(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def chore(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         self._chores.add(task := asyncio.get_running_loop().create_task(work))
         task.add_done_callback(self._chores.discard)
         return task
@@ -322,12 +241,13 @@ class Runtime:
             await asyncio.wait([link.left for link in links], timeout=grace_s + 2 * CANCEL_WAIT_S)
 
     async def close(self, grace_s: float) -> None:
-        self._closed = True
+        self.closed = True
         await self.suspend(list(self.live), grace_s)
         self.feeds.fail_all(EngineClosed())
         for task in self._chores:
             task.cancel()
-        for session in [*self._recent, *self._alarms]:
+        self.waker.close()
+        for session in list(self._recent):
             self._forget(session)
         await asyncio.gather(*self._chores, *(close() for close in self.on_close), return_exceptions=True)
         await self.model.close()

@@ -200,7 +200,7 @@ class SessionActor(LoopActor):
             self._timer[1].cancel()
             self._timer = None
         if deadline and not self._timer:
-            self._timer = (deadline, self._runtime.at(deadline, lambda event: self._link.tell(Submit([event]))))
+            self._timer = (deadline, self._runtime.waker.at(deadline, lambda event: self._link.tell(Submit([event]))))
 
     def _move_on(self) -> None:
         """After each message: commit what is ready, and leave once nothing more can happen."""

@@ -14,12 +14,12 @@ if TYPE_CHECKING:
     from turnlog.actors.hooks.approver import Deny as Deny
     from turnlog.actors.hooks.approver import Pending as Pending
     from turnlog.actors.hooks.hook import Hook as Hook
-    from turnlog.actors.runtime import EngineClosed as EngineClosed
     from turnlog.actors.tools.base import ToolError as ToolError
     from turnlog.actors.tools.context import ToolContext as ToolContext
     from turnlog.actors.tools.functions import tool as tool
     from turnlog.engine import Engine as Engine
     from turnlog.events.errors import ConfigError as ConfigError
+    from turnlog.events.errors import EngineClosed as EngineClosed
     from turnlog.events.errors import Refused as Refused
     from turnlog.events.errors import TurnlogError as TurnlogError
     from turnlog.events.signals import SubagentEvent as SubagentEvent
@@ -37,12 +37,11 @@ _MODULES = {
     "actors.equipment": ("MissingTools",),
     "actors.hooks.approver": ("Allow", "Deny", "Pending"),
     "actors.hooks.hook": ("Hook",),
-    "actors.runtime": ("EngineClosed",),
     "actors.tools.base": ("ToolError",),
     "actors.tools.context": ("ToolContext",),
     "actors.tools.functions": ("tool",),
     "engine": ("Engine",),
-    "events.errors": ("ConfigError", "Refused", "TurnlogError"),
+    "events.errors": ("ConfigError", "EngineClosed", "Refused", "TurnlogError"),
     "events.signals": ("SubagentEvent", "TextDelta", "ThinkingDelta", "ToolProgress"),
     "results": ("Result",),
     "session": ("Session",),

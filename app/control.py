@@ -32,7 +32,7 @@ async def deliver(
             raise
         posted = await runtime.threads.run(post, runtime, session, event, overrides)
         if posted and isinstance(obstacle, SessionBusy):
-            runtime.wake(session)  # the owner may have let go without seeing it
+            runtime.waker.wake(session)  # the owner may have let go without seeing it
         return posted
 
 

@@ -11,9 +11,9 @@ from typing import Any, Self, TypeVar
 from turnlog import messages as inputs
 from turnlog.actors.hooks.hook import hooks_from
 from turnlog.actors.loop import LoopThread
-from turnlog.actors.runtime import EngineClosed, Runtime
+from turnlog.actors.runtime import Runtime
 from turnlog.actors.secrets import Secrets
-from turnlog.events.errors import ConfigError, TurnlogError
+from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
 from turnlog.greeter import Greeter
 from turnlog.session import Session
 from turnlog.setup.outfitter import Outfitter, ToolLike

@@ -19,3 +19,8 @@ class Refused(TurnlogError):
 
 class ConfigError(TurnlogError, ValueError):
     pass
+
+
+class EngineClosed(TurnlogError):
+    def __init__(self) -> None:
+        super().__init__("the engine has closed; an unfinished turn can be resumed")

@@ -66,7 +66,7 @@ class HookRunner(Worker):
 
     async def _in_background(self, job: Job, request: ev.HookRequested, hook: Hook) -> None:
         if context := _verdict(job, request, await self._consult(job, request, [hook])).context:
-            job.runtime.audit(job.state.session, ev.NoticesQueued(blocks=context))
+            job.runtime.waker.audit(job.state.session, ev.NoticesQueued(blocks=context))
 
     async def _finish_background(self) -> None:
         if self._background:

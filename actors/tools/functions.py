@@ -88,7 +88,7 @@ class FunctionTool(Tool, Generic[P, R]):
             event = LateResult(
                 call=call.call.number, tool=self.spec.name, outcome="error" if error else "ok", result=result
             )
-            call.job.runtime.audit(call.session_id, event)
+            call.job.runtime.waker.audit(call.session_id, event)
 
         return await call.job.runtime.user_code.call(_bind(self.function, args, self._wants_context, call), late=late)
 

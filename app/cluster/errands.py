@@ -11,10 +11,9 @@ from contextlib import suppress
 import msgspec
 
 from turnlog.actors.equipment import MissingTools
-from turnlog.actors.runtime import EngineClosed
 from turnlog.engine import Engine
 from turnlog.events.content import Json
-from turnlog.events.errors import ConfigError, Refused, TurnlogError
+from turnlog.events.errors import ConfigError, EngineClosed, Refused, TurnlogError
 from turnlog.store import SessionBusy, StoreError, UnknownSession
 from turnlog.store.postgres.placements import Placements
 

@@ -41,7 +41,7 @@ class ClusterRunner:
         self._node = Node(engine, backend.leases, self._errands)
         self._stopping = asyncio.Event()
         self._working: asyncio.Task[None] | None = None
-        self._runtime.runs_here = self._node.has
+        self._runtime.waker.runs_here = self._node.has
 
     async def start(self) -> None:
         await self._engine.acall(self._start())

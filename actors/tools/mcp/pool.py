@@ -8,12 +8,13 @@ from typing import TypeVar
 
 from mcp import Client
 
-from turnlog.actors.runtime import EngineClosed, Runtime
+from turnlog.actors.runtime import Runtime
 from turnlog.actors.tools.base import Interrupted, ToolError
 from turnlog.actors.tools.context import CallContext
 from turnlog.actors.tools.mcp.catalog import Catalog
 from turnlog.actors.tools.mcp.config import Launch
 from turnlog.actors.tools.mcp.connection import Connection, NotSent
+from turnlog.events.errors import EngineClosed
 
 T = TypeVar("T")
 IDLE_S = 600.0
