@@ -1,5 +1,6 @@
 """Real processes, killed."""
 
+import os
 import re
 import signal
 import subprocess
@@ -77,6 +78,11 @@ def read_until(process, lines):
     return "".join(process.stdout.readline() for _ in range(lines))
 
 
+def freeze(process):
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+
+
 def test_a_second_process_is_refused_by_name_uses_the_inbox_and_takes_over_when_the_owner_dies(api, make_engine, store):
     api.add(Stall("Half"), Stall("Half"), "Two.", "Three.")
     session = make_engine().session("s")
@@ -88,7 +94,8 @@ def test_a_second_process_is_refused_by_name_uses_the_inbox_and_takes_over_when_
             assert session.send("Second", key="k") and not session.send("Second", key="k")
             assert session.interrupt()
             assert api.requests[0].closed.wait(5) and api.wait_for(2).text.endswith("Second")
-            owner.send_signal(signal.SIGSTOP)
+            # Under the store's write lock: frozen in the middle of a commit, it would keep every writer waiting.
+            session.engine.log.backend.files.transact(lambda *_: freeze(owner), write=True)
             assert session.send("Third")
         finally:
             owner.kill()
