@@ -6,12 +6,12 @@ from turnlog.events import types as ev
 from turnlog.events.errors import Refused
 from turnlog.events.state import State
 
-_RESPONSES = (ev.BlocksReceived, ev.ModelResponded, ev.ModelFailed)
+RESPONSES = (ev.BlocksReceived, ev.ModelResponded, ev.ModelFailed)
 
 
 def admit(state: State, event: ev.Event) -> ev.Event | None:
     """The event to log, or None if it no longer means anything. Raises `Refused` where a user must be told."""
-    if isinstance(event, _RESPONSES):
+    if isinstance(event, RESPONSES):
         attempt = state.attempt(event.request)
         return event if attempt and attempt.in_flight else None
     turn = state.turn

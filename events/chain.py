@@ -50,8 +50,9 @@ def unloaded(_type: type, place: list[int]) -> Content:
     return Content(None, *place)
 
 
-def envelope_decoder(content: Callable[[type, Any], Content] = unloaded) -> Callable[[bytes], Envelope]:
-    return msgspec.msgpack.Decoder(tuple[bytes, bytes | None, AnyEvent], dec_hook=content).decode
+decode_envelope: Callable[[bytes], Envelope] = msgspec.msgpack.Decoder(
+    tuple[bytes, bytes | None, AnyEvent], dec_hook=unloaded
+).decode
 
 
 def peek(envelope: bytes) -> tuple[bytes, bytes | None, str, int]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from turnlog.events.value import Value
 
 FIRST_MAX_TOKENS = 32_000
+MODEL_NAME = re.compile(r"[\w.:/@\[\]-]{1,200}")
 
 
 class ModelLimits(Value, frozen=True):
@@ -33,15 +34,15 @@ def assumed_limits(model: str) -> ModelLimits:
     return ModelLimits(model, 200_000, FIRST_MAX_TOKENS, known=False)
 
 
-_EFFORTS = ("low", "medium", "high", "xhigh", "max")
+EFFORTS = ("low", "medium", "high", "xhigh", "max")
 # The first that matches: the kinds of thinking that a model takes, and its efforts.
 _REASONING: tuple[tuple[str, tuple[str, ...], tuple[str, ...]], ...] = (
     (r"haiku-4-5", ("enabled", "disabled"), ()),
-    (r"(opus|sonnet)-4-5", ("enabled", "disabled"), _EFFORTS[:3]),
+    (r"(opus|sonnet)-4-5", ("enabled", "disabled"), EFFORTS[:3]),
     (r"(opus|sonnet)-4-6", ("adaptive", "enabled", "disabled"), ("low", "medium", "high", "max")),
-    (r"opus-4-[78]|(opus|sonnet)-5(?!-\d\b)|haiku-5-5", ("adaptive", "disabled"), _EFFORTS),
-    (r"sonnet-5-5", ("adaptive", "between_tools"), _EFFORTS),
-    (r"(opus|sonnet)-5-[56]|(fable|mythos)-5(?!-[3-9]\b)", ("adaptive",), _EFFORTS),
+    (r"opus-4-[78]|(opus|sonnet)-5(?!-\d\b)|haiku-5-5", ("adaptive", "disabled"), EFFORTS),
+    (r"sonnet-5-5", ("adaptive", "between_tools"), EFFORTS),
+    (r"(opus|sonnet)-5-[56]|(fable|mythos)-5(?!-[3-9]\b)", ("adaptive",), EFFORTS),
 )
 
 
@@ -55,7 +56,7 @@ def nearest_reasoning(
             kind = "enabled" if isinstance(thinking, int) else thinking
             if kind and kind not in kinds:
                 thinking = "adaptive" if kind != "disabled" and "adaptive" in kinds else None
-            usable = [e for e in efforts if e in _EFFORTS[:3] or thinking not in ("disabled", "between_tools")]
-            effort = next((e for e in reversed(usable) if effort and _EFFORTS.index(e) <= _EFFORTS.index(effort)), None)
+            usable = [e for e in efforts if e in EFFORTS[:3] or thinking not in ("disabled", "between_tools")]
+            effort = next((e for e in reversed(usable) if effort and EFFORTS.index(e) <= EFFORTS.index(effort)), None)
             break
     return thinking, effort

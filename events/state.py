@@ -144,6 +144,10 @@ class Turn(Value, frozen=True):
     denials: tuple[Block, ...] = ()
     children: tuple[ev.SubagentSpent, ...] = ()
 
+    @property
+    def has_open_calls(self) -> bool:
+        return any(call.phase != "done" for call in self.calls)
+
 
 class Workspace(Value, frozen=True):
     """What the model has been told about its surroundings."""

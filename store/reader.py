@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import msgspec
 
-from turnlog.events.chain import GENESIS, Record, digest_of_hashes, envelope_decoder, peek, sealed_digest
+from turnlog.events.chain import GENESIS, Record, decode_envelope, digest_of_hashes, peek, sealed_digest
 from turnlog.events.content import Content, contents_of, map_contents
 from turnlog.events.types import EVENT_TYPES, Event
 from turnlog.store import packing
@@ -17,7 +17,6 @@ from turnlog.store.errors import Damaged, UnknownEvent
 T = TypeVar("T")
 _PAGE_RECORDS = 1024
 _CONTENT_PAGE_RECORDS = 128
-_decode = envelope_decoder()
 
 
 class Reader:
@@ -59,7 +58,7 @@ class Reader:
             previous: bytes | None
             event: Event | Damaged
             try:
-                previous, _, event = _decode(envelope)
+                previous, _, event = decode_envelope(envelope)
                 found = event.seq
             except (msgspec.DecodeError, TypeError, UnicodeDecodeError):
                 previous, found, event = self._undecodable(envelope, seq, expected)
@@ -108,9 +107,9 @@ class Reader:
         self._fetch({content.seq for content in contents_of(values)})
         return [self.load(value) for value in values]
 
-    def records(self, after: int = 0) -> Iterator[Record]:
+    def records(self) -> Iterator[Record]:
         """Whole records, content checked but envelopes undecoded, so that any session can be exported."""
-        seqs = iter(range(after + 1, self.head.seq + 1))
+        seqs = iter(range(1, self.head.seq + 1))
         while page := list(islice(seqs, _CONTENT_PAGE_RECORDS)):
             rows = {row.seq: row for row in self._rows(page)}
             for seq in page:

@@ -10,12 +10,12 @@ from turnlog.actors.context.files import BadFile, entries, first_spelling, markd
 from turnlog.actors.context.findings import Findings
 from turnlog.actors.context.frontmatter import Document
 from turnlog.events.errors import ConfigError
+from turnlog.events.models import MODEL_NAME
 from turnlog.events.permissions import check_rule
 
 SKILLS_MAX = 1000
 DESCRIPTION_CHARS_MAX = 1500
 INLINE_COMMAND = re.compile(r"(?<![\w`!])!`([^`\n]+)`|^```![ \t]*\n((?:(?!```).*\n)++)```", re.MULTILINE)
-MODEL_NAME = re.compile(r"[\w.:/@\[\]-]{1,200}")
 _ONLY_DESCRIPTIVE = ("license", "compatibility", "metadata", "version", "author", "tags", "category")
 _LIMITS = ("disable-model-invocation",)
 

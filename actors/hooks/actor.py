@@ -17,7 +17,7 @@ from turnlog.actors.hooks.transcript import Transcripts
 from turnlog.actors.tools.output import explain
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import types as ev
-from turnlog.events.permissions import Policy, Reach, Rule, judge
+from turnlog.events.permissions import Policy, Rule, judge, reach_of
 
 BACKGROUND_HOOKS_MAX = 64  # one more makes its turn wait for a place
 BACKGROUND_GRACE_S = 3.0  # when the engine closes; then they are ended
@@ -92,7 +92,7 @@ def _rule_matches(job: Job, number: int, rule: Rule) -> bool:
     spec = job.state.spec(call) if call else None
     if call is None or spec is None:
         return True
-    reach = msgspec.json.decode(call.check.reach.data, type=Reach) if call.check and call.check.reach else Reach()
+    reach = reach_of(call.check.reach if call.check else None)
     cwd, home = job.equipment.policy.cwd, job.equipment.policy.home
     bare = Policy(mode="bypassPermissions", cwd=cwd, home=home)
     return judge(msgspec.structs.replace(bare, deny=(rule,)), spec, reach) != judge(bare, spec, reach)

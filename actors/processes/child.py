@@ -45,16 +45,13 @@ async def run(
     env: Mapping[str, str],
     timeout_s: float | None,
     stdin: bytes = b"",
-    merge_stderr: bool = False,
     output_bytes_max: int = OUTPUT_BYTES_MAX,
 ) -> Exit:
     """Run a program until it exits. What it leaves in the background stays, unless it timed out or was cancelled.
 
     Raises `OSError` if it cannot start, and `ValueError` for a NUL in its arguments or environment.
     """
-    stdout = Capture(output_bytes_max)
-    child = Child(argv, cwd, env, stdout, None if merge_stderr else Capture(output_bytes_max))
-    return await child.run(stdin, timeout_s)
+    return await Child(argv, cwd, env, Capture(output_bytes_max), Capture(output_bytes_max)).run(stdin, timeout_s)
 
 
 class Child:

@@ -12,7 +12,7 @@ import msgspec
 from turnlog.actors.tools.base import NotApplied, Tool, convert_input
 from turnlog.actors.tools.context import CallContext, ToolContext
 from turnlog.actors.tools.output import as_result, explain
-from turnlog.actors.tools.schema import schema_of
+from turnlog.actors.tools.schema import PROPERTY_NAME, schema_of
 from turnlog.events.blocks import result_block
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
@@ -23,7 +23,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 TIMEOUT_S = 600.0
 TOOL_NAME = re.compile(r"[a-zA-Z0-9_-]{1,128}")
-_PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 class FunctionTool(Tool, Generic[P, R]):
@@ -141,7 +140,7 @@ def _input_struct(name: str, function: Callable[..., Any], notes: dict[str, str]
             continue
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ConfigError(f"the parameter {parameter} of {name} cannot be given by name")
-        if not _PROPERTY_NAME.fullmatch(parameter.name):
+        if not PROPERTY_NAME.fullmatch(parameter.name):
             raise ConfigError(f"the API refuses the parameter name {parameter.name} of {name}: use ASCII, up to 64")
         kind = hints.get(parameter.name, Any)
         said = [note for note in getattr(kind, "__metadata__", ()) if isinstance(note, str)]

@@ -1,5 +1,6 @@
 """Between Python types and JSON Schema. msgspec does the work, and pydantic models speak for themselves."""
 
+import re
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
@@ -7,6 +8,8 @@ from typing import Any
 import msgspec
 
 from turnlog.events.content import Json
+
+PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")  # all that the API accepts
 
 
 def schema_of(kind: Any) -> Json:

@@ -8,12 +8,10 @@ import msgspec
 
 from turnlog.audit.history import History, tree
 from turnlog.audit.progress import Progress, counted, silent
-from turnlog.events.chain import Record, envelope_decoder, peek, sealed_digest
+from turnlog.events.chain import Record, decode_envelope, peek, sealed_digest
 from turnlog.events.content import Content, Json
 from turnlog.store import Damaged, Head, Log, StoreError
 from turnlog.store.backend import FORMAT
-
-_decode = envelope_decoder()
 
 
 class Chain(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -77,7 +75,7 @@ def export(log: Log, session: str, *, progress: Progress = silent) -> Export:
 def readable(record: Record) -> Json:
     """As `describe`, but a function of this record alone, and of only those fields that its release knew."""
     try:
-        event = _decode(record.envelope)[2]
+        event = decode_envelope(record.envelope)[2]
     except (msgspec.ValidationError, TypeError):
         _, _, tag, seq = peek(record.envelope)
         return {"type": tag, "seq": seq}

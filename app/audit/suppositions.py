@@ -11,14 +11,13 @@ from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError
 from turnlog.events.models import model_id
 from turnlog.events.permissions import Rule, policy_of
-from turnlog.events.permissions.types import Behavior
+from turnlog.events.permissions.types import NARROW_MODES, Behavior
 from turnlog.events.settings import Config, Settings
 from turnlog.setup.options import checked, parse
 
 _RULES: tuple[Behavior, ...] = ("allow", "ask", "deny")
 _OF_THE_POLICY = (*_RULES, "permission_mode", "add_dirs")
 _OF_THE_ROOT = ("model", "max_turns", "max_budget_usd", "token_budget", "task_budget")  # a subagent has its own
-_NARROW_MODES = ("plan", "dontAsk")
 
 
 class Supposition:
@@ -41,6 +40,6 @@ class Supposition:
             settings["fallback_models"] = tuple(map(model_id, options.fallback_models))
         rules = {kind: (*getattr(policy, kind), *map(Rule, getattr(options, kind))) for kind in _RULES}
         policy = replace(policy, folders=(*policy.folders, *map(os.path.realpath, options.add_dirs)), **rules)
-        if "permission_mode" in self._given and not (config.agent and policy.mode in _NARROW_MODES):
+        if "permission_mode" in self._given and not (config.agent and policy.mode in NARROW_MODES):
             policy = replace(policy, mode=options.permission_mode)
         return replace(config, settings=replace(config.settings, **settings), policy=Content.of(policy))

@@ -8,6 +8,7 @@ from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, Refused
 from turnlog.events.permissions import parse_mode
+from turnlog.events.rules import commands
 from turnlog.events.settings import DEFAULT_MODEL
 from turnlog.events.state import State
 from turnlog.protocol import summaries
@@ -54,7 +55,7 @@ async def initialize(launch: Launch, request: Initialize) -> Json:
     if request.skills is not None and (unwanted := sorted(set(found.get("skills", ())) - set(request.skills))):
         hiding = launch.changing(this_run={"deny": [f"Skill({name})" for name in unwanted]})
         state = await launch.session.aconfigure(**hiding)
-    listed = sorted(summaries.commands(state).items())
+    listed = sorted(commands.available(state).items())
     return {
         "commands": [{"name": name, "description": text, "argumentHint": ""} for name, text in listed],
         "agents": [{"name": name} for name in found.get("agents", ())],

@@ -9,7 +9,7 @@ import msgspec
 from turnlog.cli.launch import own_options
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused
-from turnlog.events.permissions import Behavior, Reach, check_rule, parse_mode, policy_of, suggest_rules
+from turnlog.events.permissions import Behavior, check_rule, parse_mode, policy_of, reach_of, suggest_rules
 from turnlog.events.state import State
 from turnlog.events.types import ApprovalRequested
 
@@ -43,7 +43,7 @@ def allowing(state: State, request: ApprovalRequested) -> tuple[str, ...]:
     spec = state.config.tool(request.tool)
     if spec is None or request.kind != "permission" or request.basis == "hook":
         return ()
-    reach = msgspec.json.decode(request.reach.data, type=Reach) if request.reach else Reach()
+    reach = reach_of(request.reach)
     return suggest_rules(policy_of(state.config.policy), spec, reach)
 
 

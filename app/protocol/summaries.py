@@ -5,7 +5,7 @@ import os
 from turnlog import __version__
 from turnlog.events.content import Json
 from turnlog.events.permissions import policy_of
-from turnlog.events.rules.commands import HELP
+from turnlog.events.rules import commands
 from turnlog.events.state import State, Turn
 from turnlog.events.usage import Ledger, Usage, since, total
 from turnlog.results import Result
@@ -23,10 +23,6 @@ def inventory(state: State) -> Json:
     return dict(found.value) if found else {}
 
 
-def commands(state: State) -> dict[str, str]:
-    return HELP | (state.config.commands.value if state.config.commands else {})
-
-
 def init(state: State) -> Json:
     config, found, policy = state.config, inventory(state), policy_of(state.config.policy)
     offered = [tool["name"] for tool in config.definitions.value if "name" in tool] if config.definitions else []
@@ -41,7 +37,7 @@ def init(state: State) -> Json:
         "apiKeySource": "ANTHROPIC_API_KEY" if os.environ.get("ANTHROPIC_API_KEY") else "none",
         "claude_code_version": __version__,
         "turnlog_version": __version__,
-        "slash_commands": sorted(commands(state)),
+        "slash_commands": sorted(commands.available(state)),
         "output_style": "default",
         "agents": found.get("agents", []),
         "skills": found.get("skills", []),

@@ -14,6 +14,7 @@ from turnlog.actors.tools.functions import FunctionTool
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import check_rule, policy_of
+from turnlog.events.permissions.types import NARROW_MODES
 from turnlog.events.rules.hooks import GUARDS
 from turnlog.events.settings import FORMER_NAMES
 from turnlog.events.state import State
@@ -24,7 +25,6 @@ from turnlog.store.log import SUBAGENT_MARK
 
 ToolLike = str | Tool | Callable[..., Any]
 _READS_FILES = ("setting_sources", "settings", "memory_dir", "attachments")
-_NARROW_MODES = ("plan", "dontAsk")
 
 
 class Outfitter:
@@ -132,7 +132,7 @@ class Outfitter:
     async def _gather(self, runtime: Runtime, state: State, given: Json, output_type: Any) -> Kit:
         before = policy_of(state.config.policy) if state.logged_config else None
         given = given | {"cwd": given.get("cwd") or (before.cwd if before else self._cwd)}
-        if before and before.mode in _NARROW_MODES:  # only saying so widens it
+        if before and before.mode in NARROW_MODES:  # only saying so widens it
             given.setdefault("permission_mode", before.mode)
         self._check_program(state)
         options = parse(given)

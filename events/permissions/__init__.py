@@ -6,7 +6,7 @@ can judge the same call under other rules.
 
 from turnlog.events.permissions.grammar import split_rules
 from turnlog.events.permissions.grants import changes_nothing
-from turnlog.events.permissions.judge import judge, policy_of
+from turnlog.events.permissions.judge import judge, policy_of, reach_of
 from turnlog.events.permissions.lint import check_rule
 from turnlog.events.permissions.rules import named_paths
 from turnlog.events.permissions.suggestions import suggest_rules
@@ -32,6 +32,7 @@ __all__ = [
     "named_paths",
     "parse_mode",
     "policy_of",
+    "reach_of",
     "split_rules",
     "suggest_rules",
 ]

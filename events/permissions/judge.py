@@ -14,6 +14,10 @@ from turnlog.events.permissions.types import Policy, Reach, Use, Verdict
 from turnlog.events.settings import ToolSpec
 
 
+def reach_of(content: Content | None) -> Reach:
+    return msgspec.json.decode(content.data, type=Reach) if content else Reach()
+
+
 def policy_of(content: Content) -> Policy:
     return _decode(content.data)
 

@@ -26,6 +26,7 @@ Effect = Literal[
     "inner",  # run by another part, such as sudo, which is the one that needs allowing
 ]
 
+NARROW_MODES: tuple[Mode, ...] = ("plan", "dontAsk")
 _MODES: dict[str, Mode] = {mode: mode for mode in get_args(Mode)} | {"manual": "default"}
 
 

@@ -13,11 +13,10 @@ from turnlog.events.blocks import result_block
 from turnlog.events.content import Content, Json
 from turnlog.events.permissions import Reach, Rule, Verdict, judge, policy_of
 from turnlog.events.rules import approvals, hooks
-from turnlog.events.rules.decision import WAIT, Decision
+from turnlog.events.rules.decision import WAIT, Decision, Events
 from turnlog.events.settings import HookPoint, ToolSpec
 from turnlog.events.state import Call, State
 
-Events = tuple[ev.Event, ...]
 _NO_REACH = Reach()
 _decode_reach = msgspec.json.Decoder(Reach).decode
 

@@ -37,7 +37,7 @@ def _seen(blocks: Sequence[Block]) -> int:
 
 def _old_results(blocks: Sequence[Block], keep: int) -> set[int]:
     bulky = [index for index, block in enumerate(blocks) if block.origin == "result" or block.media]
-    latest_input = next((block.id for block in reversed(blocks) if block.origin == "input"), None)
+    latest_input = history.latest_input(blocks)
     seen = _seen(blocks)
     return {
         index

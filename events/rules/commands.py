@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from turnlog.events import types as ev
 from turnlog.events.blocks import text_of
 from turnlog.events.content import Content
-from turnlog.events.models import model_id
+from turnlog.events.models import MODEL_NAME, model_id
 from turnlog.events.rules import clearing, history, hooks, summaries
 from turnlog.events.rules.decision import WAIT, Decision, stop
 from turnlog.events.rules.turn_end import end_turn
@@ -26,7 +26,6 @@ HELP = {
     "model": "Show the model, or switch to the one named",
 }
 _COMMAND = re.compile(rf"\s*/({'|'.join(HELP)})(?:\s+(.*))?", re.DOTALL)
-_MODEL_NAME = re.compile(r"[\w.:/@\[\]-]{1,200}")
 
 
 def parse(received: ev.InputReceived) -> tuple[str, str]:
@@ -101,15 +100,19 @@ def _cost(state: State, _words: str) -> Decision:
     return _say(state, "\n".join([f"Total cost: {dollars(state.cost_usd)}{caveat}", *rows]))
 
 
+def available(state: State) -> dict[str, str]:
+    """The built-in commands and the session's own, each with what it does."""
+    return HELP | (state.config.commands.value if state.config.commands else {})
+
+
 def _help(state: State, _words: str) -> Decision:
-    commands = HELP | (state.config.commands.value if state.config.commands else {})
-    return _say(state, "\n".join(f"/{name}  {text}" for name, text in sorted(commands.items())))
+    return _say(state, "\n".join(f"/{name}  {text}" for name, text in sorted(available(state).items())))
 
 
 def _model(state: State, name: str) -> Decision:
     if not name:
         return _say(state, f"Model: {state.model}")
-    if not _MODEL_NAME.fullmatch(name):
+    if not MODEL_NAME.fullmatch(name):
         return (stop("prompt_blocked", "/model takes the name of one model."),)
     config, name = state.config, model_id(name)
     overrides = Content.of((config.overrides.value if config.overrides else {}) | {"model": name})

@@ -6,10 +6,11 @@ from turnlog.events.content import Content
 from turnlog.events.state import State
 from turnlog.events.types import Event, Reason, TurnStopping
 
-Decision = tuple[Event, ...] | None
+Events = tuple[Event, ...]
+Decision = Events | None
 Rule = Callable[[State], Decision]
 
-WAIT: tuple[Event, ...] = ()
+WAIT: Events = ()
 
 
 def stop(reason: Reason, detail: str, stop_reason: str = "") -> TurnStopping:

@@ -7,13 +7,11 @@ from turnlog.events import words
 from turnlog.events.blocks import notice, text_of
 from turnlog.events.content import Content, Json
 from turnlog.events.rules import approvals, calls, hooks, inputs, responses, results, side_work, tasks
-from turnlog.events.rules.decision import WAIT, Decision, stop
+from turnlog.events.rules.decision import WAIT, Decision, Events, stop
 from turnlog.events.rules.limits import over_budget
 from turnlog.events.rules.turn_end import end_turn
 from turnlog.events.settings import HookPoint
 from turnlog.events.state import Attempt, Call, State
-
-Events = tuple[ev.Event, ...]
 
 TOKEN_BUDGET_SHARE = 0.9
 NUDGES_BEFORE_LETTING_GO = 3
@@ -26,7 +24,7 @@ def stop_if_told(state: State) -> Decision:
     if turn.stopping:
         return None
     if turn.interrupted:
-        in_tools = turn.attempt is None and any(call.phase != "done" for call in turn.calls)
+        in_tools = turn.attempt is None and turn.has_open_calls
         return (stop("aborted_tools" if in_tools else "aborted_streaming", "The turn was interrupted."),)
     for run in state.hooks:
         if run.result and run.result.stop:
@@ -65,7 +63,7 @@ def wind_down(state: State) -> Decision:
         if task.phase == "lost" or (task.phase == "new" and task.delegates):
             return (tasks.abandon(task),)
     summarising = any(attempt.in_flight and attempt.request.purpose == "summary" for attempt in state.background)
-    if summarising or any(call.phase != "done" for call in turn.calls) or any(task.delegates for task in state.tasks):
+    if summarising or turn.has_open_calls or any(task.delegates for task in state.tasks):
         return WAIT
     if replaced := results.replace(state):
         return replaced

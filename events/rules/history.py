@@ -46,10 +46,14 @@ def _answers_server_call(blocks: Sequence[Block], start: int) -> bool:
     return False
 
 
+def latest_input(blocks: Sequence[Block]) -> str | None:
+    return next((block.id for block in reversed(blocks) if block.origin == "input"), None)
+
+
 def pinned(state: State, blocks: Sequence[Block]) -> list[bool]:
     """Which blocks the model must keep word for word: its standing instructions and the user's latest message."""
     current = {block.content for block in state.workspace.instructions}
-    latest = next((block.id for block in reversed(blocks) if block.origin == "input"), None)
+    latest = latest_input(blocks)
     return [
         block.content in current if block.origin == "instructions" else block.origin == "input" and block.id == latest
         for block in blocks

@@ -6,11 +6,10 @@ from turnlog.events.blocks import notice
 from turnlog.events.content import Content
 from turnlog.events.failures import TRANSIENT
 from turnlog.events.rules import calls, media, repair
-from turnlog.events.rules.decision import WAIT, Decision, stop
+from turnlog.events.rules.decision import WAIT, Decision, Events, stop
 from turnlog.events.state import Attempt, State
 
 OVERFLOWS_MAX = 3  # one for a staged summary, one for clearing results, one for a fresh summary
-Events = tuple[ev.Event, ...]
 
 
 def handle(state: State) -> Decision:

@@ -30,7 +30,7 @@ def after_boundary(state: State, view: View) -> State:
 @on(ev.HistoryRewritten)
 def _rewritten(state: State, event: ev.HistoryRewritten) -> State:
     turn = state.open_turn
-    if turn.attempt or any(call.phase != "done" for call in turn.calls):
+    if turn.attempt or turn.has_open_calls:
         raise IllegalEvent("a boundary needs every request and call to have ended")
     offer_recall = event.reason in _RECALLABLE and not state.recall_offered and state.config.recall is not None
     view = state.view.rewritten(event.splices, from_start=state.prompt_changed or offer_recall)

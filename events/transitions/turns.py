@@ -113,7 +113,7 @@ def _unparked(state: State, event: ev.TurnUnparked) -> State:
 @on(ev.TurnEnded)
 def _turn_ended(state: State, event: ev.TurnEnded) -> State:
     turn = state.open_turn
-    if turn.attempt or any(call.phase != "done" for call in turn.calls):
+    if turn.attempt or turn.has_open_calls:
         raise IllegalEvent("the turn has a request or a call without an outcome")
     queue = (queued for queued in state.queue if queued.received.seq != turn.started.input)
     return replace(

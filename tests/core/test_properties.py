@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from turnlog import events as ev
 from turnlog.events import Content, State, decide, fold, reduce
-from turnlog.events.chain import GENESIS, Sealer, content_digest, envelope_decoder
+from turnlog.events.chain import GENESIS, Sealer, content_digest, decode_envelope
 from turnlog.events.errors import IllegalEvent
 from turnlog.events.invariants import Violation
 from turnlog.testing import invariants, strategies
@@ -23,7 +23,7 @@ quick = settings(
 def test_any_event_comes_back_from_its_record_and_its_envelope_holds_no_content(event, seq):
     event = msgspec.structs.replace(event, seq=seq)
     record, sealed = Sealer(os.urandom).seal(event, GENESIS)
-    previous, digest, decoded = envelope_decoder()(record.envelope)
+    previous, digest, decoded = decode_envelope(record.envelope)
     assert (previous, decoded, ev.describe(sealed)) == (GENESIS, sealed, ev.describe(event))
     assert digest == (content_digest(record.salt, record.parts) if record.parts else None)
     assert not any(len(part) > 20 and part in record.envelope for part in record.parts)

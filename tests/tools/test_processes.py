@@ -30,8 +30,8 @@ def test_a_large_input_may_be_read_or_ignored(sh):
 
 
 def test_a_child_is_finished_when_it_exits_and_what_it_left_stays(sh, alive, pid_in):
-    done = uvloop.run(sh("sleep 300 & echo $! > pid; echo ok >&2", merge_stderr=True))
-    assert done.stdout.text() == "ok\n" and alive(pid_in("pid"))
+    done = uvloop.run(sh("sleep 300 & echo $! > pid; echo ok >&2"))
+    assert done.stderr.text() == "ok\n" and alive(pid_in("pid"))
 
 
 def test_a_program_that_cannot_start_raises_and_leaks_nothing(tmp_path):

@@ -13,6 +13,7 @@ from turnlog.actors.tools.builtin.command import OUTPUT_BYTES_MAX, Ending, execu
 from turnlog.actors.tools.context import CallContext
 from turnlog.events.content import clean
 from turnlog.events.permissions import Reach
+from turnlog.events.permissions.paths import inside
 from turnlog.events.settings import ToolSpec
 
 TIMEOUT_MS = 120_000
@@ -79,8 +80,8 @@ def _reach(command: str, call: CallContext) -> Reach:
 
 def _allowed(real: str, call: CallContext) -> bool:
     policy = call.policy
-    hidden = any(paths.inside(real, folder) for folder in policy.hidden)
-    return not hidden and any(paths.inside(real, folder) for folder in policy.folders)
+    hidden = any(inside(real, folder) for folder in policy.hidden)
+    return not hidden and any(inside(real, folder) for folder in policy.folders)
 
 
 def _usable_directory(call: CallContext) -> tuple[str, str]:

@@ -4,14 +4,12 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import msgspec
-
 from turnlog.actors.tools.base import Inspection, ToolError
 from turnlog.actors.tools.context import CallContext
 from turnlog.actors.tools.reach import place
 from turnlog.events import words
 from turnlog.events.content import clean
-from turnlog.events.permissions import Place, Reach
+from turnlog.events.permissions import Place, Reach, reach_of
 
 
 def locate(path: str, call: CallContext) -> Place:
@@ -33,7 +31,7 @@ def inspection(reach: Reach, call: CallContext, **resolved: str) -> Inspection:
 
 def judged_reach(call: CallContext) -> Reach:
     check = call.call.check
-    return msgspec.json.decode(check.reach.data, type=Reach) if check and check.reach else Reach()
+    return reach_of(check.reach if check else None)
 
 
 def judged(path: str, call: CallContext) -> Place:
@@ -42,10 +40,6 @@ def judged(path: str, call: CallContext) -> Place:
     if not any(found.real == allowed.real for allowed in (*reach.reads, *reach.edits)):
         raise ToolError(words.TARGET_CHANGED)
     return found
-
-
-def inside(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder.rstrip("/") + "/")
 
 
 def below(root: Place, relative: str) -> Place:

@@ -11,9 +11,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 
-from turnlog.actors.tools.builtin.paths import inside
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Policy
+from turnlog.events.permissions.paths import inside
 
 CHECK_TIMEOUT_S = 20.0
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")

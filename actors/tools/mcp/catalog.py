@@ -1,6 +1,5 @@
 """What a server offers, less whatever would make the API refuse every request."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -10,10 +9,10 @@ import msgspec
 from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 
 from turnlog.actors.tools.mcp.names import tool_names
+from turnlog.actors.tools.schema import PROPERTY_NAME
 from turnlog.events.content import Json, encode
 
 TEXT_CHARS_MAX = 10_000  # of a description, or of a server's instructions
-_PROPERTY_NAME = re.compile(r"[a-zA-Z0-9_.-]{1,64}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,5 +73,5 @@ def _problem(encoded: bytes) -> str:
         return f"is not valid JSON Schema 2020-12 ({error.message:.200})"
     except RecursionError:
         return "is nested too deeply"
-    refused = [name for name in schema.get("properties", ()) if not _PROPERTY_NAME.fullmatch(name)]
+    refused = [name for name in schema.get("properties", ()) if not PROPERTY_NAME.fullmatch(name)]
     return f"has a property named {refused[0]!r:.80}, which the API refuses" if refused else ""

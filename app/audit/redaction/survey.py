@@ -14,6 +14,7 @@ from turnlog.audit.history import History
 from turnlog.audit.progress import Progress, counted
 from turnlog.audit.redaction.values import MARK, Rewriter, blank, blank_block
 from turnlog.events import types as ev
+from turnlog.events.admission import RESPONSES
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json, contents_of, encode, map_content
 from turnlog.events.reducer import reduce
@@ -21,7 +22,6 @@ from turnlog.events.render import Renderer
 from turnlog.events.state import State
 
 Changes = dict[tuple[str, int], dict[int, bytes | None]]  # by the session that holds the record, its number, and slot
-_RESPONSES = (ev.BlocksReceived, ev.ModelResponded, ev.ModelFailed)
 
 
 class Survey:
@@ -47,7 +47,7 @@ class Survey:
     def rewrite(self, rewriter: Rewriter, progress: Progress, *, config: bool) -> None:
         state, answer = State(), list[Block]()
         for event in counted(self.history.events(), progress, f"searching {self.session}", self.history.head.seq):
-            if isinstance(event, _RESPONSES):
+            if isinstance(event, RESPONSES):
                 answer += event.blocks  # a text may run on into the next event, or the next response
             elif isinstance(event, ev.ToolStarted | ev.TurnEnded):
                 self._join(rewriter, answer)
@@ -62,7 +62,7 @@ class Survey:
 
     def _rewrite(self, rewriter: Rewriter, event: ev.Event) -> None:
         spared = rewriter.spared
-        if not isinstance(event, _RESPONSES):
+        if not isinstance(event, RESPONSES):
             self._join(rewriter, [block for block in blocks_in(event) if block.content.seq == event.seq])
         for content in own_content(event):
             self._set(content, rewriter.value(self._value(content)))

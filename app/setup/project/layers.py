@@ -14,13 +14,13 @@ from turnlog.actors.context.files import BadFile, entries
 from turnlog.actors.context.findings import Findings
 from turnlog.actors.context.templates import plain_model
 from turnlog.events.content import Json
+from turnlog.events.models import EFFORTS
 from turnlog.setup.project.jsonfile import read_json
 from turnlog.setup.project.layout import Layout
 from turnlog.setup.project.settings import Sandbox, SettingsFile, Values, understand
 
 MANAGED_PARTS_MAX = 1000
 _HERE = re.compile(r"^((?:Read|Edit)\()\./")  # in a file from above, "here" is that file's own folder
-_EFFORTS = ("low", "medium", "high", "xhigh", "max")
 _CLIENT_VARIABLES = ("ANTHROPIC_", "CLAUDE_CODE_USE_")
 
 
@@ -69,15 +69,15 @@ def options_in(file: SettingsFile, cwd: str, warnings: list[str]) -> Json:
     values, permissions = file.values, file.values.permissions
     fallbacks = values.fallback_model.split(",") if isinstance(values.fallback_model, str) else values.fallback_model
     effort = values.effort_level.lower()
-    if effort and effort not in _EFFORTS:
-        warnings.append(f"{file.path}: effortLevel is left out, since it is none of {', '.join(_EFFORTS)}")
+    if effort and effort not in EFFORTS:
+        warnings.append(f"{file.path}: effortLevel is left out, since it is none of {', '.join(EFFORTS)}")
     if ours := [name for name in values.env if name.startswith(_CLIENT_VARIABLES)]:
         warnings.append(f"{file.path}: env does not steer turnlog's own requests; set {', '.join(ours)} in your shell")
     folders = (os.path.join(cwd, os.path.expanduser(folder)) for folder in permissions.additional_directories)
     options = {
         "model": plain_model(values.model),
         "fallback_models": [model for model in map(plain_model, fallbacks) if model],
-        "effort": effort if effort in _EFFORTS else "",
+        "effort": effort if effort in EFFORTS else "",
         "permission_mode": permissions.default_mode,
         "add_dirs": [os.path.normpath(folder) for folder in folders],
         "env": {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.env.items()},

@@ -9,7 +9,7 @@ from random import Random
 from turnlog.actors import routes
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block, text_block
-from turnlog.events.chain import GENESIS, Sealer, envelope_decoder
+from turnlog.events.chain import GENESIS, Sealer, decode_envelope
 from turnlog.events.content import Content, contents_of, map_content
 from turnlog.events.errors import Refused
 from turnlog.events.invariants import Checker, Violation
@@ -23,7 +23,6 @@ from turnlog.testing.simulator.workers import Steps, Workers, image
 
 CALM_MOVES_MAX = 5000
 _COMMANDS = ("/compact", "/compact keep the names", "/clear", "/cost", "/context", "/help", "/model claude-opus-5-6")
-_decode = envelope_decoder()
 
 
 class SimulationFailed(AssertionError):
@@ -197,7 +196,7 @@ class _Simulation:
         cut = random.randrange(len(self.log))
         decoded = snapshots.decode(snapshots.encode(self.log[cut].state, b""))
         assert decoded is not None
-        state = fold((_decode(entry.record.envelope)[2] for entry in self.log[cut + 1 :]), decoded[1])
+        state = fold((decode_envelope(entry.record.envelope)[2] for entry in self.log[cut + 1 :]), decoded[1])
         if state != self.state:
             raise Violation(cut + 1, "a snapshot taken here, with the tail, differs from the live state")
         state = map_content(state, lambda c: Content(self.log[c.seq - 1].record.parts[c.slot], *c.reference()))
