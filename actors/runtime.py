@@ -26,8 +26,7 @@ from turnlog.actors.waker import Waker
 from turnlog.events import types as ev
 from turnlog.events.chain import GENESIS, Sealer
 from turnlog.events.content import Content, Json
-from turnlog.events.errors import EngineClosed as EngineClosed
-from turnlog.events.errors import TurnlogError
+from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
 from turnlog.events.machine import Machine
 from turnlog.events.rules import commands
 from turnlog.events.state import State
@@ -140,6 +139,11 @@ class Runtime:
         self, session: str, recent: Machine | None, create: bool
     ) -> tuple[Head | None, Machine, list[tuple[int, ev.Event]]]:
         head = None if create and self.log.backend.head(session) is None else self.log.head(session)
+        if head and head.untrusted:
+            raise ConfigError(
+                f"session {session} was imported with options or unfinished work that could run commands here: "
+                f"if you trust its source, run `turnlog trust --session {session}`"
+            )
         if not (head and recent and recent.head == head.hash):
             state = self.log.fold(Reader(self.log.backend, head)) if head else State(session=session)
             recent = Machine(state, head.hash if head else GENESIS, self.clock, Sealer(os.urandom, self.secrets.mask))
@@ -213,12 +217,6 @@ class Runtime:
         stopping = ev.TurnStopping(reason="engine_error", detail=Content.of(str(failure)))
         if obstacle := await self.waker.reopen(session, [stopping], loss="fault"):
             self.feeds.publish(session, [_as_failure(obstacle)])
-
-    def serve(self) -> None:
-        self.waker.serve()
-
-    def wake_at(self, session: str, deadline: float) -> None:
-        self.waker.wake_at(session, deadline)
 
     def worker(self, name: str) -> pykka.ActorRef[Any]:
         if name not in self._workers:

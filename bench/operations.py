@@ -68,7 +68,7 @@ def commands() -> dict[str, float]:
 
 
 def compact() -> dict[str, float]:
-    with Engine(context_window=200_000) as engine:
+    with Engine(context_window=200_000, slash_commands=True) as engine:
         engine.session("real").run("Hello.")
         return {"`/compact`": ms(lambda: engine.session("real").run("/compact"))}
 

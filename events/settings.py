@@ -52,6 +52,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     cache_ttl: Literal["5m", "1h"] | None = "5m"
     betas: tuple[str, ...] = ()
     tell_date: bool = True
+    slash_commands: bool = False  # /model and the like, which a program's customers must not be able to type
 
     # Limits on the work
     max_turns: Positive | None = None

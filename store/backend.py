@@ -30,6 +30,7 @@ class Head(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     deleted_by: str = ""
     since: float = 0.0  # when its status or its turn last changed
     questions: int = 0  # approvals that wait for an answer
+    untrusted: bool = False  # it was imported, and may be read but not run
 
 
 class Row(msgspec.Struct, frozen=True, gc=False):

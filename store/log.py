@@ -138,6 +138,7 @@ class Log:
             writer=self.writer,
             since=continued.since if continued and unmoved else state.at,
             questions=len(state.pending),
+            untrusted=bool(previous and previous.untrusted),
         )
         due = state.seq // snapshots.EVERY_EVENTS > (continued.seq if continued else 0) // snapshots.EVERY_EVENTS
         snapshot = snapshots.encode(state, head.hash) if due else None

@@ -55,7 +55,9 @@ def make_engine(store, tmp_path):
     with ExitStack() as stack:
 
         def make(**options):
-            engine = Engine(**{"store": store, "cwd": tmp_path, "retry_base_s": 0.001} | options)
+            engine = Engine(
+                **{"store": store, "cwd": tmp_path, "retry_base_s": 0.001, "slash_commands": True} | options
+            )
             stack.callback(engine.close, 0)
             return engine
 

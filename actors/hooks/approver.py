@@ -1,10 +1,12 @@
 """The application's callback for calls that need approval."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
 from turnlog.actors.worker import Job
 from turnlog.events.content import Content, Json, clean
+from turnlog.events.errors import Refused
 from turnlog.events.types import ApprovalAnswered, ApprovalRequested
 
 
@@ -37,6 +39,10 @@ class Pending:
 class Allow:
     input: Json | None = None  # to run with instead; for an elicitation, the values
     by: str = "approver"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.input, Mapping | None):
+            raise Refused("an approval's input must be a dict")
 
     def answer(self, id: str) -> ApprovalAnswered:
         given = None if self.input is None else Content.of(dict(self.input))

@@ -17,6 +17,7 @@ from turnlog.actors.equipment import NoCredentials
 from turnlog.actors.model import pricing
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.threads import Threads
+from turnlog.events.errors import ConfigError
 from turnlog.events.models import ModelLimits, assumed_limits
 from turnlog.events.settings import DEFAULT_MODEL
 
@@ -56,6 +57,9 @@ class ModelClient:
 
     async def check_credentials(self) -> None:
         """Without loading the SDK, where the environment has the answer."""
+        url = os.environ.get("ANTHROPIC_BASE_URL", "").strip()
+        if self._given is None and url and not url.lower().startswith(("http://", "https://")):
+            raise ConfigError("ANTHROPIC_BASE_URL must begin with http:// or https://")
         if self._given is None and not any(os.environ.get(name, "").strip() for name in _KEY_VARIABLES):
             sdk = await self.sdk()
             keys = (value for name, value in sdk.default_headers.items() if name.lower() in _KEY_HEADERS)

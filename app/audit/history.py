@@ -53,7 +53,7 @@ class History:
 
     def check_seq(self, seq: int | None) -> int:
         """`seq` if the session has such an event; its last for None."""
-        if seq is not None and not 1 <= seq <= self.head.seq:
+        if seq is not None and not (isinstance(seq, int) and 1 <= seq <= self.head.seq):
             raise Refused(f"session {self.head.session} has events 1 to {self.head.seq}, and no event {seq}")
         return seq or self.head.seq
 

@@ -13,6 +13,7 @@ from turnlog.audit.exporting import Chain, Header, Line, readable
 from turnlog.audit.history import check_root
 from turnlog.audit.lines import Lines, numbered
 from turnlog.audit.progress import Progress, counted, silent
+from turnlog.audit.trusting import powers
 from turnlog.audit.verification import NONSENSE, Verdict, verify
 from turnlog.events.chain import GENESIS, SALT_BYTES, Record, content_digest, peek
 from turnlog.events.errors import IllegalEvent, Refused
@@ -45,6 +46,7 @@ def import_export(log: Log, lines: Lines, *, progress: Progress = silent) -> tup
             raise Refused(f"nothing was imported: session {bad.session}, event {bad.bad_event}: {bad.problem}")
         heads = [stage.head(verdict.session) for verdict in verdicts]
         root = check_root(heads[0].session, "import")
+        heads[0] = replace(heads[0], untrusted=bool(powers(stage, root)))
         with holding.families(log, [heads[0].family]), holding.sessions(log, [root]):
             new = [head for head in heads if _is_new(log, head)]
             if not log.backend.insert(append for head in new for append in _copies(stage, head, progress)):

@@ -6,14 +6,13 @@ from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import dataclass
 
-import msgspec
 from rich.text import Text
 
 from turnlog.actors.tools.builtin import files
 from turnlog.chat import calls, diffs
 from turnlog.chat.paint import Lines, Painter, counted, exact, styled
 from turnlog.events.content import Json
-from turnlog.events.permissions import Reach, policy_of, suggest_rules
+from turnlog.events.permissions import policy_of, reach_of, suggest_rules
 from turnlog.events.state import State
 from turnlog.events.types import ApprovalRequested
 from turnlog.store.log import SUBAGENT_MARK
@@ -81,7 +80,7 @@ class Permission(Question):
     def __init__(self, request: ApprovalRequested, painter: Painter, state: State) -> None:
         super().__init__(request, painter)
         self._state, self._given = state, request.input.value
-        self._reach = msgspec.json.decode(request.reach.data, type=Reach) if request.reach else Reach()
+        self._reach = reach_of(request.reach)
         policy, spec = policy_of(state.config.policy), state.config.tool(request.tool)
         self._rules = suggest_rules(policy, spec, self._reach) if spec and request.basis != "hook" else ()
         self._builtin = spec is not None and spec.source == "builtin"

@@ -85,7 +85,7 @@ def _phase(state: State, turn: Turn, doing: str, now: float) -> str:
         return f"Retrying in {_duration(turn.wait_until - now + 1)}"
     if turn.attempt is None:
         if any(attempt.in_flight and attempt.request.purpose == "summary" for attempt in state.background):
-            return "Compacting the conversation" if not any(call.phase != "done" for call in turn.calls) else "Working"
+            return "Working" if turn.has_open_calls else "Compacting the conversation"
         if points := [run.request.point for run in state.hooks if run.result is None and not run.lost]:
             return f"Running {points[0]} hooks"
         if turn.answered and state.tasks:

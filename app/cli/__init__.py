@@ -32,7 +32,7 @@ COMMANDS = {
     "backup": ("transfer", "Copy the store while it is in use"),
     "redact": ("erase", "Erase a text or an event's content"),
     "delete": ("erase", "Erase whole sessions"),
-    "trust": ("trust", "Let this folder's settings run code"),
+    "trust": ("trust", "Let this folder's settings, or an imported session, run code"),
     "serve": ("serve", "Run the daemon"),
 }
 

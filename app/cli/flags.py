@@ -19,6 +19,7 @@ DEFAULT_OPTIONS: Json = {
     "tools": BUILTIN_TOOLS,
     "setting_sources": ("user", "project", "local"),
     "trust_project": False,
+    "slash_commands": True,
 }
 
 names = split_rules  # any list on a command line is cut as rules are: at commas and spaces

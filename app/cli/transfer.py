@@ -35,6 +35,7 @@ def import_arguments(parser: argparse.ArgumentParser) -> None:
 def import_command(args: argparse.Namespace) -> int:
     with reading(args.file) as file, store_of(args, create=True) as log, metered() as meter:
         imported = audit.import_session(log, file, id=args.id, progress=meter)
+        held = log.head(imported.session).untrusted
     unneeded = defaultdict(list)
     for skipped in imported.skipped:
         if skipped.faulty:
@@ -49,6 +50,8 @@ def import_command(args: argparse.Namespace) -> int:
         note(f"Imported {count(imported.events, 'event')}, with {count(imported.subagents, 'subagent')}.")
     else:
         note("The store has all of it already.")
+    if held:
+        note(f"It can be read, and will run only after `turnlog trust --session {imported.session}`.")
     print(imported.session)
     return 0
 

@@ -6,6 +6,7 @@ import sys
 from itertools import groupby
 from typing import TYPE_CHECKING
 
+from turnlog.cli.printing import store_of
 from turnlog.cli.terminal import complain, safe
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ def trust_arguments(parser: argparse.ArgumentParser) -> None:
     choice.add_argument("-y", "--yes", action="store_true", help="do not ask first (it asks only at a terminal)")
     choice.add_argument("--revoke", action="store_true", help="take trust back, from the rules saved there too")
     choice.add_argument("--list", action="store_true", help="print the trusted folders")
+    parser.add_argument("--session", metavar="ID", help="trust this imported session, and no folder")
 
 
 def trust_command(args: argparse.Namespace) -> int:
@@ -26,6 +28,8 @@ def trust_command(args: argparse.Namespace) -> int:
     from turnlog.setup.project import trust
     from turnlog.setup.project.layout import Layout
 
+    if args.session:
+        return _trust_session(args)
     if args.list:
         for folder in trust.Trust.load().folders:
             _say(folder)
@@ -41,6 +45,22 @@ def trust_command(args: argparse.Namespace) -> int:
         return 1
     trust.grant(layout.cwd)
     _say(f"Trusted {layout.cwd}, as it is now and as it changes. `turnlog trust --revoke` takes that back.")
+    return 0
+
+
+def _trust_session(args: argparse.Namespace) -> int:
+    from turnlog.audit import trusting
+    from turnlog.events.errors import ConfigError
+
+    if args.revoke or args.list:
+        raise ConfigError("--revoke and --list are for folders")
+    with store_of(args) as log:
+        _say(f"Session {args.session} has {', '.join(trusting.powers(log, args.session)) or 'nothing to trust'}.")
+        if not (args.yes or _confirmed()):
+            _say("Nothing was changed.")
+            return 1
+        trusting.trust(log, args.session)
+    _say("It can now run here.")
     return 0
 
 

@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, suppress
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
-from turnlog.actors.runtime import EngineClosed
 from turnlog.daemon.endpoints import ENDPOINTS
 from turnlog.daemon.gateway import Gateway
 from turnlog.daemon.grants import Grants
@@ -20,6 +19,7 @@ from turnlog.daemon.runner import LocalRunner, Runner
 from turnlog.daemon.streams import Streams
 from turnlog.daemon.tokens import UNNAMED, Tokens, tokens_in
 from turnlog.engine import Engine
+from turnlog.events.errors import EngineClosed
 
 # Nobody waits at a terminal, and a session is not the shell's that started the daemon.
 DEFAULTS = {"park_on_rate_limit": True, "inherit_env": False}

@@ -13,14 +13,13 @@ from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
 from turnlog.actors import logs
-from turnlog.actors.runtime import EngineClosed
 from turnlog.daemon.endpoints import Endpoint
 from turnlog.daemon.limits import Limits
 from turnlog.daemon.problems import Problem, invalid
 from turnlog.daemon.routes import Routes
 from turnlog.daemon.tokens import Tokens
 from turnlog.events.content import encode
-from turnlog.events.errors import TurnlogError
+from turnlog.events.errors import EngineClosed, TurnlogError
 
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 

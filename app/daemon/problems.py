@@ -7,10 +7,9 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from turnlog.actors.equipment import MissingTools
-from turnlog.actors.runtime import EngineClosed
 from turnlog.daemon.shapes import Error, Failure
 from turnlog.events.content import encode
-from turnlog.events.errors import ConfigError, Refused, TurnlogError
+from turnlog.events.errors import ConfigError, EngineClosed, Refused, TurnlogError
 from turnlog.store import Conflict, Damaged, SessionBusy, StoreError, UnknownSession
 
 RETRY_AFTER_S = 1

@@ -10,8 +10,9 @@ from itertools import chain
 
 from turnlog.actors import logs
 from turnlog.actors.equipment import MissingTools
-from turnlog.actors.runtime import EngineClosed, Runtime
+from turnlog.actors.runtime import Runtime
 from turnlog.daemon.listing import roots
+from turnlog.events.errors import EngineClosed
 from turnlog.store import Head, SessionBusy, StoreError
 
 LOADS_AT_ONCE = 16
@@ -27,7 +28,7 @@ class Recovery:
         self._failed: dict[str, tuple[int, float]] = {}  # at which event, and when to try again
 
     async def start(self) -> None:
-        self._runtime.serve()
+        self._runtime.waker.serve()
         self._task = self._runtime.chore(self._keep_sweeping())
 
     async def stop(self) -> None:
@@ -52,7 +53,7 @@ class Recovery:
         unloaded = [head for head in heads if head.session not in runtime.live and self._worth_a_try(head)]
         for head in unloaded:
             if now < head.wake_at <= now + pause_s:
-                runtime.wake_at(head.session, head.wake_at)
+                runtime.waker.wake_at(head.session, head.wake_at)
         due = (head for head in unloaded if head.wake_at <= now)
         await asyncio.gather(*(self._load_each(due) for _ in range(min(LOADS_AT_ONCE, len(unloaded)))))
         return pause_s

@@ -37,8 +37,10 @@ class Outfitter:
         summariser: Callable[..., Any] | None,
         inherit: bool,
     ) -> None:
-        if isinstance(tools, str):
+        if isinstance(tools, str) or not isinstance(tools, Iterable):
             raise ConfigError("tools must be a list")
+        if not all(given is None or callable(given) for given in (approver, summariser)):
+            raise ConfigError("approver and summariser must be functions")
         names = list(dict.fromkeys(FORMER_NAMES.get(name, name) for name in tools if isinstance(name, str)))
         self._functions = _by_name([_as_tool(tool) for tool in tools if not isinstance(tool, str)], names)
         self.options, self._output_type = self._layer({**options, "tools": names})
@@ -134,6 +136,8 @@ class Outfitter:
         given = given | {"cwd": given.get("cwd") or (before.cwd if before else self._cwd)}
         if before and before.mode in NARROW_MODES:  # only saying so widens it
             given.setdefault("permission_mode", before.mode)
+        if given.get("setting_sources"):  # a project's own commands work, so the built-in ones do too
+            given.setdefault("slash_commands", True)
         self._check_program(state)
         options = parse(given)
         kit = Kit(

@@ -65,7 +65,7 @@ def _import() -> None:
         for module in _HEAVY_MODULES:
             importlib.import_module(module)
     except ImportError as error:
-        raise ConfigError(f"MCP servers need the mcp extra: pip install 'turnlog[mcp]' ({error})") from None
+        raise ConfigError(f"MCP servers need turnlog's mcp extra: pip install '.[mcp]' ({error})") from None
     _imported = True
 
 

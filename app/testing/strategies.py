@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import msgspec
-from hypothesis import strategies as st
 from msgspec import inspect
 
 from turnlog.events.blocks import Block, result_block, text_block
@@ -14,6 +13,11 @@ from turnlog.events.settings import Settings
 from turnlog.events.state import State
 from turnlog.events.types import EVENT_TYPES, Event
 from turnlog.testing.simulator import Agent, History, simulate
+
+try:
+    from hypothesis import strategies as st
+except ImportError as error:
+    raise ImportError("the strategies need Hypothesis: install turnlog with its testing extra") from error
 
 _SEEDS = st.integers(0, 2**32)
 _JSON = st.recursive(

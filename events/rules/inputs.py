@@ -23,7 +23,7 @@ def start_turn(state: State) -> Decision:
         ev.TurnStarted(
             turn=state.turns + 1,
             input=received.seq,
-            command=commands.parse(received)[0],
+            command=commands.parse(received)[0] if state.settings.slash_commands else "",
             engine_version=config.engine_version,
             app_version=config.app_version,
         ),

@@ -27,6 +27,7 @@ def refund(order: int) -> str:
 
 
 OPTIONS = {"tools": [lookup, refund, "Agent"], "allow": ["Agent"], "system_prompt": "You run a shop.", "cwd": "/"}
+OPTIONS |= {"slash_commands": True}
 SCRIPT = [
     ["Looking.", call("lookup", what="ledger")],
     call("Agent", prompt="Check the stock."),

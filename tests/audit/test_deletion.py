@@ -9,7 +9,8 @@ from turnlog.store import kept
 from turnlog.testing import Stall, call
 
 
-def test_a_deleted_session_leaves_only_its_id_head_and_eraser(session, log, store):
+def test_a_deleted_session_leaves_only_its_id_head_and_eraser(session, log, store, make_engine):
+    session.engine.close()  # or it might take the mail in
     head = log.head("shop")
     log.post("shop", messages.received("Mail about order 7."))
     kept.keep(log, "shop", {"TOKEN": "value"})
@@ -19,7 +20,10 @@ def test_a_deleted_session_leaves_only_its_id_head_and_eraser(session, log, stor
     assert not any(table(log, name) for name in ("envelopes", "contents", "blobs", "claims", "inbox", "roots"))
     assert f"shop {head.seq} {head.hash.hex()} deleted by ann" in turnlog(store, "verify")[1]
     assert [each.head.session for each in audit.sessions(log, status="deleted")] == ["shop"]
-    for use in (lambda: session.run("Hello?"), lambda: log.post("shop", messages.received("Hello?"))):
+    for use in (
+        lambda: make_engine().session("shop").run("Hello?"),
+        lambda: log.post("shop", messages.received("Hello?")),
+    ):
         with pytest.raises(UnknownSession, match="deleted by ann"):
             use()
 

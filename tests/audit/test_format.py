@@ -34,6 +34,7 @@ def test_a_store_of_format_1_opens_verifies_and_resumes(api, make_engine, store)
 
 def test_an_export_of_format_1_imports_and_resumes(api, make_engine, log):
     audit.import_session(log, LINES)
+    audit.trust(log, "shop")
     assert resumes(api, make_engine(**OPTIONS))
 
 

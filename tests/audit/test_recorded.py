@@ -51,7 +51,7 @@ def test_the_date_the_context_approvals_and_compaction_are_repeated(api, make_en
         """Who asks."""
         return f"{context.context} {context.idempotency_key}"
 
-    options = {"tools": [whoami, refund], "ask": ["refund"]}
+    options = {"tools": [whoami, refund], "ask": ["refund"], "slash_commands": True}
     api.add(call("whoami"), call("refund", order=1), call("refund", order=2), "Done.", "Yes.")
     session = make_engine(**options, clock=lambda: time.time() - 9e5).session("s", context="tenant-1")
     session.approve(session.run("Go.").pending[0])

@@ -5,7 +5,9 @@ import stat
 import pytest
 from audit.scenes import BIG, OPTIONS, SECRET, decoded_bytes, exported, first, problems, table, turnlog
 
-from turnlog import Refused, audit, open_log
+from turnlog import ConfigError, Refused, audit, open_log
+from turnlog.cli.flags import DEFAULT_OPTIONS
+from turnlog.testing import call
 
 
 def fails(lines):
@@ -32,6 +34,7 @@ def test_an_import_keeps_the_hashes_and_carries_on(api, session, log, other_log,
     assert audit.cost(other_log) == audit.cost(log) and problems(other_log) == []
     assert audit.import_session(other_log, lines).events == 0
     api.add("Carrying on.")
+    audit.trust(other_log, "shop")
     assert make_engine(store=other_log, **OPTIONS).session("shop").run("And?").text == "Carrying on."
     with pytest.raises(Refused, match="has other events under that id"):
         audit.import_session(log, exported(other_log, "shop"))
@@ -106,3 +109,28 @@ def test_a_backup_is_a_private_store(session, log, store, tmp_path):
         assert audit.heads(copy) == audit.heads(log) and problems(copy) == []
     assert stat.S_IMODE((tmp_path / "copy" / "generation-1").stat().st_mode) == 0o700
     assert "is not empty" in turnlog(store, "backup", tmp_path / "copy")[2]
+
+
+@pytest.mark.parametrize(
+    "power", [{"allow": ["Bash"]}, {"permission_mode": "bypassPermissions"}, {"env": {"PATH": "${HOME}"}}, "open turn"]
+)
+def test_an_import_that_could_act_runs_only_once_trusted(api, make_engine, log, other_log, power):
+    api.script = [call("Bash", command="touch made") if power == "open turn" else "Done.", "Carrying on."]
+    make_engine(tools=["Bash"]).session("s", **{} if power == "open turn" else power).run("Go")
+    audit.import_session(other_log, exported(log, "s"))
+    audit.redact(other_log, "s", events=[3], by="ann")
+    imported = make_engine(store=other_log, tools=["Bash"]).session("s")
+    for session in (imported, imported.fork(id="branch")):
+        with pytest.raises(ConfigError, match=f"turnlog trust --session {session.id}"):
+            session.run("And?")
+    assert len(api.requests) == 1 and problems(other_log) == []
+    code, said, _ = turnlog(other_log.backend.location, "trust", "--session", "branch")
+    assert code == 0 and (power == "open turn" or f"the option {min(power)}" in said)
+    assert imported.engine.session("branch").run("And?").text == "Carrying on."
+
+
+def test_an_import_that_grants_nothing_runs_at_once(api, make_engine, log, other_log):
+    api.script = "Done."
+    make_engine(**DEFAULT_OPTIONS, deny=["Bash"], permission_mode="plan").session("s").run("Go")
+    audit.import_session(other_log, exported(log, "s"))
+    assert make_engine(store=other_log).session("s").run("And?").text == "Done."

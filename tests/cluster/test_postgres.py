@@ -303,6 +303,7 @@ def test_a_session_moves_between_the_backends_with_its_hashes(api, make_engine, 
     assert turnlog(places[2], "backup", tmp_path / "copy")[0] == 0
     verdicts = [turnlog(place, "verify", "--json") for place in (*places, tmp_path / "copy")]
     assert verdicts[0][0] == 0 and "shop~" in verdicts[0][1] and all(one == verdicts[0] for one in verdicts)
+    assert turnlog(places[2], "trust", "--session", "shop")[0] == 0
     api.add("Still here.")
     assert make_engine(store=places[2], **OPTIONS).session("shop").run("Hello?").text == "Still here."
 

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import pytest
 from support import eventually, of_type, result_texts
 
-from turnlog import Refused, TurnlogError, tool
+from turnlog import ConfigError, Engine, Refused, TurnlogError, tool
 from turnlog import events as ev
 from turnlog.events.blocks import result_block
-from turnlog.testing import HTTPError, RawStream, Reply, Stall, call
+from turnlog.events.settings import ToolSpec
+from turnlog.testing import Agent, HTTPError, RawStream, Reply, Stall, call
 
 SVG = base64.b64encode(b'<?xml version="1.0"?><svg xmlns="http://www.w3.org/2000/svg" width="90.5" height="40"/>')
 LOGO = {"type": "image", "source": {"type": "base64", "media_type": "image/svg+xml", "data": SVG.decode()}}
@@ -195,3 +196,24 @@ def test_an_answer_without_usage_has_an_unknown_cost_and_ends_a_budgeted_turn(se
 def test_cache_writes_with_no_lifetime_named_have_the_requests_own(serve, make_engine):
     serve([response({"type": "text", "text": "Hi"}, usage={"cache_creation_input_tokens": 1000})])
     assert make_engine(cache_ttl="1h").session().run("Go").usage.cache_write_1h_tokens == 1000
+
+
+def test_a_programs_customers_cannot_type_commands(api, store):
+    api.add("I cannot do that.")
+    with Engine(store) as engine:
+        assert engine.session().run("/model opus").text == "I cannot do that."
+    assert "/model opus" in api.requests[0].text and "opus" not in api.requests[0].model
+
+
+def test_a_base_url_without_its_scheme_is_refused_at_once(api, make_engine, monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", api.url.removeprefix("http://"))
+    with pytest.raises(ConfigError, match="must begin with http"):
+        make_engine().session().run("Go")
+
+
+@pytest.mark.parametrize(
+    "slip", [{"settings": {"max_turn": 2}}, {"inputs": {"refnd": [{}]}}, {"inputs": {"refund": {}}}, {"deny": "refund"}]
+)
+def test_a_slip_in_a_simulated_agent_is_refused(slip):
+    with pytest.raises(ConfigError):
+        Agent(tools=[ToolSpec("refund")], **slip)

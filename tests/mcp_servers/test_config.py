@@ -77,5 +77,5 @@ def test_without_the_extra_the_error_says_how_to_get_it(connect, rough, monkeypa
     monkeypatch.setattr(servers, "_imported", False)
     monkeypatch.delitem(sys.modules, "turnlog.actors.tools.mcp.tools", raising=False)
     monkeypatch.setitem(sys.modules, "mcp", None)
-    with pytest.raises(ConfigError, match=re.escape("pip install 'turnlog[mcp]'")):
+    with pytest.raises(ConfigError, match=re.escape("pip install '.[mcp]'")):
         connect({"rough": rough}).run("go")

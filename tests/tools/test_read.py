@@ -169,8 +169,8 @@ def test_without_the_extra_only_what_needs_it_is_refused(agent, tmp_path, monkey
     for module in ("PIL", "pypdf"):
         monkeypatch.setitem(sys.modules, module, None)
     assert [attachment(tmp_path / name, 1000)[0]["type"] for name in ("small.png", "a.pdf")] == ["image", "document"]
-    assert "turnlog[media]" in agent.fails("Read", file_path="wide.png")
-    assert "turnlog[media]" in agent.fails("Read", file_path="a.pdf", pages="1")
+    assert "media extra" in agent.fails("Read", file_path="wide.png")
+    assert "media extra" in agent.fails("Read", file_path="a.pdf", pages="1")
 
 
 def test_instructions_beside_a_file_come_with_it_once(make_agent, api, tmp_path):

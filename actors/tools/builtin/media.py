@@ -19,7 +19,7 @@ FILE_BYTES_MAX = 256 << 20
 PIXELS_MAX = 80_000_000
 PAGES_MAX = 20
 PAGES_BY_DEFAULT = 10
-_INSTALL = "which `pip install 'turnlog[media]'` provides"
+_INSTALL = "which turnlog's media extra provides"
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
     "image/jpeg": rb"\xff\xd8\xff",

@@ -9,6 +9,7 @@ import msgspec
 
 from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json
+from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Mode, Policy, Rule
 from turnlog.events.settings import Config, HookPoint, HookSpec, Settings, SideKind, ToolSpec
 
@@ -31,6 +32,19 @@ class Agent:
     approver: bool = False
     reads_files: bool = False
     output_schema: Json | None = None
+
+    def __post_init__(self) -> None:
+        """A slip here would let a property pass without testing anything."""
+        for name in self.settings.keys() - Settings.__struct_fields__:
+            raise ConfigError(f"there is no setting {name}")
+        for name, inputs in self.inputs.items():
+            if name not in [spec.name for spec in self.specs]:
+                raise ConfigError(f"inputs names {name}, which is not one of the tools")
+            if not (isinstance(inputs, list | tuple) and inputs):
+                raise ConfigError(f"the inputs of {name} must be a list of one or more")
+        for kind in ("allow", "ask", "deny"):
+            if isinstance(getattr(self, kind), str):
+                raise ConfigError(f"{kind} must be a list of rules")
 
     @property
     def specs(self) -> tuple[ToolSpec, ...]:
@@ -101,7 +115,8 @@ def draw(random: Random) -> Agent:
         allow=["Bash"] * (random.random() < 0.6),
         deny=["charge"] * (random.random() < 0.1),
         permission_mode=random.choice(("default",) * 8 + ("plan", "dontAsk", "bypassPermissions")),
-        settings={name: random.choice(values) for name, (odds, values) in _SETTINGS.items() if random.random() < odds},
+        settings={name: random.choice(values) for name, (odds, values) in _SETTINGS.items() if random.random() < odds}
+        | {"slash_commands": True},
         system_prompt=random.choice(("You are simulated.",) * 4 + ("You are long-winded. " * 100,)),
         hooks=[point for point in get_args(HookPoint) if random.random() < 0.5] if random.random() < 0.4 else [],
         approver=random.random() < 0.3,
