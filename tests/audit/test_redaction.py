@@ -20,6 +20,11 @@ def assert_gone(log, store, *texts):
     assert problems(log) == []
 
 
+def end_of_lookup(log):
+    """A read can finish before its response does."""
+    return first(log, "s", "model_requested", request=3).seq - 1
+
+
 @pytest.fixture
 def leaky(api, engine):
     api.add("Hello.", [thinking("I need the key."), call("lookup", what="key")])
@@ -38,7 +43,7 @@ def test_a_secret_goes_from_every_copy_and_the_session_carries_on(api, leaky, lo
     api.summary = f"The key is {SECRET}."
     leaky.run("/compact")
     leaky.fork(id="late")
-    leaky.fork(first(log, "s", "tool_finished").seq, id="early")
+    leaky.fork(end_of_lookup(log), id="early")
     (scratch := store / "scratch" / "s").mkdir(parents=True)
     (scratch / "s.jsonl").write_text(SECRET)
     digests = [sha256(request.body).hexdigest() for request in api.requests if SECRET.encode() in request.body]
@@ -80,7 +85,7 @@ def test_the_text_can_come_from_stdin_and_a_dry_run_changes_nothing(leaky, log, 
 
 
 def test_redactions_repeat_and_later_forks_start_anywhere(api, leaky, log, other_log, store):
-    finished = first(log, "s", "tool_finished").seq
+    finished = end_of_lookup(log)
     audit.redact(log, "s", SECRET)
     between = log.head("s").seq
     leaky.fork(finished, id="before-second")
