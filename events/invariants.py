@@ -59,7 +59,8 @@ class CallsAnsweredOnce(Invariant):
 
 
 class ChangesStartOnce(Invariant):
-    """A changing call starts only after its stop reason, and again only if it is known to have had no effect."""
+    """A changing call starts only after its stop reason, and again only if it is known to have had no effect.
+    Once it has started, no rule says that it did not run."""
 
     def __init__(self) -> None:
         self._started: dict[int, ev.ToolStarted] = {}
@@ -71,8 +72,12 @@ class ChangesStartOnce(Invariant):
                 return f"the changing call {event.call} started twice"
             if not event.read_only and before.open_turn.attempt:
                 return f"the changing call {event.call} started before its response was final"
-        elif (isinstance(event, ev.CallReopened) and event.why == "not_applied") or isinstance(event, ev.ToolFinished):
+        elif isinstance(event, ev.CallReopened) and event.why == "not_applied":
             self._started.pop(event.call, None)
+        elif isinstance(event, ev.ToolFinished):
+            earlier = self._started.pop(event.call, None)
+            if earlier and not earlier.read_only and event.decided and event.outcome != "unknown":
+                return f"the changing call {event.call} may have acted, but is said not to have run"
         return None
 
 

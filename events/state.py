@@ -50,7 +50,7 @@ class Call(Value, frozen=True):
     given_input: Content | None = None
     check: ev.CallChecked | None = None
     plan: Content | None = None
-    loss: ev.Loss | None = None
+    loss: ev.Loss | None = None  # kept until it starts again, or is known to have had no effect
     replacement: Block | None = None
     replaced_by: str = ""
 

@@ -65,6 +65,8 @@ def start_early(state: State) -> Decision:
 
 def finish(call: Call, outcome: ev.Outcome, text: str, basis: str = "", rule: str = "") -> ev.ToolFinished:
     """The result of a call that did not run, or never reported."""
+    if call.loss and call.started and not call.started.read_only:  # whatever stops it now, its lost try may have acted
+        outcome, text = "unknown", words.OUTCOME_UNKNOWN
     return ev.ToolFinished(
         call=call.number,
         tool=call.block.name,
@@ -107,6 +109,8 @@ def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
         return (finish(call, "invalid", words.unknown_tool(call.block.name)),)
     if call.block.malformed:
         return (finish(call, "invalid", words.CALL_MALFORMED),)
+    if call.loss and not _may_repeat(call, spec):  # its tool has been redefined since it was reopened
+        return (finish(call, "unknown", words.OUTCOME_UNKNOWN),)
     if call.check is None and (spec.inspects or hooks.matching(state, "PreToolUse", spec.name)):
         return (ev.CheckRequested(call=call.number),)
     if call.check and call.check.problem:
@@ -210,15 +214,19 @@ def _idempotency_key(state: State, call: Call) -> str:
 
 
 def _recover(call: Call, spec: ToolSpec | None) -> ev.Event:
+    if spec and _may_repeat(call, spec):
+        return ev.CallReopened(call=call.number, why="repeatable")
+    if spec and spec.reconciles and call.loss not in ev.FINAL_LOSSES:
+        return ev.ReconcileRequested(call=call.number)
+    return finish(call, "unknown", words.OUTCOME_UNKNOWN)
+
+
+def _may_repeat(call: Call, spec: ToolSpec) -> bool:
     """A call that started and never finished runs again only if that was safe then and still is."""
     started = call.started
-    if started and spec:
-        # A subagent's log is fenced like any other, so it can carry on even after a takeover.
-        if (started.read_only and spec.read_only) or (spec.delegates and call.loss != "fork"):
-            return ev.CallReopened(call=call.number, why="repeatable")
-        if call.loss not in ev.FINAL_LOSSES:
-            if (started.read_only or started.idempotent) and spec.repeatable:
-                return ev.CallReopened(call=call.number, why="repeatable")
-            if spec.reconciles:
-                return ev.ReconcileRequested(call=call.number)
-    return finish(call, "unknown", words.OUTCOME_UNKNOWN)
+    if started is None:
+        return False
+    # A subagent's log is fenced like any other, so it can carry on even after a takeover.
+    if (started.read_only and spec.read_only) or (spec.delegates and call.loss != "fork"):
+        return True
+    return call.loss not in ev.FINAL_LOSSES and (started.read_only or started.idempotent) and spec.repeatable

@@ -96,9 +96,6 @@ def _abandon_call(state: State, call: Call) -> Events:
     if call.started and spec and spec.delegates and stopping and stopping.reason != "forked":
         # Its subagent's turn is open still, perhaps with commands running. The call starts again, only to stop it.
         return (ev.CallReopened(call=call.number, why="repeatable"), replace(call.started, basis="stop", rule=None))
-    reopened_safely = call.phase != "lost" and call.started and not call.started.idempotent
-    if call.started and not call.started.read_only and not reopened_safely:
-        return (calls.finish(call, "unknown", words.OUTCOME_UNKNOWN),)
     return (calls.finish(call, "cancelled", words.CALL_NOT_RUN),)
 
 

@@ -71,7 +71,7 @@ def _tool_started(state: State, event: ev.ToolStarted) -> State:
     if state.approvals:  # a change of rules can overtake the call's own question
         approvals = (a for a in state.approvals if a.answer or a.request.source or a.request.call != event.call)
         state = replace(_wake(state), approvals=tuple(approvals))
-    return _update(state, call, replace(call, phase="running", started=event, plan=None))
+    return _update(state, call, replace(call, phase="running", started=event, plan=None, loss=None))
 
 
 @on(ev.WritePlanned)
@@ -89,7 +89,8 @@ def _reconciling(state: State, event: ev.ReconcileRequested) -> State:
 @on(ev.CallReopened)
 def _reopened(state: State, event: ev.CallReopened) -> State:
     call = _call(state, event.call, "new", "checking", "lost", "reconciling")
-    return _update(state, call, replace(call, phase="new", check=None, loss=None))
+    loss = None if event.why == "not_applied" else call.loss
+    return _update(state, call, replace(call, phase="new", check=None, loss=loss))
 
 
 @on(ev.ToolFinished)

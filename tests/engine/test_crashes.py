@@ -26,7 +26,8 @@ def act(name, context: ToolContext):
 
 tools = [
     tool(name="look", read_only=True)(act), tool(name="was_safe", read_only=True)(act), tool(name="charge")(act),
-    tool(name="put", idempotent=True)(act), *(tool(name=name)(act) for name in ("now_safe", "paid", "unpaid")),
+    *(tool(name=name, idempotent=True)(act) for name in ("put", "now_denied")),
+    *(tool(name=name)(act) for name in ("now_safe", "paid", "unpaid")),
 ]
 engine = Engine(sys.argv[1], tools=tools)
 for name in sys.argv[2:]:
@@ -42,7 +43,7 @@ def test_a_kill_after_every_commit_loses_nothing_and_repeats_nothing():
 
 
 def test_a_lost_call_runs_again_only_if_that_was_and_is_safe(api, make_engine, store):
-    names = ["look", "was_safe", "charge", "put", "now_safe", "paid", "unpaid"]
+    names = ["look", "was_safe", "charge", "put", "now_denied", "now_safe", "paid", "unpaid"]
     api.script = lambda request: request.text if request.results else call(name := request.text.split()[-1], name=name)
     with python(VICTIM, store, *names, stdout=subprocess.PIPE) as victim:
         keys = dict(re.findall(r"([a-z_]+) ([0-9a-f-]+-\d)", eventually(lambda: read_until(victim, len(names)))))
@@ -59,14 +60,17 @@ def test_a_lost_call_runs_again_only_if_that_was_and_is_safe(api, make_engine, s
             tool(name="was_safe")(act),
             tool(name="charge")(act),
             tool(name="put", idempotent=True)(act),
+            tool(name="now_denied", idempotent=True)(act),
             tool(name="now_safe", idempotent=True)(act),
             tool(name="paid", reconcile=lambda name: "found in the books")(act),
             tool(name="unpaid", reconcile=lambda: None)(act),
-        ]
+        ],
+        deny=["now_denied"],
     )
     said = {name: engine.session(name).resume().text[:15] for name in names}
     assert ran == {name: keys[name] for name in ("look", "put", "unpaid")}
-    assert {name for name in names if said[name] == "Outcome unknown"} == {"was_safe", "charge", "now_safe"}
+    unknown = {name for name in names if said[name] == "Outcome unknown"}
+    assert unknown == {"was_safe", "charge", "now_denied", "now_safe"}
     assert said["paid"] == "found in the bo"
 
     logged = engine.session("charge").events()
