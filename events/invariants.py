@@ -158,7 +158,7 @@ class HistoryOnlyGrows(Invariant):
 
 
 class TurnsEndOnce(Invariant):
-    """Turns are numbered in order, and each ends with one result before the next begins."""
+    """Turns are numbered in order, and each ends with one result before the next begins. Parked, it starts nothing."""
 
     def __init__(self) -> None:
         self._turn, self._open = 0, False
@@ -174,6 +174,10 @@ class TurnsEndOnce(Invariant):
             self._open = False
         elif isinstance(event, ev.TurnParked) and event.reason == "approval" and not after.pending:
             return "the turn parked for an approval that nobody has been asked for"
+        elif isinstance(event, ev.ToolStarted) or (isinstance(event, ev.ModelRequested) and event.purpose == "main"):
+            turn = after.open_turn
+            if turn.parked and not turn.stopping:
+                return f"the turn went on while parked ({turn.parked.reason})"
         return None
 
 

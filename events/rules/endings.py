@@ -42,9 +42,9 @@ def _subagents_at_work(state: State) -> bool:
 
 def park_crash_loop(state: State) -> Decision:
     turn = state.open_turn
-    if turn.crashes < state.settings.crashes_max:
-        return None
-    return WAIT if turn.parked and turn.parked.reason == "crash_loop" else (ev.TurnParked(reason="crash_loop"),)
+    if turn.parked and turn.parked.reason == "crash_loop":
+        return WAIT
+    return (ev.TurnParked(reason="crash_loop"),) if turn.crashes >= state.settings.crashes_max else None
 
 
 def wind_down(state: State) -> Decision:

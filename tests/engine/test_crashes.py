@@ -139,10 +139,12 @@ with Engine(sys.argv[1], tools=[poison], crashes_max=2) as engine:
 """
     api.add(call("poison"), "Survived.")
     assert [python(code, store).wait() for _ in range(2)] == [-9, -9]
-    session = make_engine(tools=[tool(name="poison", idempotent=True)(lambda: "cured")], crashes_max=2).session("s")
-    for _ in range(2):
+    cured = tool(name="poison", idempotent=True)(lambda: "cured")
+    for crashes_max in (2, 2, 5):  # a higher limit does not unpark it
+        session = make_engine(tools=[cured], crashes_max=crashes_max).session("s")
         result = session.resume()
         assert (result.reason, result.parked_for, result.is_error) == ("parked", "crash_loop", True)
+    assert len(of_type(session, ev.ToolStarted)) == 2
     assert session.resume(force=True).text == "Survived."
 
 
