@@ -79,11 +79,12 @@ def test_a_second_process_that_writes_meanwhile_loses_nothing(leaky, log, store,
     with running(WRITER, store) as writer:
         for _ in range(8):
             audit.redact(log, "s", SECRET)
-            assert writer.stdout.readline()
+            last = int(writer.stdout.readline())
         acknowledged = log.head("w").seq
         audit.backup(log, tmp_path / "copy")
         writer.stdin.close()
-        last = int(writer.stdout.read().split()[-1]) if writer.wait() == 0 else None
+        last = max([last, *map(int, writer.stdout)])
+        assert writer.wait() == 0
     assert SECRET.encode() not in raw_bytes(store) + decoded_bytes(log)
     assert log.head("w").seq == last and problems(log) == [] and len(list(store.glob("*generation*"))) == 1
     with open_log(tmp_path / "copy", create=False) as copy:
