@@ -15,7 +15,7 @@ from pathlib import Path
 import msgspec
 
 from turnlog.events.errors import ConfigError
-from turnlog.store.local.folder import translated_errors
+from turnlog.store.local.folder import KEPT, translated_errors
 from turnlog.store.local.generation import sync_folder
 from turnlog.store.log import Log, root_of
 
@@ -69,4 +69,4 @@ def _read(log: Log, session: str, name: str) -> dict[str, str]:
 
 
 def _folder(store: str, session: str) -> Path:
-    return Path(store, "kept", sha256(session.encode()).hexdigest())  # some file systems ignore letter case
+    return Path(store, KEPT, sha256(session.encode()).hexdigest())  # some file systems ignore letter case

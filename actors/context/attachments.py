@@ -3,7 +3,7 @@
 import os
 
 from turnlog.actors.context import words
-from turnlog.actors.context.access import judge_reading, reason
+from turnlog.actors.context.access import bars_reading, judge_reading, reason
 from turnlog.actors.context.files import entries
 from turnlog.actors.context.mentions import mentioned
 from turnlog.actors.tools.base import ToolError
@@ -11,7 +11,7 @@ from turnlog.actors.tools.reach import place
 from turnlog.events.blocks import Block, notice
 from turnlog.events.content import Json
 from turnlog.events.errors import TurnlogError
-from turnlog.events.permissions import Policy, may_read
+from turnlog.events.permissions import Policy
 from turnlog.events.settings import Settings
 
 ATTACHMENTS_MAX = 20
@@ -56,7 +56,7 @@ def _content(path: str, policy: Policy, chars_max: int) -> list[Json]:
     names = [
         entry.name + "/" * os.path.isdir(entry.path)
         for entry in listed[:FOLDER_ENTRIES_MAX]
-        if may_read(policy, place(entry.path, policy.cwd, policy.home))
+        if not bars_reading(policy, entry.path)
     ]
     more = [words.MORE_ENTRIES] if len(listed) > FOLDER_ENTRIES_MAX else []
     return [{"type": "text", "text": words.cut("\n".join([*names, *more]), chars_max)}]

@@ -91,6 +91,8 @@ def _birth(pid: int) -> str:
 
 def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
     """A child that began a session of its own can still be found through its parent."""
+    if not processes:
+        return []
     children: defaultdict[int, list[psutil.Process]] = defaultdict(list)
     for pid in set(psutil.pids()) - {process.pid for process in processes}:
         with suppress(psutil.Error):

@@ -1,11 +1,11 @@
 """Tool calls as the transcript shows them: a headline, and a few lines of the result."""
 
-import base64
 import re
 from collections.abc import Sequence
 
 from rich.text import Text
 
+from turnlog.actors.tools.builtin.changes import old_bytes
 from turnlog.chat import diffs
 from turnlog.chat.paint import Lines, Painter, counted, styled
 from turnlog.events.blocks import Block, parts_of
@@ -108,11 +108,7 @@ class CallPainter:
     def _change(self, call: Call, shown: bool) -> Lines:
         if call.plan is None:
             return []
-        plan = call.plan.value
-        old = (
-            base64.b64decode(plan["base64"]) if "base64" in plan else plan["text"].encode() if "text" in plan else None
-        )
-        rows = diffs.of_call(call.block.name, call.input, old)
+        rows = diffs.of_call(call.block.name, call.input, old_bytes(call.plan.value))
         limit = VERBOSE_LINES if self._verbose else DIFF_LINES
         return self.output(diffs.summary(rows)) + ([] if shown else diffs.brief(self._painter, rows, limit, "    "))
 

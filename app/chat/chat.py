@@ -22,7 +22,7 @@ from turnlog.chat.screen import Screen
 from turnlog.chat.transcript import Transcript
 from turnlog.cli.launch import Launch
 from turnlog.events.permissions import policy_of
-from turnlog.events.rules.commands import HELP
+from turnlog.events.rules.commands import HELP, available
 from turnlog.events.settings import Config
 from turnlog.messages import When
 
@@ -213,8 +213,8 @@ class Chat:
         return policy_of(config.policy).cwd if config else os.getcwd()
 
     def _commands(self) -> dict[str, str]:
-        config = self.connection.state.logged_config
-        return HELP | (config.commands.value if config and config.commands else {}) | keys.COMMANDS
+        state = self.connection.state
+        return (available(state) if state.logged_config else HELP) | keys.COMMANDS
 
     def _above(self) -> Lines:
         connection, painter, response = self.connection, self._painter, self.transcript.response

@@ -12,9 +12,10 @@ from turnlog.actors.tools.builtin import files
 from turnlog.chat import calls, diffs
 from turnlog.chat.paint import Lines, Painter, counted, exact, styled
 from turnlog.events.content import Json
-from turnlog.events.permissions import policy_of, reach_of, suggest_rules
+from turnlog.events.permissions import policy_of, reach_of
 from turnlog.events.state import State
 from turnlog.events.types import ApprovalRequested
+from turnlog.protocol.permissions import allowing
 from turnlog.store.log import SUBAGENT_MARK
 
 _NO = re.compile(r"(?:n|no)(?:[\s,:.!]+(.*))?", re.IGNORECASE | re.DOTALL)
@@ -82,7 +83,7 @@ class Permission(Question):
         self._state, self._given = state, request.input.value
         self._reach = reach_of(request.reach)
         policy, spec = policy_of(state.config.policy), state.config.tool(request.tool)
-        self._rules = suggest_rules(policy, spec, self._reach) if spec and request.basis != "hook" else ()
+        self._rules = allowing(state, request)
         self._builtin = spec is not None and spec.source == "builtin"
         changes = self._builtin and request.tool in calls.CHANGERS
         self._may_accept_edits = changes and request.basis == "mode" and policy.mode == "default"

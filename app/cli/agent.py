@@ -2,8 +2,6 @@
 
 import argparse
 import difflib
-import importlib
-from typing import Any
 
 from turnlog import __version__
 from turnlog.cli import COMMANDS
@@ -58,8 +56,9 @@ def agent_command(args: argparse.Namespace) -> int:
 
         return serve_client(args)
     if not args.print:
-        chat: Any = importlib.import_module("turnlog.chat")
-        return int(chat.run(args))
+        from turnlog import chat
+
+        return chat.run(args)
 
     from turnlog.cli.prompt import read_prompt
 

@@ -57,6 +57,7 @@ def age(text: str) -> float:
 
 
 def say(line: str, file: TextIO | None = None) -> None:
+    """A line break in a text must not let it pass for another line, or push itself off the screen."""
     Meter.clear()
     print(safe(line).replace("\n", "\\n"), file=file)
 

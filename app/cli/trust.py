@@ -6,8 +6,8 @@ import sys
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from turnlog.cli.printing import store_of
-from turnlog.cli.terminal import complain, safe
+from turnlog.cli.printing import say, store_of
+from turnlog.cli.terminal import complain
 
 if TYPE_CHECKING:
     from turnlog.actors.context.findings import Withheld
@@ -32,7 +32,7 @@ def trust_command(args: argparse.Namespace) -> int:
         return _trust_session(args)
     if args.list:
         for folder in trust.Trust.load().folders:
-            _say(folder)
+            say(folder)
         return 0
     layout = Layout.of(args.folder)
     if args.revoke:
@@ -41,10 +41,10 @@ def trust_command(args: argparse.Namespace) -> int:
         raise ConfigError(f"{args.folder} is not a folder")
     _show(layout, _withheld(layout))
     if not (args.yes or _confirmed()):
-        _say("Nothing was changed.")
+        say("Nothing was changed.")
         return 1
     trust.grant(layout.cwd)
-    _say(f"Trusted {layout.cwd}, as it is now and as it changes. `turnlog trust --revoke` takes that back.")
+    say(f"Trusted {layout.cwd}, as it is now and as it changes. `turnlog trust --revoke` takes that back.")
     return 0
 
 
@@ -55,12 +55,12 @@ def _trust_session(args: argparse.Namespace) -> int:
     if args.revoke or args.list:
         raise ConfigError("--revoke and --list are for folders")
     with store_of(args) as log:
-        _say(f"Session {args.session} has {', '.join(trusting.powers(log, args.session)) or 'nothing to trust'}.")
+        say(f"Session {args.session} has {', '.join(trusting.powers(log, args.session)) or 'nothing to trust'}.")
         if not (args.yes or _confirmed()):
-            _say("Nothing was changed.")
+            say("Nothing was changed.")
             return 1
         trusting.trust(log, args.session)
-    _say("It can now run here.")
+    say("It can now run here.")
     return 0
 
 
@@ -71,7 +71,7 @@ def _revoke(layout: "Layout") -> int:
     if above := trust.Trust.load().covering(layout):
         complain(f"{layout.cwd} is still trusted as part of {above[0]}: revoke that one")
         return 1
-    _say(f"{layout.cwd} is not trusted.")
+    say(f"{layout.cwd} is not trusted.")
     return 0
 
 
@@ -90,11 +90,11 @@ def _withheld(layout: "Layout") -> "list[Withheld]":
 
 
 def _show(layout: "Layout", withheld: "list[Withheld]") -> None:
-    _say("Trust turns these on:" if withheld else "Nothing in this folder needs trust at present.")
+    say("Trust turns these on:" if withheld else "Nothing in this folder needs trust at present.")
     for (kind, path), items in groupby(withheld, lambda item: (item.kind, item.path)):
-        _say(f"  {os.path.relpath(path, layout.cwd)}: {kind}")
+        say(f"  {os.path.relpath(path, layout.cwd)}: {kind}")
         for item in items:
-            _say(f"    {item.detail}")
+            say(f"    {item.detail}")
 
 
 def _confirmed() -> bool:
@@ -102,8 +102,3 @@ def _confirmed() -> bool:
         return True
     print("Trust it? [y/N] ", end="", flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
-
-
-def _say(line: str) -> None:
-    """A line break in a command must not let it pass for another line, or push itself off the screen."""
-    print(safe(line).replace("\n", "\\n"))

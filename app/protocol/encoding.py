@@ -28,10 +28,11 @@ def encoded(line: Json, limit: int = LINE_BYTES_MAX) -> bytes:
 
 def shortened(value: Any, limit: int) -> Any:
     """With its longest texts and lists cut, each as little as will do."""
-    keep = limit
-    while len(encode(value if keep == limit else _cut(value, keep))) > limit and keep > _KEEP_MIN:
+    keep, cut = limit, value
+    while keep > _KEEP_MIN and len(encode(cut)) > limit:
         keep = max(keep * 2 // 3, _KEEP_MIN)
-    return value if keep == limit else _cut(value, keep)
+        cut = _cut(value, keep)
+    return cut
 
 
 def _cut(value: Any, keep: int) -> Any:

@@ -13,9 +13,12 @@ from turnlog.events.permissions.rules import Rules, rules_for
 from turnlog.events.permissions.types import Policy, Reach, Use, Verdict
 from turnlog.events.settings import ToolSpec
 
+_NO_REACH = Reach()
+_decode_reach = msgspec.json.Decoder(Reach).decode
+
 
 def reach_of(content: Content | None) -> Reach:
-    return msgspec.json.decode(content.data, type=Reach) if content else Reach()
+    return _decode_reach(content.data) if content else _NO_REACH
 
 
 def policy_of(content: Content) -> Policy:

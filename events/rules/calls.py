@@ -11,14 +11,11 @@ from turnlog.events import types as ev
 from turnlog.events import words
 from turnlog.events.blocks import result_block
 from turnlog.events.content import Content, Json
-from turnlog.events.permissions import Reach, Rule, Verdict, judge, policy_of
+from turnlog.events.permissions import Rule, Verdict, judge, policy_of, reach_of
 from turnlog.events.rules import approvals, hooks
 from turnlog.events.rules.decision import WAIT, Decision, Events
 from turnlog.events.settings import HookPoint, ToolSpec
 from turnlog.events.state import Call, State
-
-_NO_REACH = Reach()
-_decode_reach = msgspec.json.Decoder(Reach).decode
 
 
 def advance(state: State) -> Decision:
@@ -175,20 +172,16 @@ def _seek_approval(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -
         return (ev.CheckRequested(call=call.number, input=answer.input),)
     asked = approval.request
     same_input = answer.input is None or answer.input.value == asked.input.value
-    if same_input and _reach(asked.reach) != _reach(check.reach):
+    if same_input and reach_of(asked.reach) != reach_of(check.reach):
         return (finish(call, "denied", words.TARGET_CHANGED, "approval"),)
     return (_start(state, call, spec, Verdict("allow", "approval")),)
-
-
-def _reach(content: Content | None) -> Reach:
-    return _decode_reach(content.data) if content else _NO_REACH
 
 
 def verdict_on(state: State, call: Call, spec: ToolSpec, hook: str) -> Verdict:
     policy, granted = policy_of(state.config.policy), state.open_turn.allow
     if granted:
         policy = replace(policy, allow=policy.allow + msgspec.json.decode(granted.data, type=tuple[Rule, ...]))
-    return judge(policy, spec, _reach(call.check.reach if call.check else None), hook)
+    return judge(policy, spec, reach_of(call.check.reach if call.check else None), hook)
 
 
 def _start(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -> ev.ToolStarted:

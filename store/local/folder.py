@@ -30,7 +30,7 @@ from turnlog.store.local.generation import MOVED, Generation, build, sync_folder
 
 T = TypeVar("T")
 MAP_BYTES = 256 << 30  # address space, not disk
-_KEPT = "kept"
+KEPT = "kept"
 _LAYOUT_LOCK = 0  # the byte that guards creating and retiring generations
 
 
@@ -152,8 +152,8 @@ class Folder:
                     build(target / "generation-1", self._map_bytes, txn, source)
 
             self.transact(copy)
-            if (self.path / _KEPT).exists():  # each is written before any record names it, and never changes
-                for path in (*shutil.copytree(self.path / _KEPT, target / _KEPT).rglob("*"), target / _KEPT):
+            if (self.path / KEPT).exists():  # each is written before any record names it, and never changes
+                for path in (*shutil.copytree(self.path / KEPT, target / KEPT).rglob("*"), target / KEPT):
                     sync_folder(path)
             (target / "locks").touch(0o600)  # last, since it is what makes a folder a store
             sync_folder(target)

@@ -86,7 +86,7 @@ class FileChanger(StructTool[Args]):
             raise ToolError(f"{plan['path']} is neither as it was before this call nor as the call would leave it.")
         call.files[plan["path"]] = plan["after"]
         try:
-            return self.change(args, _kept(plan)).report
+            return self.change(args, old_bytes(plan)).report
         except ToolError:  # the logged copy has been masked or redacted
             return f"Changed {args.file_path}."
 
@@ -130,7 +130,7 @@ def _keepsake(old: bytes | None) -> Json:
         return {"base64": base64.b64encode(error.object).decode()}
 
 
-def _kept(plan: Json) -> bytes | None:
+def old_bytes(plan: Json) -> bytes | None:
     if "base64" in plan:
         return base64.b64decode(plan["base64"])
     return str(plan["text"]).encode() if "text" in plan else None

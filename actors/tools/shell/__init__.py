@@ -4,10 +4,8 @@
 what `programs` knows of it. Nothing here sees the rules, so the result can be logged and judged again under others.
 """
 
-import re
-
 from turnlog.actors.tools.shell.changes import allowing_for_changes
-from turnlog.actors.tools.shell.nodes import COMMAND_CHARS_MAX, Effort, TooMuch
+from turnlog.actors.tools.shell.nodes import COMMAND_CHARS_MAX, NOT_TEXT, Effort, TooMuch
 from turnlog.actors.tools.shell.syntax import parse
 from turnlog.actors.tools.shell.walk import Walk
 from turnlog.events.permissions import Reach
@@ -16,7 +14,7 @@ from turnlog.events.permissions import Reach
 def command_reach(command: str, cwd: str, home: str) -> Reach:
     if len(command) > COMMAND_CHARS_MAX:
         return Reach(opaque=f"it is longer than {COMMAND_CHARS_MAX} characters")
-    if re.search("[\0-\2\ud800-\udfff]", command):
+    if NOT_TEXT.search(command):
         return Reach(opaque="it contains characters that are not text")
     effort = Effort()
     walk = Walk(cwd, home, effort, trusting=True)

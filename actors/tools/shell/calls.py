@@ -10,7 +10,7 @@ from turnlog.actors.tools.shell.commands import ASSIGNMENT
 from turnlog.actors.tools.shell.find import find
 from turnlog.actors.tools.shell.folder import Folder
 from turnlog.actors.tools.shell.git import without_globals
-from turnlog.actors.tools.shell.nodes import UNKNOWN, Effort, is_known, known_start
+from turnlog.actors.tools.shell.nodes import NOT_TEXT, UNKNOWN, Effort, is_known, known_start
 from turnlog.actors.tools.shell.programs import PROGRAMS, other
 from turnlog.actors.tools.shell.variables import Variables
 from turnlog.actors.tools.shell.wrappers import SHELLS, Wrapped, script_of, unwrap
@@ -162,4 +162,4 @@ def plainly(args: list[str]) -> str:
 
 
 def loggable(text: str) -> str:
-    return re.sub("[\0-\2\ud800-\udfff]", "…", text)
+    return NOT_TEXT.sub("…", text)

@@ -1,5 +1,6 @@
 """A command line as a tree, and the limits on reading one."""
 
+import re
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -18,6 +19,7 @@ PIPE = "/dev/fd/63"  # a process substitution
 _QUOTED = {ord(c): 0xD800 + ord(c) for c in "*?[]{},.~!^-=:"}
 _UNQUOTED: dict[int, int | None] = {moved: code for code, moved in _QUOTED.items()} | {0xD800: None}
 QUOTE = "\ud800"  # where quotes opened, so that `""` is still a word
+NOT_TEXT = re.compile("[\0-\2\ud800-\udfff]")  # the holes and the quoted characters
 
 
 def quoted(text: str) -> str:

@@ -199,10 +199,6 @@ def _dd(args: list[str], folder: Folder) -> Effect:
     return "runs"
 
 
-def _printer(args: list[str], folder: Folder) -> Effect:
-    return "runs"
-
-
 def other(args: list[str], folder: Folder) -> Effect:
     folder.name(args)
     return "runs"
@@ -239,7 +235,6 @@ PROGRAMS: dict[str, Program] = {
     **_each("zip rsync scp", partial(_reader, "scan")),
     **_each("awk gawk mawk jq yq", _filter),
     **_each("rg ag ack", _searcher),
-    "printf": _printer,
     "sed": _sed,
     "tar": _tar,
     "dd": _dd,

@@ -15,6 +15,7 @@ from turnlog.actors.tools.shell.commands import ASSIGNMENT
 from turnlog.actors.tools.shell.expansion import Expander, Glob
 from turnlog.actors.tools.shell.folder import Folder
 from turnlog.actors.tools.shell.nodes import (
+    NOT_TEXT,
     Block,
     Chain,
     Compound,
@@ -67,7 +68,7 @@ class Walk:
     def run_text(self, text: str, cwd: str | None, same_shell: bool) -> bool:
         if not is_known(text):
             self.effort.doubt("it runs commands that are made as it runs")
-        block = parse(re.sub("[\0-\2\ud800-\udfff]", "$_", text), self.effort)
+        block = parse(NOT_TEXT.sub("$_", text), self.effort)
         outer, self._inner = self._inner, True
         with self._scope(inherits=same_shell):
             after = self._block(block, (cwd,))
