@@ -6,6 +6,7 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 # Streams and transcripts that others recorded. They are not part of the project, so tests skip without them.
@@ -37,3 +38,10 @@ def python(code, *args, env=None, **options):
     """Start a real process that runs `code`."""
     command = [sys.executable, "-c", code, *map(str, args)]
     return subprocess.Popen(command, env=os.environ | (env or {}), text=True, **options)
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

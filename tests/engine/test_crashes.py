@@ -8,9 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-import psutil
 import pytest
-from support import eventually, of_type, python, result_texts
+from support import alive, eventually, of_type, python, result_texts
 
 from turnlog import SessionBusy, ToolContext, tool
 from turnlog import events as ev
@@ -177,4 +176,4 @@ time.sleep(60)
         finally:
             owner.kill()
     assert session.resume().text == "Started."
-    eventually(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE, 5)
+    eventually(lambda: not alive(pid), 5)

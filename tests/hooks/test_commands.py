@@ -7,9 +7,8 @@ import signal
 import sys
 from pathlib import Path
 
-import psutil
 import pytest
-from support import eventually, of_type, python
+from support import alive, eventually, of_type, python
 
 from turnlog import Hook
 from turnlog.actors.hooks import actor
@@ -25,13 +24,6 @@ def prints(value):
 
 def pid_in(path):
     return int(eventually(lambda: path.exists() and path.read_text().strip()))
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.fixture
@@ -130,7 +122,7 @@ def test_hooks_may_read_to_the_end_ignore_a_large_payload_or_leave_a_child(guard
         _, verdict = guarded(*hooks, target="x" * 1_000_000)
         assert (len(deployed), verdict.failed) == (1, False)
         assert int((tmp_path / "size").read_text()) > 1_000_000
-        assert not is_gone(pid_in(tmp_path / "child"))
+        assert alive(pid_in(tmp_path / "child"))
     finally:
         os.kill(pid_in(tmp_path / "child"), signal.SIGKILL)
 
@@ -165,7 +157,7 @@ def test_an_interrupt_ends_a_running_hook(api, hooked, deployed, tmp_path, store
     pid = pid_in(tmp_path / "pid")
     session.interrupt()
     assert (session.resume().reason, deployed) == ("aborted_tools", [])
-    eventually(lambda: is_gone(pid) and not list(store.glob("scratch/*/*")))
+    eventually(lambda: not alive(pid) and not list(store.glob("scratch/*/*")))
 
 
 @pytest.mark.parametrize("cut_short_by", ["interrupt", "shutdown", "failure"])
@@ -209,7 +201,7 @@ def test_async_hooks_get_a_moment_when_the_engine_closes_and_no_more(api, hooked
     session.run("go")
     session.engine.close()
     assert (tmp_path / "done").exists()
-    assert is_gone(pid_in(tmp_path / "pid"))
+    assert not alive(pid_in(tmp_path / "pid"))
 
 
 COPY = 'p=$(sed \'s/.*"transcript_path":"\\([^"]*\\)".*/\\1/\'); ls -l "$p" > listed; cp "$p" copy'

@@ -6,7 +6,7 @@ import threading
 
 import psutil
 import pytest
-from support import eventually, of_type, python
+from support import alive, eventually, of_type, python
 
 from turnlog.actors.tools.mcp import pool, stdio, transports
 from turnlog.events import types as ev
@@ -15,13 +15,6 @@ from turnlog.testing import call
 
 def about(use, session):
     return json.loads(use(session, "mcp__rough__act", do="about"))
-
-
-def running(pid):
-    try:
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def inventory(session):
@@ -40,9 +33,9 @@ def test_each_session_keeps_its_own_server_with_its_own_folder_and_environment(m
 
     sessions["ann"].configure(env={"WHO": "anne"})
     assert about(use, sessions["ann"])[2] == "anne"
-    eventually(lambda: not running(first["ann"][0]))
+    eventually(lambda: not alive(first["ann"][0]))
     engine.close()
-    assert not running(first["bob"][0])
+    assert not alive(first["bob"][0])
 
 
 def test_a_call_whose_server_dies_is_not_replayed_and_the_next_reconnects(api, connect, rough, tmp_path, capfd):
@@ -79,7 +72,7 @@ def test_a_server_that_never_starts_costs_its_deadline_once_and_no_other_server(
     assert [server["status"] for server in inventory(session)["mcp_servers"]] == ["failed", "connected"]
     assert caplog.text.count("mute is not available: it did not start within 0.2 s") == 1
     [pid] = (tmp_path / "starts").read_text().split()
-    eventually(lambda: not running(int(pid)))
+    eventually(lambda: not alive(int(pid)))
 
 
 def test_a_server_that_is_down_changes_no_byte_of_the_prompt(api, connect, use, rough, shop, site, tmp_path):
@@ -128,7 +121,7 @@ def test_idle_servers_close_after_a_time_and_come_back(connect, use, rough, monk
     monkeypatch.setattr(pool, "IDLE_S", 0.01)
     session = connect({"rough": rough})
     pid = about(use, session)[0]
-    eventually(lambda: not running(pid))
+    eventually(lambda: not alive(pid))
     assert about(use, session)[0] != pid
 
 
@@ -137,7 +130,7 @@ def test_past_a_bound_the_server_idle_for_longest_closes(connect, use, rough, mo
     monkeypatch.setattr(pool, bound, 2)
     engine = connect({"rough": rough}).engine
     pids = [about(use, engine.session())[0] for _ in range(3)]
-    eventually(lambda: [running(pid) for pid in pids] == [False, True, True])
+    eventually(lambda: [alive(pid) for pid in pids] == [False, True, True])
 
 
 def test_a_server_in_use_is_never_closed_to_make_room(api, connect, use, rough, monkeypatch):
@@ -194,5 +187,5 @@ def test_a_server_that_ignores_the_end_of_its_input_does_not_outlive_a_kill(api,
         finally:
             process.kill()
     pid = json.loads(api.requests[1].text)[0]
-    assert running(pid)
-    eventually(lambda: not running(pid))
+    assert alive(pid)
+    eventually(lambda: not alive(pid))

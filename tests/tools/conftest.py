@@ -60,17 +60,6 @@ def agent(make_agent):
 
 
 @pytest.fixture
-def alive():
-    def check(pid):
-        try:
-            return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return check
-
-
-@pytest.fixture
 def pid_in(tmp_path):
     """Waits for a command to write a process id to a file. If the test leaves that process running, it is killed."""
     seen = []

@@ -3,7 +3,7 @@ import shutil
 import time
 
 import pytest
-from support import eventually, of_type
+from support import alive, eventually, of_type
 
 from turnlog.actors.tools.builtin.command import OUTPUT_BYTES_MAX
 from turnlog.events import types as ev
@@ -58,7 +58,7 @@ def test_a_command_meant_for_a_vanished_directory_runs_elsewhere_only_if_it_just
     assert agent.ok("Bash", command="ls").startswith("precious\n[The shell's directory")
 
 
-def test_children_left_behind_are_ended_and_do_not_hold_the_call(agent, alive, pid_in):
+def test_children_left_behind_are_ended_and_do_not_hold_the_call(agent, pid_in):
     began = time.monotonic()
     text = agent.ok("Bash", command="sleep 300 & echo $! > a; nohup sleep 300 >/dev/null 2>&1 & echo $! > b; echo ok")
     assert time.monotonic() - began < 10
@@ -71,13 +71,13 @@ def test_children_left_behind_are_ended_and_do_not_hold_the_call(agent, alive, p
 STUBBORN = "trap '' TERM; echo begun; sleep 300 & echo $! > a; set -m; sleep 300 & echo $! > b; wait"
 
 
-def test_a_timeout_ends_even_children_that_ignore_sigterm(agent, alive, pid_in):
+def test_a_timeout_ends_even_children_that_ignore_sigterm(agent, pid_in):
     text = agent.fails("Bash", command=STUBBORN, timeout=500)
     assert "Outcome unknown" in text and "timed out after 0.5 s" in text and "begun" in text
     assert not alive(pid_in("a")) and not alive(pid_in("b"))
 
 
-def test_an_interrupt_does_too(agent, api, alive, pid_in):
+def test_an_interrupt_does_too(agent, api, pid_in):
     api.script = [call("Bash", command=STUBBORN)]
     agent.session.send("Go.")
     children = pid_in("a"), pid_in("b")

@@ -2,7 +2,7 @@
 
 import os
 
-from support import eventually, of_type, python
+from support import alive, eventually, of_type, python
 
 from turnlog.events import types as ev
 from turnlog.testing import call
@@ -45,7 +45,7 @@ threading.Event().wait()
 """
 
 
-def test_after_a_kill_writes_are_settled_and_commands_are_reaped(api, make_engine, store, tmp_path, alive, pid_in):
+def test_after_a_kill_writes_are_settled_and_commands_are_reaped(api, make_engine, store, tmp_path, pid_in):
     edited = ["unplanned", "drafted", "renamed", "meddled"]
     calls = {
         name: [

@@ -7,6 +7,7 @@ import time
 
 import pytest
 import uvloop
+from support import alive
 
 from turnlog.actors.processes import Capture, groups, reap, run
 from turnlog.actors.processes.pipes import FLOOD_BYTES_PER_S
@@ -29,7 +30,7 @@ def test_a_large_input_may_be_read_or_ignored(sh):
     assert uvloop.run(sh("sleep 300", 0.05, stdin=payload)).timed_out
 
 
-def test_a_child_is_finished_when_it_exits_and_what_it_left_stays(sh, alive, pid_in):
+def test_a_child_is_finished_when_it_exits_and_what_it_left_stays(sh, pid_in):
     done = uvloop.run(sh("sleep 300 & echo $! > pid; echo ok >&2"))
     assert done.stderr.text() == "ok\n" and alive(pid_in("pid"))
 
@@ -58,7 +59,7 @@ def test_a_cancelled_child_can_clean_up(sh, tmp_path):
     assert (tmp_path / "tidied").exists()
 
 
-def test_a_cancel_reaches_a_descendant_in_a_session_of_its_own(sh, alive, pid_in):
+def test_a_cancel_reaches_a_descendant_in_a_session_of_its_own(sh, pid_in):
     async def cancel():
         code = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(300)"
         task = asyncio.create_task(sh(f"{sys.executable} -Sc '{code}' > pid; :"))
@@ -87,7 +88,7 @@ def test_a_capture_gives_any_stretch_that_it_kept():
 
 
 @pytest.mark.parametrize("leader_exits", [False, True])
-def test_reaping_spares_all_but_the_recorded_group(tmp_path, alive, pid_in, leader_exits):
+def test_reaping_spares_all_but_the_recorded_group(tmp_path, pid_in, leader_exits):
     script = "sleep 300 & echo $! > pid; read line"
     env = os.environ | {groups.MARK_VARIABLE: "ours"}
     with subprocess.Popen(["sh", "-c", script], cwd=tmp_path, env=env, stdin=-1, start_new_session=True) as leader:

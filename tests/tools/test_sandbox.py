@@ -4,7 +4,7 @@ import sys
 
 import psutil
 import pytest
-from support import eventually, of_type
+from support import alive, eventually, of_type
 
 from turnlog.actors.tools.builtin import sandbox
 from turnlog.events import types as ev
@@ -64,7 +64,7 @@ def test_programs_on_path_run_but_a_link_from_a_working_folder_shows_nothing(
     assert "No such file" in agent.fails("Bash", command="ls bin/private")
 
 
-def test_nothing_outlives_its_command(make_agent, tmp_path, alive, bubblewrap):
+def test_nothing_outlives_its_command(make_agent, tmp_path, bubblewrap):
     agent = make_agent(sandbox=True)
     assert "run_in_background" in agent.ok("Bash", command="sleep 300 &")
     assert agent.ok("Bash", command="sleep 0 & wait; echo alone") == "alone"

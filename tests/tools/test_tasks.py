@@ -1,6 +1,6 @@
 import threading
 
-from support import eventually, of_type, result_texts
+from support import alive, eventually, of_type, result_texts
 
 from turnlog.actors.tools.builtin import bash
 from turnlog.events import types as ev
@@ -63,7 +63,7 @@ def test_output_read_for_a_withdrawn_response_is_not_lost(agent, api, tmp_path):
     assert result_texts(api.requests[-1])[0].startswith("precious")
 
 
-def test_stop_ends_a_command_and_its_children(agent, alive, pid_in):
+def test_stop_ends_a_command_and_its_children(agent, pid_in):
     agent.ok("Bash", command="echo begun; sleep 300 & echo $! > pid; wait", run_in_background=True)
     pid = pid_in("pid")
     assert agent.ok("TaskStop", task_id="1") == "Task 1 has stopped."
@@ -90,7 +90,7 @@ def test_stop_ends_a_background_subagent(api, make_engine):
     assert "still working" in looked and stopped == "Task 1 has stopped."
 
 
-def test_tasks_are_bounded_in_time_and_number_and_end_with_the_engine(make_agent, alive, pid_in, monkeypatch):
+def test_tasks_are_bounded_in_time_and_number_and_end_with_the_engine(make_agent, pid_in, monkeypatch):
     monkeypatch.setattr(bash, "BACKGROUND_COMMANDS_MAX", 1)
     agent = make_agent("s")
     agent.ok("Bash", command="sleep 300", run_in_background=True, timeout=20)
