@@ -109,6 +109,7 @@ class Child:
                 pipes.append(outlets[-1])
             _thread(self._live, [pipe.far_end for pipe in pipes], identified, watched)
         except BaseException:  # out of descriptors or threads
+            self._started.cancel()
             for pipe in pipes:
                 os.close(pipe.far_end)
             raise
@@ -134,14 +135,16 @@ class Child:
         self._tell(self._exited, (code, watched and bool(groups.members(process.pid))))
 
     async def _end(self) -> None:
-        self._unwanted = True
-        if not self._pid:
-            return
         try:
-            both: list[asyncio.Future[Any]] = [self._aside(groups.end, self._pid), self._exited]
-            await asyncio.wait(both, timeout=_END_WAIT_S)
+            await asyncio.wait([self._started], timeout=_END_WAIT_S)  # it may be running before its id is known
+            self._unwanted = True
+            if self._pid:
+                both: list[asyncio.Future[Any]] = [self._aside(groups.end, self._pid), self._exited]
+                await asyncio.wait(both, timeout=_END_WAIT_S)
         except BaseException:  # cancelled again, or no thread to be had
-            groups.kill_group(self._pid)
+            self._unwanted = True
+            if self._pid:
+                groups.kill_group(self._pid)
             raise
 
     def _aside(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":

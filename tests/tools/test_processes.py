@@ -46,7 +46,18 @@ def test_a_program_that_cannot_start_raises_and_leaks_nothing(tmp_path):
     uvloop.run(attempt())
 
 
-def test_a_cancelled_child_can_clean_up(sh, tmp_path):
+@pytest.mark.parametrize("launch_s", [0, 0.2])
+def test_a_cancelled_child_can_clean_up(sh, tmp_path, monkeypatch, launch_s):
+    """It may be well under way before the thread that launched it has its id."""
+    launch = subprocess.Popen
+
+    def launch_slowly(*args, **options):
+        process = launch(*args, **options)
+        time.sleep(launch_s)
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", launch_slowly)
+
     async def cancel():
         task = asyncio.create_task(sh("trap 'touch tidied; exit' TERM; sleep 300 & touch ready; wait"))
         while not (tmp_path / "ready").exists():
