@@ -257,6 +257,15 @@ def test_bytes_are_budgeted_apart_from_tokens_and_summaries_omit_media(api, make
     assert api.requests[-1].purpose == "summary" and b'"type":"image"' not in api.requests[-1].body
 
 
+def test_the_oldest_media_goes_first(api, make_engine):
+    shot = tool(name="shot", read_only=True)(lambda width: [picture(width, padding=30_000)])
+    widths = range(100, 115)
+    api.add(*(call("shot", width=width) for width in widths), "Done.")
+    assert make_engine(tools=[shot], request_bytes_max=400_000).session().run("Go").text == "Done."
+    kept = [picture(width, padding=30_000)["source"]["data"].encode() in api.requests[-1].body for width in widths]
+    assert kept == sorted(kept) and kept[-1] and not kept[0]
+
+
 def test_a_413_is_followed_by_a_smaller_request(serve, make_engine):
     api = serve(["Done."], request_bytes_max=200_000)
     assert make_engine().session().run([picture(100, padding=30_000)] * 8).text == "Done."

@@ -150,6 +150,13 @@ def test_silence_ends_an_attempt_and_pings_only_put_that_off(api, make_engine):
     assert all(request.closed.wait(5) for request in api.requests[:2])
 
 
+def test_the_silence_timer_needs_no_other(api, make_engine):
+    api.add(Stall("Half"), "Whole.")
+    session = make_engine(silence_timeout_s=0.25, progress_timeout_s=3600).session()
+    session.send("Go")
+    assert eventually(lambda: session.state.last).text.value == "Whole."
+
+
 def test_a_slow_but_healthy_response_outlasts_both_timers(api, make_engine):
     api.add(Reply([f"Word {n}." for n in range(10)], delay=0.025))
     session = make_engine(silence_timeout_s=0.5, progress_timeout_s=0.5).session()
@@ -193,6 +200,8 @@ def test_a_paused_response_goes_back_unchanged_with_nothing_after_it(api, make_e
     api.add([FOUND, "Found."], "Noted.")
     assert session.run("Go").text == "Searching. Found."
     assert api.requests[1].messages[-1]["role"] == "assistant"
+    resent = [{k: v for k, v in b.items() if k != "cache_control"} for b in api.requests[1].messages[-1]["content"]]
+    assert resent[-2:] == [{"type": "text", "text": "Searching. "}, SEARCH]
     assert session.resume().text == "Noted."
 
 

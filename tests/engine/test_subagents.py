@@ -111,10 +111,18 @@ def test_an_interrupt_while_children_are_being_made_leaves_none_running(api, mak
     api.script = by_task(root=[[agent("child") for _ in range(8)]], child=[Stall()])
     engine = make_engine(tools=["Agent"])
     session = engine.session("s")
+    started = []
+
+    def starts():
+        events = (event for head in engine.log.sessions() for event in engine.log.events(head.session))
+        return sum(isinstance(event, ev.ModelRequested | ev.ToolStarted) for event in events)
+
     for item in session.stream("root"):
         if isinstance(item, ev.ToolStarted):
             session.interrupt()
+            started.append(starts())
     assert {head.status for head in engine.log.sessions()} == {"idle"}
+    assert starts() == started[0]
 
 
 def test_a_budget_reached_in_a_child_gives_one_result_at_the_root(api, make_engine):

@@ -11,9 +11,13 @@ import pykka
 import pytest
 from support import eventually, of_type, python
 
-from turnlog import EngineClosed, StoreError, TurnlogError, tool
+from turnlog import EngineClosed, Hook, StoreError, TurnlogError, tool
 from turnlog import events as ev
 from turnlog.actors import routes, runtime
+from turnlog.actors.compactor.actor import Compactor
+from turnlog.actors.context.actor import ContextLoader
+from turnlog.actors.feeds import Feed, Lagged
+from turnlog.actors.hooks.actor import HookRunner
 from turnlog.actors.model.actor import ModelStream
 from turnlog.actors.session import SessionActor
 from turnlog.actors.tools.executor import ToolExecutor
@@ -52,6 +56,28 @@ def test_a_failing_handler_costs_its_own_turn_and_no_more(serve, make_engine, mo
     assert (result.reason, result.is_error) == ("engine_error", True) and "planted" in result.text
     go.set()
     assert (bystander.resume().text, session.run("Again").text, api.refused) == ("Unharmed.", "Recovered.", [])
+
+
+@pytest.mark.parametrize("method", ["on_receive", "work"])
+@pytest.mark.parametrize("owner", [Compactor, HookRunner, ContextLoader])
+def test_so_does_one_in_the_other_workers(serve, make_engine, monkeypatch, tmp_path, owner, method):
+    serve(lambda request: "Fine.")
+    hooks = {"UserPromptSubmit": [Hook(lambda *_: None)]}
+    session = make_engine(hooks=hooks, cwd=tmp_path, setting_sources=["project"], slash_commands=True).session()
+    session.run("One")
+    session.run("Two")
+    fail_once(monkeypatch, owner, method, RuntimeError("planted"))
+    result = session.run("/compact" if owner is Compactor else "Three")
+    assert (result.reason, result.is_error) == ("engine_error", True) and "planted" in result.text
+    assert session.run("Again").text == "Fine."
+
+
+def test_a_subscribers_queue_is_bounded_and_says_that_it_lagged():
+    feed = Feed(items_max=10)
+    for _ in range(1000):
+        feed.push([ev.TimePassed()])
+    items = feed.take(0)
+    assert len(items) <= 11 and items[0] == Lagged()
 
 
 def test_a_fault_that_keeps_coming_back_is_raised_and_not_looped(api, make_engine, monkeypatch):

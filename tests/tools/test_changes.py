@@ -90,6 +90,15 @@ def test_a_read_outlives_compaction_and_a_restart(make_agent, api, tmp_path):
     assert second.ok("Read", file_path="f") == page.replace("one", "two")
 
 
+def test_an_unchanged_file_is_read_in_full_after_compaction(agent, tmp_path):
+    (tmp_path / "f").write_text("padding\n" * 500)
+    page = agent.ok("Read", file_path="f")
+    agent.ok("Glob", pattern="*")
+    agent.session.run("/compact")
+    assert not any("padding" in block.text for block in agent.session.state.view)
+    assert agent.ok("Read", file_path="f") == page
+
+
 def test_a_failed_match_says_why(changed):
     data = b"if a:\n\tgo()\nif b:\n\tgo()\naaa\n"
     assert "2 places (line 2, 4)" in changed(data, old_string="go()", new_string="x")

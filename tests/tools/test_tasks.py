@@ -3,6 +3,7 @@ import threading
 from support import alive, eventually, of_type, result_texts
 
 from turnlog.actors.tools.builtin import bash
+from turnlog.actors.tools.builtin.command import OUTPUT_BYTES_MAX
 from turnlog.events import types as ev
 from turnlog.testing import Stall, StreamError, call
 
@@ -37,6 +38,14 @@ def test_a_task_that_ends_between_turns_leaves_a_notice_that_outlives_a_restart(
     assert sum(notice == block.text for block in agent.session.state.view) == 1
     for id in ("2", "999", "-1", "server"):
         assert "no background task" in agent.fails("TaskOutput", task_id=id)
+
+
+def test_a_flood_in_the_background_keeps_its_head_and_tail_within_a_bound(agent):
+    agent.ok("Bash", command="echo first; yes | head -c 9000000; echo last", run_in_background=True)
+    [finished] = eventually(lambda: of_type(agent.session, ev.TaskFinished))
+    kept = finished.output.value
+    assert len(kept) < OUTPUT_BYTES_MAX + 200
+    assert kept.startswith("first\n") and "Output truncated" in kept and "last" in kept[-30:]
 
 
 def test_output_too_long_for_a_notice_is_not_lost(agent):
