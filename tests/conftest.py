@@ -1,7 +1,14 @@
 import os
+import signal
 from contextlib import ExitStack
 
 import pytest
+
+
+def pytest_configure():
+    """A shell's `&` and `nohup` make these ignored, and the processes that tests send them to would inherit that."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from pathlib import Path
 
 import pytest
 from support import eventually
@@ -20,7 +21,7 @@ from turnlog.testing import Cut, HTTPError, Reply, Stall, call, thinking
 UP, SHIFT_TAB, ESC, CTRL_C, CTRL_Q = "\x1b[A", "\x1b[Z", "\x1b", "\x03", "\x11"
 
 
-def test_a_turn_is_shown_in_order_and_the_chat_says_how_to_go_on(serve, chat, tmp_path, store):
+def test_a_turn_is_shown_in_order_and_the_chat_says_how_to_go_on(serve, chat, tmp_path, store, logged):
     (tmp_path / "a.txt").write_text("one\ntwo\n")
     todos = [{"content": "Read", "status": "completed"}, {"content": "Fix", "status": "in_progress"}]
     serve(
@@ -34,6 +35,7 @@ def test_a_turn_is_shown_in_order_and_the_chat_says_how_to_go_on(serve, chat, tm
     )
     person = chat("--permission-mode", "acceptEdits", prompt="fix it", columns=200)
     assert "claude-sonnet-5-6 · acceptEdits mode · context " in person.shows("Done.")
+    eventually(lambda: logged(ev.TurnEnded) and "Esc interrupts" not in person.text)  # words are shown as they stream
     assert person.leave() == 0
     assert [line for line in person.text.splitlines() if line][1:] == [
         *["› fix it", "∴ Hmm.", "I will look.", "● Read(a.txt)", "  └ 2 lines"],
@@ -45,6 +47,20 @@ def test_a_turn_is_shown_in_order_and_the_chat_says_how_to_go_on(serve, chat, tm
     ]
     assert "\x1b[31m- two" in person.written
     assert "\x1b[32m+ 2" in person.written
+
+
+def test_leaving_goes_by_the_log_when_the_screen_is_behind_it(serve, chat, logged, monkeypatch):
+    go_on = threading.Event()
+    serve([Stall(until=go_on, then="Done.")])
+    hooks = {"SessionEnd": [{"matcher": "prompt_input_exit", "hooks": [{"type": "command", "command": "touch left"}]}]}
+    person = chat("--settings", json.dumps({"hooks": hooks}), prompt="go")
+    person.shows("Esc interrupts")
+    monkeypatch.setattr(connection.Connection, "_absorb", lambda *_: None)
+    go_on.set()
+    eventually(lambda: logged(ev.TurnEnded))
+    assert person.leave() == 0
+    assert "To go on:" in person.text
+    assert Path("left").exists()
 
 
 def test_escape_sequences_from_a_model_or_a_tool_stay_text(serve, chat):
