@@ -20,6 +20,10 @@ _COMMAND = re.compile(r"\s*/[\w:-]+(\s|$)")
 _INPUT_KINDS = ("text", "image", "document", "search_result")
 
 
+class TypedWithData(list[Json]):
+    """Text blocks. The first is what a person typed. The rest are data, in which a slash or an @path means nothing."""
+
+
 class _Shape(msgspec.Struct):
     """The fields of a block that the engine relies on."""
 
@@ -52,8 +56,8 @@ def received(content: Input, when: When = "next", key: str = "", by: str = "") -
         raise Refused(f"input cannot hold a {kinds[0]:.40} block")
     if not blocks:
         raise Refused("the input is empty")
-    typed = isinstance(content, str)
-    if isinstance(content, str) and _COMMAND.match(content):
+    typed = isinstance(content, str | TypedWithData)
+    if typed and _COMMAND.match(blocks[0].text):
         when = "next"
     return InputReceived(blocks=blocks, when=when, typed=typed, key=label(key, "key"), by=label(by, "by"))
 

@@ -123,7 +123,7 @@ class ContentErased(Event, frozen=True, kw_only=True, tag="content_erased"):
 class InputReceived(Event, frozen=True, kw_only=True, tag="input_received"):
     blocks: tuple[Block, ...]
     when: Literal["now", "next"] = "next"
-    typed: bool = False  # given as a string, so it may be a slash command or name files with @
+    typed: bool = False  # its first block was typed, so that block may be a slash command or name files with @
     key: str = ""
     by: str = ""
 

@@ -39,13 +39,14 @@ class ProjectContext:
 
     async def prepare(self, job: Job, received: ev.InputReceived) -> ev.InputPrepared:
         state = job.state
-        typed = text_of(received.blocks) if received.typed else ""
+        typed = received.blocks[0].text if received.typed else ""
         template, given = self._command(typed)
         blocks, allow, model = received.blocks, None, ""
         if template:
             again = any(queued.received.seq == received.seq and queued.preparations > 1 for queued in state.queue)
             expansion = await expand(template, given, job, again=again)
-            blocks, typed = (text_block(words.command(template.name, expansion.text), "input"),), expansion.prose
+            blocks = (text_block(words.command(template.name, expansion.text), "input"), *blocks[1:])
+            typed = expansion.prose
             allow = Content.of(allowed_by(template, job.equipment.policy.cwd)) if template.allowed else None
             model = "" if expansion.forked else template.model
         async with asyncio.timeout(READ_TIMEOUT_S):

@@ -2,19 +2,18 @@
 
 import argparse
 import io
-import re
 import select
 import sys
 
-from turnlog.cli.flags import Json
 from turnlog.cli.terminal import complain
 from turnlog.events.errors import Refused
+from turnlog.messages import Input, TypedWithData
 
 STDIN_BYTES_MAX = 10_000_000
 SILENT_STDIN_S = 10.0  # for a first byte, beside an argument: a parent may have left its pipe open
 
 
-def read_prompt(args: argparse.Namespace) -> str | list[Json]:
+def read_prompt(args: argparse.Namespace) -> Input:
     typed, piped = args.prompt, _piped(optional=bool(args.prompt.strip()))
     if not piped.strip():
         if not typed.strip():
@@ -22,9 +21,7 @@ def read_prompt(args: argparse.Namespace) -> str | list[Json]:
         return str(typed)
     if not typed.strip():
         return piped
-    if typed.lstrip().startswith("/") or re.search(r"(?<!\w)@\S", typed):
-        return f"{typed}\n\n{piped}"
-    return [{"type": "text", "text": text} for text in (typed, piped)]  # as blocks, an @path in the data stays text
+    return TypedWithData({"type": "text", "text": text} for text in (typed, piped))
 
 
 def _piped(optional: bool) -> str:

@@ -86,7 +86,7 @@ class Translator:
             yield _user([call.result])
         if isinstance(step.event, ev.InputDelivered) and self.extras.user_input and not step.parent_id:
             received = next(q.received for q in step.before.queue if q.received.seq == step.event.input)
-            yield _user(received.blocks, received.typed) | {"isReplay": True}
+            yield _user(received.blocks, received.typed and len(received.blocks) == 1) | {"isReplay": True}
         if news := self._news(step):
             yield {"type": "system"} | news
 

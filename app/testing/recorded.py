@@ -28,6 +28,7 @@ from turnlog.events.content import Json, encode
 from turnlog.events.errors import Refused
 from turnlog.events.permissions import policy_of
 from turnlog.events.usage import total
+from turnlog.messages import TypedWithData
 from turnlog.results import Result
 from turnlog.store import Log, open_log
 from turnlog.store.log import SUBAGENT_MARK
@@ -155,7 +156,7 @@ class _Tape:
                     received[event.seq] = event
                 case ev.TurnStarted() if is_root:
                     blocks = self._values((given := received.pop(event.input)).blocks)
-                    self.inputs.append((event.at, blocks[0]["text"] if given.typed else blocks))
+                    self.inputs.append((event.at, TypedWithData(blocks) if given.typed else blocks))
                 case ev.TurnEnded() if event.reason in _UNREPEATABLE or len(event.inputs) > 1:
                     what = f"ended as {event.reason}" if event.reason in _UNREPEATABLE else "took input as it ran"
                     raise Refused(f"turn {event.turn} of session {session} {what}, and that timing cannot be repeated")

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from turnlog.events import types as ev
-from turnlog.events.blocks import text_of
 from turnlog.events.content import Content
 from turnlog.events.models import MODEL_NAME, model_id
 from turnlog.events.rules import clearing, history, hooks, summaries
@@ -30,7 +29,7 @@ _COMMAND = re.compile(rf"\s*/({'|'.join(HELP)})(?:\s+(.*))?", re.DOTALL)
 
 def parse(received: ev.InputReceived) -> tuple[str, str]:
     """The command and the words after it; empty if the input is not one."""
-    found = _COMMAND.fullmatch(text_of(received.blocks)) if received.typed else None
+    found = _COMMAND.fullmatch("\n\n".join(block.text for block in received.blocks)) if received.typed else None
     return (found[1], (found[2] or "").strip()) if found else ("", "")
 
 

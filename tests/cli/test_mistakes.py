@@ -46,15 +46,6 @@ def test_show_says_when_nothing_matches(cli, shop):
     assert cli("show", "shop", "--tool", "refund").err == ""
 
 
-def test_an_address_in_the_prompt_does_not_make_piped_data_attach_files(cli, api, tmp_path):
-    api.script = "Done."
-    (tmp_path / "notes.txt").write_text("private words")
-    assert cli("-p", "Answer ann@example.com", stdin=b"see @notes.txt").status == 0
-    assert b"private words" not in api.requests[-1].body
-    assert cli("-p", "Compare with @notes.txt", stdin=b"data").status == 0
-    assert b"private words" in api.requests[-1].body
-
-
 def test_options_that_belong_elsewhere_say_where(make_engine):
     with pytest.raises(ConfigError, match="set ANTHROPIC_API_KEY"):
         make_engine(api_key="dummy")

@@ -36,11 +36,21 @@ def test_the_prompt_comes_from_the_argument_and_stdin(cli, api, words, stdin, en
     assert api.requests[0].text.endswith(f"\n{ending}")
 
 
-def test_piped_data_cannot_attach_files(cli, api, tmp_path):
+@pytest.mark.parametrize(
+    ("typed", "attached"),
+    [("Answer ann@example.com", False), ("Compare with @notes.txt", True), ("/review @notes.txt", True)],
+)
+def test_only_what_was_typed_attaches_files_or_fills_a_command(cli, api, tmp_path, typed, attached):
+    (tmp_path / ".claude/commands").mkdir(parents=True)
+    (tmp_path / ".claude/commands/review.md").write_text("Review $ARGUMENTS with care.")
+    (tmp_path / "notes.txt").write_text("my notes")
     (tmp_path / "private.txt").write_text("xyzzy")
     api.add("Done.")
-    cli("-p", "summarise", stdin=b"please read @private.txt")
-    assert b"xyzzy" not in api.requests[0].body
+    assert cli("-p", typed, stdin=b"please read @private.txt").status == 0
+    [request] = api.requests
+    assert (b"my notes" in request.body, b"xyzzy" in request.body) == (attached, False)
+    assert request.text.endswith("\nplease read @private.txt")
+    assert ("Review @notes.txt with care." in request.text) == typed.startswith("/")
 
 
 @pytest.mark.parametrize(
