@@ -1,5 +1,6 @@
 import os
 import socket
+import subprocess
 import sys
 
 import psutil
@@ -49,6 +50,38 @@ def test_a_store_inside_the_working_folder_is_covered(make_agent, tmp_path, bubb
     text = agent.ok("Bash", command="sh look")
     assert [line.split(":")[0] for line in text.split("\n")] == ["touch", "mv"]
     assert sorted(os.listdir(tmp_path / "state")) == ["beside", "store"] and os.listdir(tmp_path / "state/store")
+
+
+def test_a_command_can_commit_but_cannot_plant_what_would_run_outside(make_agent, tmp_path, bubblewrap):
+    subprocess.run(["git", "init", "-q", "--template=", tmp_path], check=True)
+    (tmp_path / ".mcp.json").write_text("{}")
+    agent = make_agent(sandbox=True)
+    tries = [f"echo x >> {path}" for path in (".git/hooks/pre-commit", ".git/config", ".mcp.json", ".claude/x")]
+    tries += [f"mv {path} moved" for path in (".git", ".git/hooks", ".git/config", ".mcp.json", ".claude")]
+    (tmp_path / "plant").write_text("".join(f"({line}) 2>/dev/null && echo '{line}'\n" for line in tries) + "echo end")
+    assert agent.ok("Bash", command="sh plant") == "end"
+    agent.ok("Bash", command="git add plant && git -c user.name=a -c user.email=a@example.com commit -qm planted")
+    assert agent.ok("Bash", command="git log --format=%s") == "planted"
+
+
+def test_a_working_folder_under_a_guarded_one_stays_writable_and_a_guarded_link_shows_nothing(
+    make_agent, tmp_path, tmp_path_factory, bubblewrap
+):
+    (private := tmp_path_factory.mktemp("outside") / "private").write_text("xyzzy")
+    (tmp_path / ".envrc").symlink_to(private)
+    (worktree := tmp_path / ".claude/worktrees/a").mkdir(parents=True)
+    (worktree / ".mcp.json").write_text("{}")
+    script = "cat .envrc; cd .claude; touch x worktrees/x worktrees/a/x; rm worktrees/a/.mcp.json; :"
+    (tmp_path / "look").write_text(script)
+    assert "xyzzy" not in make_agent(sandbox=True, add_dirs=[worktree]).ok("Bash", command="sh look")
+    assert list(tmp_path.rglob("x")) == [worktree / "x"]
+    assert (worktree / ".mcp.json").exists()
+
+
+def test_a_working_folder_inside_another_cannot_be_swapped_for_a_link(make_agent, tmp_path, bubblewrap):
+    (inner := tmp_path / "vendor/lib").mkdir(parents=True)
+    (tmp_path / "swap").write_text("mv vendor moved")
+    assert "busy" in make_agent(sandbox=True, add_dirs=[inner]).fails("Bash", command="sh swap")
 
 
 def test_programs_on_path_run_but_a_link_from_a_working_folder_shows_nothing(

@@ -9,11 +9,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from contextlib import suppress
+from functools import cache, lru_cache
 
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Policy
 from turnlog.events.permissions.paths import inside
+from turnlog.events.permissions.protected import PROTECTED
 
 CHECK_TIMEOUT_S = 20.0
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
@@ -21,6 +23,8 @@ _FRESH = ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store")
 _IN_HOME = (".gitconfig", ".pyenv", ".nvm", ".rustup", ".local/share/uv/python")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
+# Of a repository, only what names programs for git to run, so that a command can still commit.
+_READ_ONLY = (*(name for name in PROTECTED if name != ".git"), ".git/hooks", ".git/config")
 
 
 def check_sandbox() -> None:
@@ -50,18 +54,42 @@ def confinement(policy: Policy, cwd: str, env: Mapping[str, str]) -> list[str]:
     programs = [path for path in _programs(policy.home, env) if not _passes_through(path, folders)]
     mounts = _mounts([*_SYSTEM, *programs], folders, aliases=[policy.cwd])
     shown = [*folders, *map(os.path.realpath, (*_SYSTEM, *programs))]
-    sealed = []
-    for store in map(os.path.realpath, policy.hidden):
-        if any(inside(store, path) or inside(path, store) for path in shown):
-            # A mount point cannot be renamed, so the store cannot be moved out from under its cover.
-            for parent in _parents(store):
-                if any(inside(parent, folder) for folder in folders):
-                    mounts += ["--bind", parent, parent]
-            sealed += ["--tmpfs", store, "--remount-ro", store]
+    hidden = map(os.path.realpath, policy.hidden)
+    stores = [store for store in hidden if any(inside(store, path) or inside(path, store) for path in shown)]
+    mounts += _inner_mounts(folders, _guarded(policy.cwd, folders), stores)
+    sealed = [word for store in stores for word in ("--tmpfs", store, "--remount-ro", store)]
     if "/" not in folders:
         sealed += ["--remount-ro", "/"]  # or a write outside would seem to succeed
     order = [*mounts, *_FRESH[:4]] if "/" in folders else [*_FRESH, *mounts]
     return [_bubblewrap(), *_ISOLATION, *order, *sealed, "--setenv", "TMPDIR", "/tmp", "--chdir", cwd, "--"]
+
+
+def _inner_mounts(folders: list[str], guarded: list[str], stores: list[str]) -> Iterator[str]:
+    """Each parent is mounted too. A mount point cannot be renamed, so nothing can be swapped for a link or a copy."""
+    parents = (parent for path in (*folders, *guarded, *stores) for parent in _parents(path))
+    for path in sorted({*folders, *guarded, *parents}):
+        if any(inside(path, folder) and path != folder for folder in folders):
+            innermost = max((above for above in (*folders, *guarded) if inside(path, above)), key=len)
+            yield from ("--bind" if innermost in folders else "--ro-bind", path, path)
+
+
+def _guarded(cwd: str, folders: list[str]) -> list[str]:
+    """What, in the working folders, would let a command have something run outside the sandbox."""
+    for name in (".claude", ".git/hooks"):  # only what exists can be made read-only
+        with suppress(OSError):
+            if os.path.realpath(path := os.path.join(os.path.realpath(cwd), name)) == path:
+                os.mkdir(path)
+    return [path for folder in folders for path in _first_found(folder) if _is_itself(path)]
+
+
+@lru_cache(maxsize=4096)
+def _first_found(folder: str) -> list[str]:
+    """What appears later may be a running command's, which could swap it for a link just as it is mounted."""
+    return [path for name in _READ_ONLY if _is_itself(path := os.path.join(folder, name))]
+
+
+def _is_itself(path: str) -> bool:
+    return os.path.exists(path) and os.path.realpath(path) == path
 
 
 def _programs(home: str, env: Mapping[str, str]) -> Iterator[str]:
