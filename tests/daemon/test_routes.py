@@ -25,7 +25,7 @@ def test_a_message_makes_a_session_and_a_repeated_key_is_a_no_op(api, start):
     session = daemon.until("s")
     assert (session["title"], session["result"]["text"], session["queued"]) == ("Hi there", "Hello.", 0)
     assert [event["by"] for event in daemon.log("s", "input_received")] == ["ann"]
-    assert daemon.metric('turns_total{reason="completed"}') == 1
+    eventually(lambda: daemon.metric('turns_total{reason="completed"}') == 1)  # it counts what is on disk already
     assert daemon.metric("cost_usd_total") == pytest.approx(api.cost_usd)
 
 

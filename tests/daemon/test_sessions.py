@@ -154,7 +154,7 @@ def test_descriptors_threads_and_children_return_to_their_baseline(api, start, m
     for number in range(CYCLES):
         cycle(f"s{number}")
     eventually(lambda: all(now <= then for now, then in zip(held(), baseline, strict=True)))
-    assert daemon.metric("sessions_loaded") == 0
+    eventually(lambda: daemon.metric("sessions_loaded") == 0)
 
 
 def test_the_store_grows_with_the_turns_holds_an_image_once_and_frees_it_on_delete(serve, start, store):

@@ -1,9 +1,12 @@
+import re
+import socket
 import threading
 
 from daemon.serving import TOKEN, failure, frames, through
 from support import eventually
 
 from turnlog import audit, tool
+from turnlog.actors.feeds import Lagged
 from turnlog.testing import Stall, call
 
 
@@ -80,12 +83,31 @@ def test_a_client_that_stops_reading_is_dropped_and_resumes_with_no_gap(serve, s
         daemon.say("big", "/clear")
         last = daemon.until("big", turns=2)["seq"]
         eventually(lambda: daemon.metric("subscribers_dropped_total") == 1)
-        assert daemon.metric("subscribers ") == 0
+        eventually(lambda: daemon.metric("subscribers ") == 0)
         got = stalled.makefile("rb").read().decode().partition("\r\n\r\n")[2].split("\n")
     before = numbers(frames(line for line in got if line.startswith(("id:", "event:", "data:")) or not line))
     assert before[-1] < last
     rest = daemon.get(f"/v1/sessions/big/events?follow=false&after={before[-1]}").text
     assert before + numbers(frames(rest.split("\n"))) == list(range(1, last + 1))
+
+
+def test_a_stalled_client_holds_a_bounded_queue_and_no_transaction(serve, start):
+    serve(lambda request: "Done.", window=10**8)
+    daemon = start(limits={"send_timeout_s": 100, "backlog_items_max": 5}, autocompact=False)
+    daemon.say("s", "word " * 1_600_000)
+    daemon.until("s")
+    lmdb = daemon.engine.log.backend.files.transact(lambda _, db: db.env)
+    request = f"GET /v1/sessions/s/events HTTP/1.0\r\nauthorization: Bearer {TOKEN}\r\n\r\n"
+    with daemon.raw(request, receive_buffer=4096) as stalled:
+        assert b"input_received" in b"".join(stalled.recv(4096, socket.MSG_WAITALL) for _ in range(16))
+        for _ in range(20):
+            daemon.say("s", "/clear")
+        daemon.until("s", turns=21)
+        [feed] = daemon.engine.runtime.feeds.of("s")
+        waiting = feed.take(0)
+        assert isinstance(waiting[0], Lagged) and len(waiting) < 70  # of some 100
+        eventually(lambda: not re.search(r" \d+$", lmdb.readers(), re.MULTILINE))  # a slot in use has a number
+        assert daemon.metric("subscribers ") == 1
 
 
 def test_idle_streams_get_heartbeats_and_their_number_is_limited(start):
