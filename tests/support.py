@@ -1,5 +1,6 @@
 """Small helpers that many tests share."""
 
+import json
 import os
 import subprocess
 import sys
@@ -24,6 +25,11 @@ def result_texts(request):
     """The text of each tool result in a request's last user turn."""
     contents = [result.get("content", "") for result in request.results]
     return [c if isinstance(c, str) else "\n".join(part.get("text", "") for part in c) for c in contents]
+
+
+def frames(*events):
+    """As the API streams them."""
+    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
 def eventually(condition, timeout_s=20.0):

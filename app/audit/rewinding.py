@@ -1,19 +1,18 @@
 """Rewinding: a fork, with the files that the agent's file tools have changed since put back as they were."""
 
-import base64
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
-from hashlib import sha256
 from heapq import merge
 
 import msgspec
+from msgspec.structs import replace
 
 from turnlog.audit.forks import fork
 from turnlog.audit.history import History, check_root
 from turnlog.events import types as ev
-from turnlog.events.content import Content
 from turnlog.events.errors import Refused
+from turnlog.events.plans import WritePlan, file_digest
 from turnlog.store import Log, holding
 from turnlog.store.log import SUBAGENT_MARK
 
@@ -30,29 +29,16 @@ class Rewound(msgspec.Struct, frozen=True):
     files: tuple[Restored, ...]
 
 
-class _Plan(msgspec.Struct, frozen=True):
-    path: str
-    before: str | None
-    after: str
-
-
-class _Kept(msgspec.Struct, frozen=True):
-    text: str | None = None
-    base64: str = ""
-
-
 class _Write(msgspec.Struct, frozen=True):
     """The old content stays in the store until it is needed."""
 
     at: float
-    plan: _Plan
+    plan: WritePlan
     history: History
     event: ev.WritePlanned
 
     def old_content(self) -> bytes | None:
-        kept = msgspec.json.decode(self.history.load(self.event).plan.data, type=_Kept)
-        data = base64.b64decode(kept.base64) if kept.text is None else kept.text.encode()
-        return None if self.plan.before is None else data
+        return WritePlan.read(self.history.load(self.event).plan).old
 
 
 def rewind(
@@ -80,7 +66,7 @@ def rewind(
             try:
                 if os.path.realpath(path) != path:
                     raise OSError("its name has been redacted, or now leads through a link")
-                now = _digest(files.content_of(path))
+                now = file_digest(files.content_of(path))
                 if now != writes[0].plan.before:
                     _check(writes, now, force)
                     due.append((writes[0], now))
@@ -93,7 +79,7 @@ def rewind(
         for write, seen in () if dry_run else due:
 
             def unchanged(path: str = write.plan.path, seen: str | None = seen) -> None:
-                if _digest(files.content_of(path)) != seen:
+                if file_digest(files.content_of(path)) != seen:
                     raise Refused(f"{path} changed in the middle of the rewind, which stopped there")
 
             if (data := write.old_content()) is None:
@@ -106,7 +92,7 @@ def rewind(
 
 def _check(writes: Sequence[_Write], now: str | None, force: bool) -> None:
     """Undo the writes on paper, last first. One that was planned and never made is passed over."""
-    if _digest(writes[0].old_content()) != writes[0].plan.before:
+    if file_digest(writes[0].old_content()) != writes[0].plan.before:
         raise OSError("the log's copy of it has been redacted or masked")
     for write in reversed(writes):
         now = write.plan.before if now == write.plan.after else now
@@ -123,7 +109,8 @@ def _writes(history: History, after: int, since: float) -> Iterator[_Write]:
         if isinstance(event, ev.SessionStarted | ev.SessionForked):
             owner = event.session
         elif isinstance(event, ev.WritePlanned) and event.seq > after and (after or event.at > since):
-            own.append(_Write(event.at, _plan(history.load(event).plan), history, event))
+            plan = replace(WritePlan.read(history.load(event).plan), text=None, base64=None)
+            own.append(_Write(event.at, plan, history, event))
         elif isinstance(event, ev.ToolStarted):
             begun = -1.0 if event.seq > after and (after or event.at > since) else since
             children.setdefault(f"{owner}{SUBAGENT_MARK}{event.call}", begun)
@@ -137,11 +124,3 @@ def _writes(history: History, after: int, since: float) -> Iterator[_Write]:
         elif child in billed_since:
             raise Refused(f"nothing was rewound: subagent {child} is gone, and with it the record of what it wrote")
     return merge(own, *theirs, key=lambda write: write.at)
-
-
-def _plan(content: Content) -> _Plan:
-    return msgspec.json.decode(content.data, type=_Plan)
-
-
-def _digest(data: bytes | None) -> str | None:
-    return None if data is None else sha256(data).hexdigest()

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from turnlog.actors.tools.builtin.changes import old_bytes
 from turnlog.chat import diffs
-from turnlog.chat.paint import Lines, Painter, counted, styled
+from turnlog.chat.paint import Lines, Painter, styled
+from turnlog.cli.printing import count
 from turnlog.events.blocks import Block, parts_of
 from turnlog.events.content import Json, encode
 from turnlog.events.permissions import policy_of
+from turnlog.events.plans import WritePlan
 from turnlog.events.state import Call, State
 
 RESULT_LINES = 4
@@ -80,7 +81,7 @@ class CallPainter:
         rows = [styled(line[:SUBJECT_CHARS_MAX], style) for line in lines[: limit + 1]]
         if len(lines) > limit + 1:
             last = lines[-(limit - 1) :] if end else []
-            gap = Text(f"… {counted(len(lines) - limit, 'more line')}", "dim")
+            gap = Text(f"… {count(len(lines) - limit, 'more line')}", "dim")
             rows = [*rows[: limit - len(last)], gap, *(styled(line[:SUBJECT_CHARS_MAX], style) for line in last)]
         return self._under(rows)
 
@@ -100,15 +101,15 @@ class CallPainter:
             return self.todos(todos)
         if finished.detached:
             return self.output(f"Running in the background, as task {call.number}")
-        if tool == "Read" and not self._verbose and (count := len(_NUMBERED.findall(text))):
-            return self.output(counted(count, "line"))
+        if tool == "Read" and not self._verbose and (lines := len(_NUMBERED.findall(text))):
+            return self.output(count(lines, "line"))
         media = [f"[{part['type']}]" for part in parts_of(finished.result.content.value) if part["type"] != "text"]
         return self.output("\n".join(filter(None, [*media, text])))
 
     def _change(self, call: Call, shown: bool) -> Lines:
         if call.plan is None:
             return []
-        rows = diffs.of_call(call.block.name, call.input, old_bytes(call.plan.value))
+        rows = diffs.of_call(call.block.name, call.input, WritePlan.read(call.plan).old)
         limit = VERBOSE_LINES if self._verbose else DIFF_LINES
         return self.output(diffs.summary(rows)) + ([] if shown else diffs.brief(self._painter, rows, limit, "    "))
 

@@ -13,7 +13,8 @@ from turnlog.actors.tools.base import ToolError
 from turnlog.actors.tools.builtin import builtin
 from turnlog.actors.tools.builtin.changes import FileChanger
 from turnlog.actors.tools.builtin.text import Format
-from turnlog.chat.paint import Lines, Painter, counted, exact
+from turnlog.chat.paint import Lines, Painter, exact
+from turnlog.cli.printing import count
 from turnlog.events.content import Json
 
 CONTEXT_LINES = 2
@@ -61,7 +62,7 @@ def between(before: str, after: str) -> list[Row]:
 
 def summary(rows: Sequence[Row]) -> str:
     added, removed = (sum(row.sign == sign for row in rows) for sign in "+-")
-    changes = (f"{counted(count, 'line')} {how}" for count, how in ((added, "added"), (removed, "removed")) if count)
+    changes = (f"{count(size, 'line')} {how}" for size, how in ((added, "added"), (removed, "removed")) if size)
     return ", ".join(changes) or "No line changed"
 
 
@@ -77,7 +78,7 @@ def brief(painter: Painter, rows: Sequence[Row], rows_max: int, indent: str) -> 
     shown = _with_gutters(rows[:rows_max], indent)
     lines = [painter.clipped(Text(exact(row.text), _STYLES.get(row.sign, "dim")), gutter) for row, gutter in shown]
     if len(rows) > rows_max:
-        lines.append(painter.clipped(Text(f"… {counted(len(rows) - rows_max, 'more line')}", "dim"), indent))
+        lines.append(painter.clipped(Text(f"… {count(len(rows) - rows_max, 'more line')}", "dim"), indent))
     return lines
 
 

@@ -28,10 +28,6 @@ def exact(line: str) -> str:
     return "".join(char if char.isprintable() or char == "\t" else ascii(char)[1:-1] for char in line)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 class Painter:
     """It uses the terminal's own sixteen colours, so that it suits a light theme as well as a dark one."""
 

@@ -10,7 +10,8 @@ from rich.text import Text
 
 from turnlog.actors.tools.builtin import files
 from turnlog.chat import calls, diffs
-from turnlog.chat.paint import Lines, Painter, counted, exact, styled
+from turnlog.chat.paint import Lines, Painter, exact, styled
+from turnlog.cli.printing import count
 from turnlog.events.content import Json
 from turnlog.events.permissions import policy_of, reach_of
 from turnlog.events.state import State
@@ -118,7 +119,7 @@ class Permission(Question):
         if self._may_accept_edits:
             options["e"] = "yes, and accept edits from now on"
         options["n"] = "no; words after it go to the model"
-        return self._options(f"Allow this {self.request.tool} call? ({counted(self._rows, 'line')} above)", options)
+        return self._options(f"Allow this {self.request.tool} call? ({count(self._rows, 'line')} above)", options)
 
     def take(self, line: str) -> Answer:
         word = line.strip().lower()

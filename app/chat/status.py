@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from rich.text import Text
 
 from turnlog.chat import calls
-from turnlog.chat.paint import Lines, Painter, counted, styled
+from turnlog.chat.paint import Lines, Painter, styled
 from turnlog.chat.transcript import words_of
+from turnlog.cli.printing import count
 from turnlog.events.state import State, Turn
 from turnlog.events.usage import total
 
@@ -21,7 +22,7 @@ def summary(painter: Painter, state: State, mode: str) -> str:
     share, cost = state.context_tokens / state.window, state.cost_usd
     dollars = "cost unknown" if cost is None else f"${cost:.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
     dollars += "+" if cost is not None and total(state.ledger).incomplete else ""
-    tasks = [(counted(len(state.tasks), "background task"), "dim")] if state.tasks else []
+    tasks = [(count(len(state.tasks), "background task"), "dim")] if state.tasks else []
     crowded = "yellow" if share >= 0.7 else "dim"
     tokens = f"{state.context_tokens / 1000:,.1f}k"
     full = [

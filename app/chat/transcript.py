@@ -7,8 +7,9 @@ from rich.text import Text
 
 from turnlog.chat import calls
 from turnlog.chat.page import Page
-from turnlog.chat.paint import Lines, Painter, counted, styled
+from turnlog.chat.paint import Lines, Painter, styled
 from turnlog.chat.response import Response
+from turnlog.cli.printing import count
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.errors import ContentUnavailable
@@ -145,7 +146,7 @@ class Transcript:
         shown = "\n".join(whole[:ECHO_CHARS_MAX].split("\n")[:ECHO_LINES_MAX])
         text = styled(shown, "bold")
         if len(shown) < len(whole):
-            text.append(f"\n… {counted(len(whole) - len(shown), 'more character')}", "not bold dim")
+            text.append(f"\n… {count(len(whole) - len(shown), 'more character')}", "not bold dim")
         if by != self._user:
             text.append(styled(f"  (from {by})", "not bold dim"))
         self._add(self._painter.wrapped(text, Text("› ", "bold cyan")))

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import anthropic
 import pytest
+from support import frames
 
 EVENTS = [
     {"type": "message_start", "message": {"id": "m", "model": "claude-sonnet-5-6", "usage": {"input_tokens": 5}}},
@@ -42,9 +43,7 @@ def gateway(monkeypatch):
             self.send_header("content-type", "application/vnd.amazon.eventstream" if binary else "text/event-stream")
             self.end_headers()
             for event in EVENTS:
-                self.wfile.write(
-                    aws_frame(event) if binary else f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()
-                )
+                self.wfile.write(aws_frame(event) if binary else frames(event))
 
         def log_message(self, *_):
             pass

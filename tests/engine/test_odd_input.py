@@ -1,13 +1,12 @@
 """Odd but real input, results and responses."""
 
 import base64
-import json
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
 
 import pytest
-from support import eventually, of_type, result_texts
+from support import eventually, frames, of_type, result_texts
 
 from turnlog import ConfigError, Engine, Refused, TurnlogError, tool
 from turnlog import events as ev
@@ -27,7 +26,7 @@ def response(block, usage=None, delta=None):
         {"type": "message_delta", "delta": delta or {"stop_reason": "end_turn"}, "usage": usage or {}},
         {"type": "message_stop"},
     ]
-    return RawStream("".join(f"event: {e['type']}\ndata: {json.dumps(e)}\n\n" for e in events).encode())
+    return RawStream(frames(*events))
 
 
 def test_an_svg_as_input_does_not_end_the_turn_that_is_running(serve, make_engine):

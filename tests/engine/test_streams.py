@@ -1,13 +1,12 @@
 """Our accumulator against the SDK's, on streams that others recorded."""
 
-import json
 from random import Random
 
 import anthropic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import SAMPLES, needs_samples, of_type
+from support import SAMPLES, frames, needs_samples, of_type
 
 from turnlog import events as ev
 from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError
@@ -30,10 +29,6 @@ def gather(data, sizes):
         at += size
     gathered.finish()
     return pruned(gathered.message | {"content": [block.content.value for block in gathered.blocks]})
-
-
-def frames(*events):
-    return "".join(f"event: {event['type']}\ndata: {json.dumps(event)}\n\n" for event in events).encode()
 
 
 def message(*blocks, stop_reason="end_turn"):

@@ -3,7 +3,6 @@
 The plan holds the file's hashes before and after, so a call lost in a crash is settled by looking at the file.
 """
 
-import base64
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Annotated, TypeVar
@@ -16,8 +15,9 @@ from turnlog.actors.tools.base import Inspection, NotApplied, StructTool, ToolEr
 from turnlog.actors.tools.builtin import files, paths
 from turnlog.actors.tools.context import CallContext
 from turnlog.events import types as ev
-from turnlog.events.content import Content, Json
+from turnlog.events.content import Content
 from turnlog.events.permissions import Place, Reach
+from turnlog.events.plans import WritePlan, file_digest
 
 
 class FileInput(msgspec.Struct, forbid_unknown_fields=True):
@@ -63,8 +63,7 @@ class FileChanger(StructTool[Args]):
         found = paths.judged(args.file_path, call)
         with paths.explaining("change", found.path):
             old = files.content_of(found.real)
-        before = _digest(old)
-        if old and (known := call.known_digest(found.real)) != before:
+        if old and (known := call.known_digest(found.real)) != file_digest(old):
             raise _stale(found) if known else ToolError(f"Read {found.path} before you change it.")
         change = self.change(args, old)
         check_size(len(change.data))
@@ -72,21 +71,20 @@ class FileChanger(StructTool[Args]):
             return found, old, change, None
         if old and change.data.count(MASK.encode()) > old.count(MASK.encode()):
             _keep_secrets(old, change.data, call)
-        plan = {"path": found.real, "before": before, "after": _digest(change.data), **_keepsake(old)}
-        return found, old, change, Content.of(plan)
+        return found, old, change, Content.of(WritePlan.of(found.real, old, change.data))
 
     def _settle(self, args: Args, logged: Content, call: CallContext) -> str:
-        plan = logged.value
-        with paths.explaining("check", plan["path"]):
-            files.discard_draft(plan["path"])
-            now = _digest(files.content_of(plan["path"]))
-        if now == plan["before"]:
+        plan = WritePlan.read(logged)
+        with paths.explaining("check", plan.path):
+            files.discard_draft(plan.path)
+            now = file_digest(files.content_of(plan.path))
+        if now == plan.before:
             raise NotApplied
-        if now != plan["after"]:
-            raise ToolError(f"{plan['path']} is neither as it was before this call nor as the call would leave it.")
-        call.files[plan["path"]] = plan["after"]
+        if now != plan.after:
+            raise ToolError(f"{plan.path} is neither as it was before this call nor as the call would leave it.")
+        call.files[plan.path] = plan.after
         try:
-            return self.change(args, old_bytes(plan)).report
+            return self.change(args, plan.old).report
         except ToolError:  # the logged copy has been masked or redacted
             return f"Changed {args.file_path}."
 
@@ -117,20 +115,3 @@ def _keep_secrets(old: bytes, new: bytes, call: CallContext) -> None:
 
 def _stale(found: Place) -> ToolError:
     return ToolError(f"{found.path} has changed since you last read it, so it was left alone. Read it again.")
-
-
-def _digest(data: bytes | None) -> str | None:
-    return None if data is None else files.digest(data)
-
-
-def _keepsake(old: bytes | None) -> Json:
-    try:
-        return {} if old is None else {"text": old.decode()}
-    except UnicodeDecodeError as error:
-        return {"base64": base64.b64encode(error.object).decode()}
-
-
-def old_bytes(plan: Json) -> bytes | None:
-    if "base64" in plan:
-        return base64.b64decode(plan["base64"])
-    return str(plan["text"]).encode() if "text" in plan else None
