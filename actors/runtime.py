@@ -87,6 +87,13 @@ class Runtime:
         )
         return await asyncio.shield(reply)
 
+    async def equip_again(self, session: str) -> None:
+        """Only while it is loaded, since it is equipped anyway when it next loads."""
+        reply: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        async with self._admitting.setdefault(session, asyncio.Lock()):
+            if (link := self.live.get(session)) and await self._tell_live(link, Submit((), reply), {}):
+                await reply
+
     async def _admit(self, session: str, first: Submit, overrides: Json | None, create: bool, loss: ev.Loss) -> None:
         """One caller at a time, and until its commit, so that each is equipped from what the last one logged."""
         async with self._admitting.setdefault(session, asyncio.Lock()):

@@ -176,8 +176,7 @@ class Session:
         receipt = await runtime.submit(self.id, opening, overrides=overrides, create=True)
         self._overrides = self._seed = None
         for child in sorted(id for id in runtime.live if id.startswith(self.id + SUBAGENT_MARK)):
-            if child in runtime.live:
-                await runtime.submit(child, overrides={})
+            await runtime.equip_again(child)
         return receipt.state
 
 

@@ -149,7 +149,15 @@ with Engine(sys.argv[1], tools=[poison], crashes_max=2) as engine:
 
 def test_closing_lets_a_running_change_finish_and_starts_nothing_more(api, make_engine):
     ran = []
-    tools = [tool(name="slow")(lambda: ran.append(1) or time.sleep(0.2) or "finished")]
+
+    @tool
+    def slow():
+        ran.append(1)
+        eventually(lambda: first.runtime.closed)
+        time.sleep(0.05)
+        return "finished"
+
+    tools = [slow]
     api.add([call("slow"), call("slow")], "Done.")
     first = make_engine(tools=tools)
     first.session("s").send("Go")

@@ -44,6 +44,24 @@ def test_configuring_a_parent_while_its_children_are_being_made_does_not_raise(a
             session.configure(max_turns=5)
 
 
+def test_configuring_a_parent_as_its_child_finishes_leaves_the_child_alone(api, make_engine, monkeypatch):
+    api.add(call("Agent", prompt="child"), Stall(until=(go := threading.Event()), then="Found."), "Done.")
+    engine = make_engine(tools=["Agent"])
+    engine.session("s").send("Go")
+    api.wait_for(2)
+    inbox = engine.log.inbox
+
+    def once_all_have_finished(id):
+        if id != "s" and not go.is_set():
+            go.set()
+            eventually(lambda: not engine.runtime.live)
+        return inbox(id)
+
+    monkeypatch.setattr(engine.log, "inbox", once_all_have_finished)
+    assert engine.session("s").configure(max_turns=5).settings.max_turns == 5
+    assert type(list(engine.log.events("s~1"))[-1]) is ev.TurnEnded
+
+
 def test_failing_to_own_a_session_does_not_free_its_holders_lock(api, make_engine, store):
     """Redact, delete and rewind hold sessions through the engine's own log."""
     api.script = "Done."
