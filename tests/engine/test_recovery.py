@@ -141,26 +141,27 @@ def test_three_overloads_switch_to_the_fallback_for_the_rest_of_the_turn(api, ma
 
 def test_silence_ends_an_attempt_and_pings_only_put_that_off(api, make_engine):
     api.add(Stall("Half"), Stall("Half", pings=0.02), "Whole.")
-    session = make_engine(silence_timeout_s=0.25, progress_timeout_s=0.7).session()
+    session = make_engine(silence_timeout_s=1.5, progress_timeout_s=2.5).session()
     assert session.run("Go").text == "Whole."
     lasted = [
         b.at - a.at for a, b in zip(of_type(session, ev.ModelRequested), of_type(session, ev.ModelFailed), strict=False)
     ]
-    assert lasted[0] >= 0.24 and lasted[1] >= 0.69
+    assert lasted[0] >= 1.49 and lasted[1] >= 2.49
     assert all(request.closed.wait(5) for request in api.requests[:2])
 
 
 def test_the_silence_timer_needs_no_other(api, make_engine):
     api.add(Stall("Half"), "Whole.")
-    session = make_engine(silence_timeout_s=0.25, progress_timeout_s=3600).session()
+    session = make_engine(silence_timeout_s=1, progress_timeout_s=3600).session()
     session.send("Go")
     assert eventually(lambda: session.state.last).text.value == "Whole."
 
 
 def test_a_slow_but_healthy_response_outlasts_both_timers(api, make_engine):
-    api.add(Reply([f"Word {n}." for n in range(10)], delay=0.025))
-    session = make_engine(silence_timeout_s=0.5, progress_timeout_s=0.5).session()
+    api.add(Reply([f"Word {n}." for n in range(20)], delay=0.035))
+    session = make_engine(silence_timeout_s=1.5, progress_timeout_s=1.5).session()
     assert not session.run("Go").is_error and len(api.requests) == 1
+    assert of_type(session, ev.ModelResponded)[0].at - of_type(session, ev.ModelRequested)[0].at > 1.5
 
 
 def test_streams_that_keep_breaking_get_one_try_without_streaming(api, make_engine):
