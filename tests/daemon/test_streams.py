@@ -18,10 +18,11 @@ def test_a_stream_has_every_event_once_with_the_deltas_between(api, start):
     api.add("Hello there, and welcome.")
     daemon = start()
     daemon.create("s")
-    with daemon.following("s") as stream:
-        heard = through(stream, "configured")
+    with daemon.stream("GET", "/v1/sessions/s/events") as response:
+        lines = response.iter_lines()
+        heard = list(frames(iter(lines.__next__, ": live")))  # what comes before is from the log, which has no deltas
         daemon.say("s")
-        heard += through(stream, "turn_ended")
+        heard += through(frames(lines), "turn_ended")
     assert numbers(heard) == list(range(1, daemon.until("s")["seq"] + 1))
     assert "".join(frame["text"] for frame in heard if frame["type"] == "text_delta") == "Hello there, and welcome."
     assert [frame for frame in heard if "seq" in frame] == daemon.log("s")

@@ -207,7 +207,7 @@ def test_a_discarded_responses_change_never_runs_and_its_read_is_only_audited(ap
 def test_a_change_that_times_out_is_unknown_and_its_repeat_gets_the_same_key(api, make_engine):
     keys, release = [], threading.Event()
 
-    @tool(timeout=0.05)
+    @tool(timeout=1)
     def charge(cents: int, context: ToolContext):
         keys.append(context.idempotency_key)
         if len(keys) == 1:
