@@ -40,7 +40,7 @@ def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None
     """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing."""
     log = runtime.log
     try:
-        state = log.with_inbox(log.state(session, content=bool(overrides)))
+        state = log.with_inbox(session, content=bool(overrides))
     except UnknownSession:  # its owner is creating it just now
         if not isinstance(event, ev.InputReceived):
             raise
@@ -77,7 +77,8 @@ async def is_at_rest(runtime: Runtime, session: str) -> bool:
     """Whether it has no open turn, no queued input and no mail."""
 
     def look() -> bool:
+        mail = runtime.log.backend.inbox(session)  # first: whoever takes it moves the head
         head = runtime.log.backend.head(session)
-        return (head is None or head.status == "idle") and not runtime.log.backend.inbox(session)
+        return not mail and (head is None or head.status == "idle")
 
     return await runtime.threads.run(look)

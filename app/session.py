@@ -121,7 +121,8 @@ class Session:
     @property
     def pending(self) -> tuple[Pending, ...]:
         """The questions that wait for an answer, its subagents' included."""
-        return tuple(Pending.of(self.id, request) for request in self.engine.log.with_inbox(self.state).pending)
+        requests = self.engine.log.with_inbox(self.id).pending if self.exists else ()
+        return tuple(Pending.of(self.id, request) for request in requests)
 
     def events(self, after: int = 0) -> list[ev.Event]:
         """For a log too long to hold, `engine.log.events(id)` is an iterator."""

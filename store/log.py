@@ -168,9 +168,14 @@ class Log:
     def inbox(self, session: str) -> list[tuple[int, Event]]:
         return [(number, _decode_message(message)) for number, message in self.backend.inbox(session)]
 
-    def with_inbox(self, state: State) -> State:
+    def with_inbox(self, session: str, *, content: bool = True) -> State:
         """The state as it will be once the inbox has been taken in, before anything is decided."""
-        for _, event in self.inbox(state.session):
+        while True:
+            mail = dict(self.inbox(check_id(session)))  # first, or a message that is being taken would be in neither
+            state = self.state(session, content=content)
+            if not mail or mail.keys() <= dict(self.backend.inbox(session)).keys():  # or one may be in both
+                break
+        for event in mail.values():
             with suppress(Refused):
                 if admitted := admit(state, event):
                     state = reduce(state, msgspec.structs.replace(admitted, seq=state.seq + 1))

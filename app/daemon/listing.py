@@ -61,7 +61,7 @@ def session(log: Log, id: str) -> shapes.SessionDetail:
         **summary,
         model=state.model if config else "",
         context_tokens=state.context_tokens if config else 0,
-        queued=len(log.with_inbox(state).queue),
+        queued=len((log.with_inbox(id, content=False) if mail else state).queue),
         options=config.overrides.value if config and config.overrides else {},
         result=outcome,
     )
@@ -78,8 +78,8 @@ def all_approvals(log: Log, query: shapes.PageQuery) -> shapes.Approvals:
 
 
 def approvals(log: Log, id: str) -> shapes.Approvals:
+    requests = log.with_inbox(id, content=False).pending
     history = History(log, id)
-    requests = log.with_inbox(log.fold(history.reader, content=False)).pending
     waiting = (Pending.of(id, history.load(request)) for request in requests)
     same = ("session", "tool_use_id", "tool", "input", "since", "kind", "reason", "origin")
     return shapes.Approvals([shapes.Approval(**{name: getattr(one, name) for name in same}) for one in waiting], None)

@@ -65,7 +65,7 @@ def test_mail_keeps_its_order_and_leaves_only_with_the_append_that_takes_it(open
         sender.post("s", said(text))
     assert owner.backend.sessions_with_mail() == ["s"]
     (first, one), (second, _) = owner.inbox("s")
-    assert len(owner.with_inbox(owner.state("s")).queue) == 2
+    assert len(owner.with_inbox("s").queue) == 2
     stale = writer.batch(one, consumed=[first, second], keep=False)
     owner.append(writer.batch(one, consumed=[first]))
     assert isinstance(owner.commit([stale])[0], Conflict)
@@ -83,3 +83,21 @@ def test_opening_reads_a_snapshot_and_a_tail_and_snapshots_can_be_deleted(open_s
     assert log.state("simulated", at=20) == fold(history.events[:20])
     log.backend.drop_snapshots()
     assert log.state("simulated") == history.state and min(asked) == 1
+
+
+@pytest.mark.parametrize("reading", ["inbox", "state"])
+def test_a_message_that_is_taken_while_another_process_looks_counts_once(open_store, monkeypatch, reading):
+    owner, onlooker = open_store(), open_store()
+    writer = Writer(owner, "s")
+    onlooker.post("s", said("one"))
+    read = getattr(onlooker, reading)
+
+    def read_and_then_take(*args, **options):
+        found = read(*args, **options)
+        for number, event in owner.inbox("s"):
+            owner.append(writer.batch(event, consumed=[number]))
+        return found
+
+    monkeypatch.setattr(onlooker, reading, read_and_then_take)
+    assert len(onlooker.with_inbox("s").queue) == 1
+    assert owner.inbox("s") == []
