@@ -27,8 +27,9 @@ pytestmark = pytest.mark.cluster
 
 
 def history(temporal, node, session):
+    """Empty until the workflow has started, which no request waits for."""
     shown = temporal.cli("workflow", "show", "-o", "json", "-w", f"turnlog/{node.engine.log.backend.id}/{session}")
-    assert shown.returncode == 0, shown.stderr
+    assert shown.returncode == 0 or "workflow not found" in shown.stderr, shown.stderr
     return shown.stdout
 
 
