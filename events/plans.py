@@ -17,12 +17,11 @@ class WritePlan(msgspec.Struct, frozen=True, omit_defaults=True):
     base64: str | None = None  # the same, where that is not UTF-8
 
     @classmethod
-    def of(cls, path: str, old: bytes | None, new: bytes) -> Self:
-        digests = file_digest(old), sha256(new).hexdigest()
+    def of(cls, path: str, before: str | None, after: str, old: bytes | None) -> Self:
         try:
-            return cls(path, *digests, text=None if old is None else old.decode())
+            return cls(path, before, after, text=None if old is None else old.decode())
         except UnicodeDecodeError as error:
-            return cls(path, *digests, base64=b64encode(error.object).decode())
+            return cls(path, before, after, base64=b64encode(error.object).decode())
 
     @classmethod
     def read(cls, content: Content) -> Self:
@@ -35,5 +34,9 @@ class WritePlan(msgspec.Struct, frozen=True, omit_defaults=True):
         return None if self.text is None else self.text.encode()
 
 
+def digest(data: bytes) -> str:
+    return sha256(data).hexdigest()
+
+
 def file_digest(data: bytes | None) -> str | None:
-    return None if data is None else sha256(data).hexdigest()
+    return None if data is None else digest(data)

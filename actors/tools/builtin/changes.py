@@ -17,7 +17,7 @@ from turnlog.actors.tools.context import CallContext
 from turnlog.events import types as ev
 from turnlog.events.content import Content
 from turnlog.events.permissions import Place, Reach
-from turnlog.events.plans import WritePlan, file_digest
+from turnlog.events.plans import WritePlan, digest, file_digest
 
 
 class FileInput(msgspec.Struct, forbid_unknown_fields=True):
@@ -63,7 +63,8 @@ class FileChanger(StructTool[Args]):
         found = paths.judged(args.file_path, call)
         with paths.explaining("change", found.path):
             old = files.content_of(found.real)
-        if old and (known := call.known_digest(found.real)) != file_digest(old):
+        before = file_digest(old)
+        if old and (known := call.known_digest(found.real)) != before:
             raise _stale(found) if known else ToolError(f"Read {found.path} before you change it.")
         change = self.change(args, old)
         check_size(len(change.data))
@@ -71,7 +72,7 @@ class FileChanger(StructTool[Args]):
             return found, old, change, None
         if old and change.data.count(MASK.encode()) > old.count(MASK.encode()):
             _keep_secrets(old, change.data, call)
-        return found, old, change, Content.of(WritePlan.of(found.real, old, change.data))
+        return found, old, change, Content.of(WritePlan.of(found.real, before, digest(change.data), old))
 
     def _settle(self, args: Args, logged: Content, call: CallContext) -> str:
         plan = WritePlan.read(logged)
@@ -103,7 +104,7 @@ def _apply(found: Place, old: bytes | None, data: bytes, call: CallContext) -> s
 
     with paths.explaining("write", found.path):
         files.replace_bytes(paths.judged(found.path, call).real, data, guard)
-    return files.digest(data)
+    return digest(data)
 
 
 def _keep_secrets(old: bytes, new: bytes, call: CallContext) -> None:

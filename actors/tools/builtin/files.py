@@ -9,8 +9,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from hashlib import sha256
 from typing import BinaryIO
+
+from turnlog.events.plans import digest
 
 EDITABLE_BYTES_MAX = 16 << 20  # each change puts the old content in the log
 LOCK_WAIT_S = 10.0
@@ -19,10 +20,6 @@ _LOCKS = tuple(threading.Lock() for _ in range(64))
 _KINDS = {stat.S_IFDIR: "a folder", stat.S_IFIFO: "a named pipe", stat.S_IFSOCK: "a socket", stat.S_IFLNK: "a symlink"}
 # The folder takes no new files, the owner cannot be given, or the file is a mount point.
 _ONLY_IN_PLACE = (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS, errno.EBUSY, errno.EXDEV)
-
-
-def digest(data: bytes) -> str:
-    return sha256(data).hexdigest()
 
 
 def require_regular(status: os.stat_result) -> None:

@@ -14,6 +14,7 @@ from turnlog.actors.tools.builtin.text import SNIFF_BYTES, Format
 from turnlog.actors.tools.context import CallContext
 from turnlog.events.content import Json
 from turnlog.events.permissions import Reach
+from turnlog.events.plans import digest
 from turnlog.events.settings import ToolSpec
 
 LINES_BY_DEFAULT = 2000
@@ -61,7 +62,7 @@ def _read(args: ReadInput, call: CallContext) -> str | list[Json]:
         source, size = file, os.fstat(file.fileno()).st_size
         if size <= files.EDITABLE_BYTES_MAX:  # one copy, so that the digest is of the very bytes that are shown
             data = file.read(files.EDITABLE_BYTES_MAX + 1) or b""
-            source, size, seen = io.BytesIO(data), len(data), {found.real: files.digest(data)}
+            source, size, seen = io.BytesIO(data), len(data), {found.real: digest(data)}
         try:
             shown = _show(source, size, args, call.result_chars_max, call.cancelled.is_set)
         except _Binary:

@@ -2,9 +2,9 @@
 
 import difflib
 from collections.abc import Sequence
-from hashlib import sha256
 
 from turnlog.events.content import Json
+from turnlog.events.plans import digest
 
 TOOLS = ("Edit", "Write")
 CONTEXT_LINES = 2
@@ -27,7 +27,7 @@ def planned(tool: str, given: Json, plan: Json) -> str:
     if tool not in TOOLS or not isinstance(old, str):
         return ""
     new = given["content"] if tool == "Write" else old.replace(given["old_string"], given["new_string"])
-    if sha256(new.encode()).hexdigest() != plan["after"]:
+    if digest(new.encode()) != plan["after"]:
         return ""
     hunks = _hunks(_lines(old), _lines(new), CONTEXT_LINES)
     return "\n".join(line for was, now, lines in hunks for line in (f"@@ -{was + 1} +{now + 1} @@", *lines))
