@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint types bench
+.PHONY: demo test test-cluster lint bench
 
 demo: .venv/.product
 	$(BIN)/turnlog demo
@@ -18,13 +18,8 @@ bench: .venv/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(MAKE) types
-
-# Checkers cannot follow the four top-level folders into one package, so they get a tree of links.
-types:
-	tree=$$(mktemp -d) && trap 'rm -rf "$$tree"' EXIT && mkdir "$$tree/turnlog" && \
-	ln -s "$(CURDIR)"/app/* "$(CURDIR)/actors" "$(CURDIR)/events" "$(CURDIR)/store" "$$tree/turnlog" && \
-	MYPYPATH="$$tree" $(BIN)/mypy -p turnlog && PYTHONPATH="$$tree" $(BIN)/lint-imports --no-cache
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -14,7 +14,7 @@ ITEMS_MAX = 100_000
 
 
 @dataclass(frozen=True, slots=True)
-class Standstill:
+class Quiescent:
     """The session is idle or parked."""
 
     state: State
@@ -25,7 +25,7 @@ class Lagged:
     """The subscriber fell behind. Signals are gone for good, and events can be read from the log."""
 
 
-Item = Event | Signal | Standstill | Lagged | Exception
+Item = Event | Signal | Quiescent | Lagged | Exception
 
 
 class Feed:
@@ -41,12 +41,12 @@ class Feed:
 
     def push(self, items: Sequence[Item]) -> None:
         if self.only:
-            kinds = (*self.only, Standstill, Exception)
+            kinds = (*self.only, Quiescent, Exception)
             if not (items := [item for item in items if isinstance(item, kinds)]):
                 return
         with self._lock:
             if len(self._items) > self._items_max:
-                notes = [item for item in self._items if isinstance(item, Standstill | Exception)]
+                notes = [item for item in self._items if isinstance(item, Quiescent | Exception)]
                 self._items = [Lagged(), *notes[-1:]]
             self._items += items
             wake, self._wake = self._wake, None
@@ -55,7 +55,7 @@ class Feed:
 
     def wake(self) -> None:
         """End the subscriber's wait, or its next one, with an item that says nothing."""
-        self.push([Standstill(State())])
+        self.push([Quiescent(State())])
 
     def take(self, timeout_s: float | None = None) -> list[Item]:
         """All that is waiting; empty if nothing came in time."""

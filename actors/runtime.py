@@ -13,16 +13,16 @@ from weakref import WeakValueDictionary
 
 import pykka
 
-from turnlog.actors import logs, routes
-from turnlog.actors.equipment import Equip, Equipment
+from turnlog.actors import dispatch, logs
+from turnlog.actors.committer import GroupCommitter
 from turnlog.actors.feeds import Feeds, Item
-from turnlog.actors.journal import Journal
-from turnlog.actors.link import Events, Leave, Link, Receipt, Submit
+from turnlog.actors.handle import Events, Receipt, SessionHandle, Shutdown, Submit
 from turnlog.actors.model.client import ModelClient
+from turnlog.actors.resources import Equip, SessionResources
+from turnlog.actors.scheduler import Scheduler
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.session import CANCEL_WAIT_S, SessionActor
 from turnlog.actors.threads import Threads, UserCode
-from turnlog.actors.waker import Waker
 from turnlog.events import types as ev
 from turnlog.events.chain import GENESIS, Sealer
 from turnlog.events.content import Content, Json
@@ -57,9 +57,9 @@ class Runtime:
         self.threads = Threads()
         self.user_code = UserCode(self.threads)
         self.model = ModelClient(client, self.threads, secrets, requests_max)
-        self.journal = Journal(log)
-        self.waker = Waker(self)
-        self.live: dict[str, Link] = {}
+        self.journal = GroupCommitter(log)
+        self.scheduler = Scheduler(self)
+        self.live: dict[str, SessionHandle] = {}
         self.observers: list[Callable[[str, Sequence[Item]], None]] = []  # see every commit; they must not block
         self.on_part: list[Callable[[str], Awaitable[None]]] = []  # when a user is done with a session
         self.on_close: list[Callable[[], Awaitable[None]]] = []
@@ -105,15 +105,15 @@ class Runtime:
             if first.reply:
                 await asyncio.wait([first.reply])
 
-    async def _tell_live(self, link: Link, first: Submit, overrides: Json | None) -> bool:
+    async def _tell_live(self, link: SessionHandle, first: Submit, overrides: Json | None) -> bool:
         """False if the session is leaving."""
         mail = await self.threads.run(self.log.inbox, link.state.session)  # it was acknowledged first
-        equipment = await self._equip(link.state, overrides) if link.accepting and overrides is not None else None
+        resources = await self._equip(link.state, overrides) if link.accepting and overrides is not None else None
         if link.accepting:
-            prelude = [ev.Configured(config=equipment.config)] if equipment else []
-            link.submit(Submit(first.events, first.reply, equipment, mail, prelude))
-        elif equipment:
-            equipment.release()
+            prelude = [ev.Configured(config=resources.config)] if resources else []
+            link.submit(Submit(first.events, first.reply, resources, mail, prelude))
+        elif resources:
+            resources.release()
         return link.accepting
 
     async def _open(self, session: str, first: Submit, overrides: Json, create: bool, loss: ev.Loss) -> None:
@@ -124,9 +124,9 @@ class Runtime:
             head, machine, mail = await self.threads.run(self._load, session, self._forget(session), create)
             if _will_call_model(machine.state, [*(event for _, event in mail), *first.events]):
                 await self.model.check_credentials()  # or each waiting turn would be spent on the same error
-            equipment = await self._equip(machine.state, overrides)
+            resources = await self._equip(machine.state, overrides)
             if self.closed:
-                equipment.release()
+                resources.release()
                 raise EngineClosed
         except BaseException:
             self._disown(session)
@@ -134,13 +134,13 @@ class Runtime:
         if head and self.log.backend.last_writer_may_live(head):
             loss = "takeover"
         opening = ev.WorkLost(cause=loss) if head else ev.SessionStarted(session=session, nonce=self._ids()[-17:])
-        prelude: list[ev.Event] = [opening, ev.Configured(config=equipment.config)]
+        prelude: list[ev.Event] = [opening, ev.Configured(config=resources.config)]
         if (deadline := machine.state.deadline) and deadline <= self.clock():
             prelude.append(ev.TimePassed())
-        self.live[session] = link = Link(self, machine.state)
-        link.ref = SessionActor.start(link, machine, head, equipment)
+        self.live[session] = link = SessionHandle(self, machine.state)
+        link.ref = SessionActor.start(link, machine, head, resources)
         link.submit(Submit(first.events, first.reply, mail=mail, prelude=prelude))
-        self.waker.poll()
+        self.scheduler.poll()
 
     def _load(
         self, session: str, recent: Machine | None, create: bool
@@ -170,7 +170,7 @@ class Runtime:
             self.log.release(root)
 
     def _forget(self, session: str) -> Machine | None:
-        self.waker.cancel_alarm(session)
+        self.scheduler.cancel_alarm(session)
         machine, expiry = self._recent.pop(session, (None, None))
         if expiry:
             expiry.cancel()
@@ -178,10 +178,10 @@ class Runtime:
 
     def unloaded(
         self,
-        link: Link,
+        link: SessionHandle,
         machine: Machine,
         head: Head | None,
-        equipment: Sequence[Equipment],
+        resources: Sequence[SessionResources],
         error: BaseException | None,
         news: Sequence[Item],
     ) -> None:
@@ -189,7 +189,7 @@ class Runtime:
         del self.live[session]
         self._disown(session)
         self.feeds.publish(session, news)  # only now, so that whoever hears the result finds the session free
-        for kit in equipment:
+        for kit in resources:
             kit.release()
         failure = _as_failure(error) if error else EngineClosed()
         for reply in list(link.waiting):
@@ -204,9 +204,9 @@ class Runtime:
             if len(self._recent) > RECENT_SESSIONS_MAX:
                 self._recent.pop(next(iter(self._recent)))[1].cancel()
             if head and head.wake_at and not link.suspended:
-                self.waker.wake_at(session, head.wake_at)
+                self.scheduler.wake_at(session, head.wake_at)
             if len(link.state.queue) < link.state.settings.queued_inputs_max and not link.suspended:
-                self.chore(self.waker.collect_mail(session))  # it may have come while we were letting go
+                self.chore(self.scheduler.collect_mail(session))  # it may have come while we were letting go
 
     def _recover(self, state: State, error: BaseException, failure: Exception) -> None:
         """A fault in the engine costs the turn. A failing store costs nothing: the turn waits to be resumed."""
@@ -222,12 +222,12 @@ class Runtime:
 
     async def _end_turn(self, session: str, failure: Exception) -> None:
         stopping = ev.TurnStopping(reason="engine_error", detail=Content.of(str(failure)))
-        if obstacle := await self.waker.reopen(session, [stopping], loss="fault"):
+        if obstacle := await self.scheduler.reopen(session, [stopping], loss="fault"):
             self.feeds.publish(session, [_as_failure(obstacle)])
 
     def worker(self, name: str) -> pykka.ActorRef[Any]:
         if name not in self._workers:
-            module, _, actor = routes.WORKERS[name].partition(":")
+            module, _, actor = dispatch.WORKERS[name].partition(":")
             self._workers[name] = getattr(importlib.import_module(module), actor).start()
         return self._workers[name]
 
@@ -241,7 +241,7 @@ class Runtime:
         links = [self.live[session] for session in sessions if session in self.live]
         for link in links:
             link.accepting, link.suspended = False, True
-            link.tell(Leave(grace_s))
+            link.tell(Shutdown(grace_s))
         if links:
             await asyncio.wait([link.left for link in links], timeout=grace_s + 2 * CANCEL_WAIT_S)
 
@@ -251,7 +251,7 @@ class Runtime:
         self.feeds.fail_all(EngineClosed())
         for task in self._chores:
             task.cancel()
-        self.waker.close()
+        self.scheduler.close()
         for session in list(self._recent):
             self._forget(session)
         await asyncio.gather(*self._chores, *(close() for close in self.on_close), return_exceptions=True)

@@ -2,7 +2,7 @@
 
 It unloads once nothing is uncommitted, no job is running, and the session is idle or parked. It can also be made to:
 
-    Leave(grace) ─► draining ─► cancelling ─► done        draining: only work that is worth finishing goes on
+    Shutdown(grace) ─► draining ─► cancelling ─► done        draining: only work that is worth finishing goes on
     a fault ──────────────────► cancelling                cancelling: jobs get `CANCEL_WAIT_S` to end
                                                           done: `WorkLost` is being committed
 """
@@ -14,11 +14,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
-from turnlog.actors import logs, routes
-from turnlog.actors.equipment import Equipment
-from turnlog.actors.feeds import Item, Standstill
-from turnlog.actors.link import Leave, Link, Receipt, Submit
+from turnlog.actors import dispatch, logs
+from turnlog.actors.feeds import Item, Quiescent
+from turnlog.actors.handle import Receipt, SessionHandle, Shutdown, Submit
 from turnlog.actors.loop import LoopActor
+from turnlog.actors.resources import SessionResources
 from turnlog.actors.worker import Cancel, Finished, Job
 from turnlog.events import types as ev
 from turnlog.events.errors import IllegalEvent, Refused
@@ -45,11 +45,11 @@ class _Pending:
 
 
 class SessionActor(LoopActor):
-    def __init__(self, link: Link, machine: Machine, head: Head | None, equipment: Equipment) -> None:
+    def __init__(self, link: SessionHandle, machine: Machine, head: Head | None, resources: SessionResources) -> None:
         super().__init__()
         self._link, self._runtime = link, link.runtime
         self._machine, self._head = machine, head
-        self._equipment = [equipment]  # the last is current; jobs may still be using the others
+        self._equipment = [resources]  # the last is current; jobs may still be using the others
         self._pending = _Pending()
         self._syncing: _Pending | None = None
         self._jobs: list[Job] = []
@@ -67,7 +67,7 @@ class SessionActor(LoopActor):
             self._committed(message.result)
         elif isinstance(message, Submit):
             self._submitted(message)
-        elif isinstance(message, Leave):
+        elif isinstance(message, Shutdown):
             self._leave(message.grace_s)
         elif isinstance(message, _OutOfTime) and self._leaving == "draining":
             self._cancel_all("abandon")
@@ -103,8 +103,8 @@ class SessionActor(LoopActor):
             self._settle()
 
     def _submitted(self, message: Submit) -> None:
-        if message.equipment:
-            self._equipment.append(message.equipment)
+        if message.resources:
+            self._equipment.append(message.resources)
         if self._error or self._leaving == "done":
             return
         for event in message.prelude:
@@ -163,7 +163,7 @@ class SessionActor(LoopActor):
             state = done.entries[-1].state
             self._link.advance(state)
             items: list[Item] = [entry.event for entry in done.entries]
-            items += [] if state.status == "running" else [Standstill(state)]
+            items += [] if state.status == "running" else [Quiescent(state)]
             self._news += items
             for observer in self._runtime.observers:
                 observer(state.session, items)
@@ -177,10 +177,10 @@ class SessionActor(LoopActor):
     def _act_on(self, entry: Entry) -> None:
         event = entry.event
         for job in self._jobs:
-            if routes.cancels(event, entry.state, job.event):
+            if dispatch.cancels(event, entry.state, job.event):
                 self._cancel(job, "stop")
-        if worker := routes.WORKER_OF.get(type(event)):
-            if self._leaving and not (self._leaving == "draining" and routes.worth_finishing(event, entry.state)):
+        if worker := dispatch.WORKER_OF.get(type(event)):
+            if self._leaving and not (self._leaving == "draining" and dispatch.worth_finishing(event, entry.state)):
                 return
             job = Job(event, entry.state, entry.body, self._equipment[-1], self._link)
             self._runtime.worker(worker).tell(job)
@@ -189,18 +189,21 @@ class SessionActor(LoopActor):
             logs.logger().debug("committed", session=entry.state.session, seq=event.seq, type=event.type)
 
     def _cancel(self, job: Job, how: Literal["stop", "abandon"]) -> None:
-        if job.cancelled == "stop" and how == "abandon" and routes.is_delegation(job.event, job.state):
+        if job.cancelled == "stop" and how == "abandon" and dispatch.is_delegation(job.event, job.state):
             job.cancelled = how  # its subagent is leaving too, so the stopping is done again on resume
         elif not job.cancelled:
             job.cancelled = how
-            self._runtime.worker(routes.WORKER_OF[type(job.event)]).tell(Cancel(job))
+            self._runtime.worker(dispatch.WORKER_OF[type(job.event)]).tell(Cancel(job))
 
     def _set_timer(self, deadline: float | None) -> None:
         if self._timer and self._timer[0] != deadline:
             self._timer[1].cancel()
             self._timer = None
         if deadline and not self._timer:
-            self._timer = (deadline, self._runtime.waker.at(deadline, lambda event: self._link.tell(Submit([event]))))
+            self._timer = (
+                deadline,
+                self._runtime.scheduler.at(deadline, lambda event: self._link.tell(Submit([event]))),
+            )
 
     def _move_on(self) -> None:
         """After each message: commit what is ready, and leave once nothing more can happen."""
@@ -231,7 +234,7 @@ class SessionActor(LoopActor):
                 return
             self._leaving = "draining"
             for job in self._jobs:
-                if not routes.worth_finishing(job.event, self._machine.state):
+                if not dispatch.worth_finishing(job.event, self._machine.state):
                     self._cancel(job, "abandon")
             self._count_down(grace_s)
 

@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
-from turnlog.actors.equipment import Equipment
 from turnlog.actors.feeds import Item
 from turnlog.actors.loop import LoopActor
+from turnlog.actors.resources import SessionResources
 from turnlog.events.state import State
 from turnlog.events.types import Event
 
 if TYPE_CHECKING:
-    from turnlog.actors.link import Link
+    from turnlog.actors.handle import SessionHandle
     from turnlog.actors.runtime import Runtime
 
 
@@ -24,8 +24,8 @@ class Job:
     event: Event  # the intent, already committed
     state: State  # just after it
     body: bytes  # of a model request
-    equipment: Equipment
-    session: "Link"
+    resources: SessionResources
+    session: "SessionHandle"
     # "stop": the outcome is wanted, and must come promptly. "abandon": the session is leaving, and will resume.
     cancelled: Literal["stop", "abandon"] | None = None
     task: "asyncio.Task[None] | None" = None

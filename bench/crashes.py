@@ -71,7 +71,7 @@ def zygote() -> None:
     import anthropic
     import genai_prices
 
-    from turnlog.actors.tools.builtin import builtin
+    from turnlog.tools.builtin import builtin
 
     anthropic.AsyncAnthropic()
     genai_prices.calc_price(genai_prices.Usage(input_tokens=1), "claude-sonnet-5-6", provider_id="anthropic")

@@ -152,7 +152,7 @@ class Drill:
             moved_s = self.restart(fault) if fault in DOWN_S else self.strike(fault)
         self.finishing = True
         backend = self.log.backend
-        until(lambda: not (backend.sessions_with_mail() or backend.roots("running", None, 1)), "every session ends")
+        until(lambda: not (backend.sessions_with_inbox() or backend.roots("running", None, 1)), "every session ends")
         tally = self.check()
         took = [f"{pick(moved_s):.1f} s" if moved_s else "-" for pick in (statistics.median, max)]
         return [fault, len(moved_s), *took, len(self.acknowledged), tally["done"], tally["unknown"]]

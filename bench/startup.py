@@ -44,7 +44,7 @@ def whole_s(command: list[str]) -> float:
     return time.monotonic() - began
 
 
-for layer in ("app", "actors", "events", "store"):  # as an installed wheel would be
+for layer in ("turnlog", "actors", "events", "store"):  # as an installed wheel would be
     compileall.compile_dir(Path(__file__).parents[1] / layer, quiet=1)
 with sealed() as folder, mock() as url:
     os.chdir(folder)

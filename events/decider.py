@@ -8,8 +8,8 @@ from turnlog.events.rules import (
     approvals,
     calls,
     commands,
+    compaction,
     endings,
-    fitting,
     hooks,
     inputs,
     requests,
@@ -53,7 +53,7 @@ _TURN: tuple[Rule, ...] = (
     commands.run,
     inputs.deliver,
     requests.check_limits,
-    fitting.fit,
+    compaction.fit,
     requests.send,
 )
 

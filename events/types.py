@@ -420,7 +420,7 @@ class ToolStarted(Event, frozen=True, kw_only=True, tag="tool_started"):
     idempotent: bool = False
 
 
-class Traces(Value, frozen=True):
+class ToolEffects(Value, frozen=True):
     """What later calls need to know of this one."""
 
     files: tuple[Content, ...] = ()  # [path, digest] of each file as the model now knows it
@@ -436,7 +436,7 @@ class ToolFinished(Event, frozen=True, kw_only=True, tag="tool_finished"):
     result: Block
     basis: str = ""  # for a denial: who or what denied it
     rule: Content | None = None
-    traces: Traces | None = None
+    traces: ToolEffects | None = None
     detached: bool = False  # its work goes on as a task
 
 

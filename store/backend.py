@@ -125,7 +125,7 @@ class Backend(ABC):
         """Numbered messages, oldest first."""
 
     @abstractmethod
-    def sessions_with_mail(self) -> list[str]: ...
+    def sessions_with_inbox(self) -> list[str]: ...
 
     @abstractmethod
     def acquire(self, root: str) -> bool:

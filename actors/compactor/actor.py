@@ -13,7 +13,7 @@ from turnlog.events.blocks import text_block
 
 class Compactor(Worker):
     async def work(self, job: Job) -> ev.Event:
-        request, summariser = job.event, job.equipment.summariser
+        request, summariser = job.event, job.resources.summariser
         assert isinstance(request, ev.CompactionRequested)
         if summariser is None:
             return await Exchange(job, request).run()

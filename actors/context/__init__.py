@@ -1,1 +1,1 @@
-"""The context loader: instruction files, commands, attachments, memories and skills."""
+"""The context loader: it logs what a project's files add to a turn."""

@@ -3,7 +3,7 @@
 import asyncio
 
 from turnlog.actors import logs
-from turnlog.actors.equipment import ContextSource
+from turnlog.actors.resources import ContextSource
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
@@ -16,7 +16,7 @@ _MEMORY_WORK = ("extract_memories", "consolidate_memories")
 
 class ContextLoader(Worker):
     async def work(self, job: Job) -> ev.Event | None:
-        event, source = job.event, job.equipment.context
+        event, source = job.event, job.resources.context
         if isinstance(event, ev.PreparationRequested):
             return await _prepare(job, source, event.input)
         try:

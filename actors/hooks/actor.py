@@ -7,6 +7,7 @@ from contextlib import AsyncExitStack
 import msgspec
 
 from turnlog.actors import logs
+from turnlog.actors.executor.output import explain
 from turnlog.actors.hooks import answers
 from turnlog.actors.hooks.answers import Answer, Ran
 from turnlog.actors.hooks.approver import ask_approver
@@ -14,7 +15,6 @@ from turnlog.actors.hooks.command import run_command
 from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.hooks.payload import payload_of
 from turnlog.actors.hooks.transcript import Transcripts
-from turnlog.actors.tools.output import explain
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import types as ev
 from turnlog.events.permissions import Policy, Rule, judge, reach_of
@@ -66,7 +66,7 @@ class HookRunner(Worker):
 
     async def _in_background(self, job: Job, request: ev.HookRequested, hook: Hook) -> None:
         if context := _verdict(job, request, await self._consult(job, request, [hook])).context:
-            job.runtime.waker.audit(job.state.session, ev.NoticesQueued(blocks=context))
+            job.runtime.scheduler.audit(job.state.session, ev.NoticesQueued(blocks=context))
 
     async def _finish_background(self) -> None:
         if self._background:
@@ -79,7 +79,7 @@ class HookRunner(Worker):
 def _chosen(job: Job, request: ev.HookRequested) -> list[Hook]:
     """Those whose condition holds, each once."""
     distinct: dict[object, Hook] = {}
-    for hook in (job.equipment.hooks[index] for index in request.hooks):
+    for hook in (job.resources.hooks[index] for index in request.hooks):
         if not hook.only_if or _rule_matches(job, request.key, Rule(hook.only_if, hook.project_dir)):
             what = (hook.describe(), hook.project_dir) if isinstance(hook.run, str) else id(hook.run)
             distinct.setdefault((what, hook.background, hook.on_failure), hook)
@@ -93,7 +93,7 @@ def _rule_matches(job: Job, number: int, rule: Rule) -> bool:
     if call is None or spec is None:
         return True
     reach = reach_of(call.check.reach if call.check else None)
-    cwd, home = job.equipment.policy.cwd, job.equipment.policy.home
+    cwd, home = job.resources.policy.cwd, job.resources.policy.home
     bare = Policy(mode="bypassPermissions", cwd=cwd, home=home)
     return judge(msgspec.structs.replace(bare, deny=(rule,)), spec, reach) != judge(bare, spec, reach)
 

@@ -21,9 +21,9 @@ _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|(ba|z)?sh|rb|pl|php)$|hooks/")
 
 
 async def run_command(job: Job, hook: Hook, command: str, payload: Json) -> Ran:
-    cwd = job.equipment.policy.cwd
+    cwd = job.resources.policy.cwd
     project = hook.project_dir or cwd
-    env = job.equipment.environment() | {"CLAUDE_PROJECT_DIR": project}
+    env = job.resources.environment() | {"CLAUDE_PROJECT_DIR": project}
     if hook.args is None:
         argv = ["/bin/sh", "-c", command]
     else:

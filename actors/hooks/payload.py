@@ -8,7 +8,7 @@ from turnlog.store.log import root_of
 
 
 def payload_of(job: Job, request: HookRequested, transcript_path: str) -> Json:
-    state, policy = job.state, job.equipment.policy
+    state, policy = job.state, job.resources.policy
     payload: Json = {
         "session_id": root_of(state.session),
         "transcript_path": transcript_path,

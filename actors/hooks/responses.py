@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from turnlog.actors.tools.mcp.images import from_base64
+from turnlog.actors.executor.images import from_base64
 from turnlog.events.blocks import NO_OUTPUT
 from turnlog.events.content import Json, encode
 from turnlog.events.settings import ToolSpec

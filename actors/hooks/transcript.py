@@ -16,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 
-from turnlog.actors.link import Link
+from turnlog.actors.handle import SessionHandle
 from turnlog.actors.worker import Job
 from turnlog.events.blocks import Block
 from turnlog.events.content import Json, encode
@@ -42,7 +42,7 @@ class _File:
 class Transcripts:
     def __init__(self) -> None:
         self._files: dict[str, _File] = {}
-        self._lines: dict[Link, _Lines] = {}
+        self._lines: dict[SessionHandle, _Lines] = {}
 
     @asynccontextmanager
     async def of(self, job: Job) -> AsyncIterator[str]:
@@ -71,7 +71,7 @@ class Transcripts:
                 await job.runtime.threads.run(_write, job, self._lines_of(job.session), file.path)
                 file.seq = job.state.seq
 
-    def _lines_of(self, link: Link) -> _Lines:
+    def _lines_of(self, link: SessionHandle) -> _Lines:
         if link not in self._lines:
             self._lines[link] = _Lines()
             link.left.add_done_callback(lambda _: self._lines.pop(link))
@@ -113,7 +113,7 @@ def _render(job: Job, blocks: Sequence[Block], first: int) -> list[bytes]:
     state = job.state
     reader = job.runtime.log.reader(state.session)
     times = {seq: _time_of(reader, seq, state) for seq in {block.content.seq for block in blocks}}
-    common = {"sessionId": root_of(state.session), "cwd": job.equipment.policy.cwd}
+    common = {"sessionId": root_of(state.session), "cwd": job.resources.policy.cwd}
     common |= {"version": state.config.engine_version, "userType": "external"}
     lines, previous = [], _entry_id(state, first - 1) if first else None
     message_id = ""

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from turnlog.actors.link import Submit
+from turnlog.actors.handle import Submit
 from turnlog.actors.model import errors
 from turnlog.actors.model.exchange import Exchange
 from turnlog.actors.worker import Job, Worker
@@ -33,7 +33,7 @@ class ModelStream(Worker):
             return errors.failed(request.request, "cancelled", "it was cancelled")
         exchange = Exchange(job, request)
         outcome = await exchange.run()
-        if job.equipment.check_output and isinstance(outcome, ev.ModelResponded):
+        if job.resources.check_output and isinstance(outcome, ev.ModelResponded):
             return _with_output(job, outcome, exchange.blocks)
         return outcome
 
@@ -55,7 +55,7 @@ async def _learn_limits(job: Job, model: str) -> None:
 
 
 def _with_output(job: Job, reply: ev.ModelResponded, blocks: list[Block]) -> ev.ModelResponded:
-    turn, check = job.state.open_turn, job.equipment.check_output
+    turn, check = job.state.open_turn, job.resources.check_output
     if check is None or reply.stop_reason not in ev.ORDINARY_STOPS or any(block.kind == "tool_use" for block in blocks):
         return reply
     try:

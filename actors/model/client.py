@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from turnlog.actors.equipment import NoCredentials
 from turnlog.actors.model import pricing
+from turnlog.actors.resources import NoCredentials
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.threads import Threads
 from turnlog.events.errors import ConfigError

@@ -4,11 +4,11 @@ import asyncio
 
 from msgspec.structs import replace
 
-from turnlog.actors.equipment import NoCredentials
-from turnlog.actors.link import Submit
+from turnlog.actors.handle import Submit
 from turnlog.actors.model import errors, pricing
 from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError
 from turnlog.actors.model.client import Response
+from turnlog.actors.resources import NoCredentials
 from turnlog.actors.worker import Job
 from turnlog.events import render
 from turnlog.events import types as ev
@@ -39,7 +39,7 @@ class Exchange:
 
     async def run(self) -> ev.ModelResponded | ev.ModelFailed:
         job, request = self._job, self._request
-        if self._settings.max_budget_usd and not pricing.has_price(request.model, job.equipment.prices, request.at):
+        if self._settings.max_budget_usd and not pricing.has_price(request.model, job.resources.prices, request.at):
             return self._failed("unpriced", f"the price of {request.model} is unknown, so no budget can be kept")
         try:
             async with job.runtime.model.slot(request.model):
@@ -154,7 +154,7 @@ class Exchange:
         message, request = self._gathered.message, self._request
         if usage is None:
             return (Usage(request.model, incomplete=1, unpriced=int(not incomplete)),)  # a whole answer is not free
-        model, given = _label(message.get("model") or request.model), self._job.equipment.prices
+        model, given = _label(message.get("model") or request.model), self._job.resources.prices
         model = request.model if request.model in given else model
         return pricing.charges(model, usage, given, request.at, self._settings.cache_ttl, incomplete=incomplete)
 

@@ -1,7 +1,7 @@
 """Questions that wait for a person: who is asked, when the wait expires, and when the turn parks."""
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.content import Content
 from turnlog.events.rules import hooks
 from turnlog.events.rules.decision import WAIT, Decision
@@ -14,13 +14,13 @@ def ask_or_expire(state: State) -> Decision:
         if approval.answer:
             continue
         if settings.approval_timeout_s and state.at >= request.at + settings.approval_timeout_s:
-            return (_deny(request, "timeout", words.APPROVAL_EXPIRED),)
+            return (_deny(request, "timeout", prompts.APPROVAL_EXPIRED),)
         if request.basis == "deferred":  # a hook has said that it is to wait
             continue
         if approval.approver == "unasked" and state.config.has_approver:
             return (ev.ApproverAsked(id=request.id),)
         if approval.approver != "asked" and settings.on_ask == "deny":
-            return (_deny(request, "nobody", words.NOBODY_TO_ASK),)
+            return (_deny(request, "nobody", prompts.NOBODY_TO_ASK),)
     return None
 
 

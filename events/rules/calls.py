@@ -7,8 +7,8 @@ response is final.
 import msgspec
 from msgspec.structs import replace
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import result_block
 from turnlog.events.content import Content, Json
 from turnlog.events.permissions import Rule, Verdict, judge, policy_of, reach_of
@@ -63,7 +63,7 @@ def start_early(state: State) -> Decision:
 def finish(call: Call, outcome: ev.Outcome, text: str, basis: str = "", rule: str = "") -> ev.ToolFinished:
     """The result of a call that did not run, or never reported."""
     if call.loss and call.started and not call.started.read_only:  # whatever stops it now, its lost try may have acted
-        outcome, text = "unknown", words.OUTCOME_UNKNOWN
+        outcome, text = "unknown", prompts.OUTCOME_UNKNOWN
     return ev.ToolFinished(
         call=call.number,
         tool=call.block.name,
@@ -103,11 +103,11 @@ def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
     if call.phase != "new":
         return WAIT
     if spec is None:
-        return (finish(call, "invalid", words.unknown_tool(call.block.name)),)
+        return (finish(call, "invalid", prompts.unknown_tool(call.block.name)),)
     if call.block.malformed:
-        return (finish(call, "invalid", words.CALL_MALFORMED),)
+        return (finish(call, "invalid", prompts.CALL_MALFORMED),)
     if call.loss and not _may_repeat(call, spec):  # its tool has been redefined since it was reopened
-        return (finish(call, "unknown", words.OUTCOME_UNKNOWN),)
+        return (finish(call, "unknown", prompts.OUTCOME_UNKNOWN),)
     if call.check is None and (spec.inspects or hooks.matching(state, "PreToolUse", spec.name)):
         return (ev.CheckRequested(call=call.number),)
     if call.check and call.check.problem:
@@ -120,7 +120,7 @@ def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
         return objection
     verdict = verdict_on(state, call, spec, "ask" if guard.decision == "defer" else guard.decision)
     if verdict.behavior == "deny":
-        return (finish(call, "denied", words.denied(verdict.basis, verdict.rule), verdict.basis, verdict.rule),)
+        return (finish(call, "denied", prompts.denied(verdict.basis, verdict.rule), verdict.basis, verdict.rule),)
     approval = state.approval_for(call.number)
     if verdict.behavior == "allow" and not (approval and approval.answer):
         return (_start(state, call, spec, verdict),)
@@ -133,7 +133,7 @@ def _obey(call: Call, hook: ev.HookFinished) -> Events:
     """A hook's block ends the call. Its new input goes through the check and the rules like the model's own."""
     if hook.decision == "block":
         basis = "hook_failure" if hook.failed else "hook"
-        return (finish(call, "denied", words.blocked(hooks.reason_of(hook, "no reason was given")), basis),)
+        return (finish(call, "denied", prompts.blocked(hooks.reason_of(hook, "no reason was given")), basis),)
     if hook.updated and (call.check is None or call.check.seq < hook.seq):
         return (ev.CheckRequested(call=call.number, input=hook.updated if call.started is None else None),)
     return ()
@@ -167,13 +167,13 @@ def _seek_approval(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -
     if answer is None:
         return WAIT
     if answer.behavior == "deny":
-        return (finish(call, "denied", words.refused(answer.message.value if answer.message else ""), "approval"),)
+        return (finish(call, "denied", prompts.refused(answer.message.value if answer.message else ""), "approval"),)
     if check.seq < answer.seq:  # days may have passed, and links may point elsewhere
         return (ev.CheckRequested(call=call.number, input=answer.input),)
     asked = approval.request
     same_input = answer.input is None or answer.input.value == asked.input.value
     if same_input and reach_of(asked.reach) != reach_of(check.reach):
-        return (finish(call, "denied", words.TARGET_CHANGED, "approval"),)
+        return (finish(call, "denied", prompts.TARGET_CHANGED, "approval"),)
     return (_start(state, call, spec, Verdict("allow", "approval")),)
 
 
@@ -211,7 +211,7 @@ def _recover(call: Call, spec: ToolSpec | None) -> ev.Event:
         return ev.CallReopened(call=call.number, why="repeatable")
     if spec and spec.reconciles and call.loss not in ev.FINAL_LOSSES:
         return ev.ReconcileRequested(call=call.number)
-    return finish(call, "unknown", words.OUTCOME_UNKNOWN)
+    return finish(call, "unknown", prompts.OUTCOME_UNKNOWN)
 
 
 def _may_repeat(call: Call, spec: ToolSpec) -> bool:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import Block, notice, result_block
 from turnlog.events.rules import history, media
 from turnlog.events.state import State
@@ -69,15 +69,15 @@ def _dead_weight(blocks: Sequence[Block]) -> set[int]:
 def _stub(state: State, block: Block) -> tuple[Block, ...]:
     if block.kind == "tool_result":
         failed = bool(block.content.value.get("is_error"))
-        return (result_block(block.id, words.result_cleared(history.recall_from(state, block)), is_error=failed),)
-    return (media.without_media(block, words.MEDIA_OLD),) if block.media else ()
+        return (result_block(block.id, prompts.result_cleared(history.recall_from(state, block)), is_error=failed),)
+    return (media.without_media(block, prompts.MEDIA_OLD),) if block.media else ()
 
 
 def drop_giants(state: State) -> ev.HistoryRewritten | None:
     """An earlier message that fills the window alone cannot be summarised, and must not take the rest with it."""
     blocks, room = list(state.view), GIANT_SHARE_OF_WINDOW * state.window / state.density
     giants = [
-        Splice(index, index + 1, (notice(words.result_cleared(history.recall_from(state, block)), "dropped"),))
+        Splice(index, index + 1, (notice(prompts.result_cleared(history.recall_from(state, block)), "dropped"),))
         for index, (block, pinned) in enumerate(zip(blocks, history.pinned(state, blocks), strict=True))
         if block.origin == "input" and not pinned and block.tokens > room
     ]
@@ -88,7 +88,7 @@ def truncate(state: State, upto: int) -> ev.HistoryRewritten | None:
     """The last resort. It keeps the latest summary if there is room for it."""
     blocks = list(state.view)
     summaries = [block for block in blocks[:upto] if block.origin == "summary"][-1:]
-    gap = notice(words.steps_dropped(history.can_recall(state)), "dropped")
+    gap = notice(prompts.steps_dropped(history.can_recall(state)), "dropped")
     for account in ((*summaries, gap), (gap,)):
         splice = history.replace_head(state, upto, *account)
         if state.view.rewritten([splice]).tokens < state.view.tokens:

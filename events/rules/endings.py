@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import notice, text_of
 from turnlog.events.content import Content, Json
 from turnlog.events.rules import approvals, calls, hooks, inputs, responses, results, side_work, tasks
@@ -96,7 +96,7 @@ def _abandon_call(state: State, call: Call) -> Events:
     if call.started and spec and spec.delegates and stopping and stopping.reason != "forked":
         # Its subagent's turn is open still, perhaps with commands running. The call starts again, only to stop it.
         return (ev.CallReopened(call=call.number, why="repeatable"), replace(call.started, basis="stop", rule=None))
-    return (calls.finish(call, "cancelled", words.CALL_NOT_RUN),)
+    return (calls.finish(call, "cancelled", prompts.CALL_NOT_RUN),)
 
 
 def _end_stopped(state: State, stopping: ev.TurnStopping, detail: Content) -> Events:
@@ -137,7 +137,7 @@ def _check_output(state: State, reply: ev.ModelResponded) -> Decision:
     problem, retries = reply.output_problem.value, state.open_turn.counters.output_retries
     if retries >= state.settings.output_retries_max:
         return (stop("invalid_output", f"No answer fitted the output schema in {retries + 1} tries: {problem}"),)
-    return (ev.ModelPrompted(reason="invalid_output", block=notice(words.invalid_output(problem))),)
+    return (ev.ModelPrompted(reason="invalid_output", block=notice(prompts.invalid_output(problem))),)
 
 
 def _consult_stop_hooks(state: State, reply: ev.ModelResponded) -> Decision:
@@ -155,7 +155,7 @@ def _consult_stop_hooks(state: State, reply: ev.ModelResponded) -> Decision:
     reason = hooks.reason_of(verdict, "no reason was given")
     if blocks >= state.settings.stop_blocks_max:
         return (stop("stop_hook_limit", f"A Stop hook sent the model back {blocks} times and still objects: {reason}"),)
-    return (ev.ModelPrompted(reason="stop_hook", block=notice(words.stop_blocked(reason))),)
+    return (ev.ModelPrompted(reason="stop_hook", block=notice(prompts.stop_blocked(reason))),)
 
 
 def _spend_token_budget(state: State, reply: ev.ModelResponded) -> Decision:
@@ -167,7 +167,7 @@ def _spend_token_budget(state: State, reply: ev.ModelResponded) -> Decision:
         stretches = (marks[-1] - marks[-2], turn.output_tokens - marks[-1])
         if max(stretches) < IDLE_STRETCH_TOKENS:
             return None
-    return (ev.ModelPrompted(reason="token_budget", block=notice(words.keep_going(turn.output_tokens, budget))),)
+    return (ev.ModelPrompted(reason="token_budget", block=notice(prompts.keep_going(turn.output_tokens, budget))),)
 
 
 def _background_agent_hooks(state: State, text: str) -> Events:

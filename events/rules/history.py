@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import Block, notice
 from turnlog.events.state import State
 from turnlog.events.view import Splice
@@ -66,5 +66,5 @@ def replace_head(state: State, upto: int, *account: Block) -> Splice:
     kept = [block for block, pin in zip(blocks[:upto], pinned(state, blocks), strict=False) if pin]
     kept.sort(key=lambda block: block.origin == "input")
     todos = state.workspace.todos
-    reminder = [notice(words.todo_list(todos.data.decode()), "todos")] if todos and todos.value else []
+    reminder = [notice(prompts.todo_list(todos.data.decode()), "todos")] if todos and todos.value else []
     return Splice(0, upto, (*kept, *account, *reminder))

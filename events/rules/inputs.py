@@ -2,8 +2,8 @@
 
 from datetime import UTC, datetime
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import Block, text_block, text_of
 from turnlog.events.content import Content
 from turnlog.events.rules import commands, history, hooks
@@ -79,9 +79,9 @@ def _lead(state: State, queued: Queued) -> tuple[Block, ...]:
     told = {block.id: block.content for block in state.workspace.instructions}
     lead = list(queued.prepared.instructions) if queued.prepared else []
     if schema := state.config.output_schema:
-        lead.append(text_block(words.output_schema(schema.data.decode()), "instructions", "output"))
+        lead.append(text_block(prompts.output_schema(schema.data.decode()), "instructions", "output"))
     elif "output" in told:
-        lead.append(text_block(words.NO_OUTPUT_SCHEMA, "instructions", "output"))
+        lead.append(text_block(prompts.NO_OUTPUT_SCHEMA, "instructions", "output"))
     if state.settings.tell_date:
-        lead.append(text_block(words.date(datetime.fromtimestamp(state.at, UTC).date()), "instructions", "date"))
+        lead.append(text_block(prompts.date(datetime.fromtimestamp(state.at, UTC).date()), "instructions", "date"))
     return tuple(block for block in lead if block.id not in told or told[block.id].data != block.content.data)

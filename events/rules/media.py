@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from turnlog.events import render, words
+from turnlog.events import prompts, render
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block, is_media, parts_of, result_block, text_block
 from turnlog.events.rules import history
@@ -20,7 +20,7 @@ def before_request(state: State) -> ev.HistoryRewritten | None:
         return None
     edge_max = EDGE_PX_MAX_AMONG_MANY if view.media > MANY_IMAGES else EDGE_PX_MAX
     if view.edge_px > edge_max:
-        return _evict(state, lambda _, block: block.edge_px > edge_max, words.MEDIA_UNFIT)
+        return _evict(state, lambda _, block: block.edge_px > edge_max, prompts.MEDIA_UNFIT)
     if view.media > settings.media_max or view.media_bytes > settings.request_bytes_max:
         return _evict_oldest(state, settings.media_max // 2, settings.request_bytes_max // 2)
     return None
@@ -33,7 +33,7 @@ def after_refusal(state: State, failed: ev.ModelFailed) -> ev.HistoryRewritten |
     places = render.positions(view)
     named = {places[place] for place in failed.offenders if place in places}
     if any(block.media for index, block in enumerate(view) if index in named):
-        return _evict(state, lambda index, _: index in named, words.MEDIA_UNFIT)
+        return _evict(state, lambda index, _: index in named, prompts.MEDIA_UNFIT)
     return _evict_oldest(state, view.media // 2, view.media_bytes // 2)
 
 
@@ -46,7 +46,7 @@ def splices(state: State, chosen: Callable[[int, Block], bool], why: str) -> lis
 
 
 def without_media(block: Block, why: str) -> Block:
-    note = words.media_removed(why, block.content.seq)
+    note = prompts.media_removed(why, block.content.seq)
     if block.kind != "tool_result":
         return text_block(note, block.origin, block.id)
     parts = [part for part in parts_of(block.content.value) if not is_media(part)]
@@ -66,4 +66,4 @@ def _evict_oldest(state: State, media_kept: int, bytes_kept: int) -> ev.HistoryR
             if newest_fits:
                 break
             media, size, stop = media - block.media, size - block.content.size, index + 1
-    return _evict(state, lambda index, _: index < stop, words.MEDIA_OLD)
+    return _evict(state, lambda index, _: index < stop, prompts.MEDIA_OLD)

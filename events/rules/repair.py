@@ -7,8 +7,8 @@ tried since the last good response, the conversation is retold as plain text, wh
 from collections.abc import Sequence
 from itertools import groupby
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import THINKING, Block, notice, result_block, text_block
 from turnlog.events.rules import history
 from turnlog.events.state import State
@@ -23,7 +23,7 @@ def repair(state: State) -> ev.HistoryRewritten:
     if state.repairs or mended == blocks:
         mended = [plain for block in blocks if (plain := _as_text(block))]
     if mended[-1].origin == "model":
-        mended.append(notice(words.CONTINUE))
+        mended.append(notice(prompts.CONTINUE))
     return history.rewrite(state, "repair", [Splice(0, len(blocks), tuple(mended))])
 
 
@@ -49,7 +49,7 @@ def paired(blocks: Sequence[Block]) -> list[Block]:
 
 
 def _missing(call_id: str) -> Block:
-    return result_block(call_id, words.RESULT_MISSING, is_error=True)
+    return result_block(call_id, prompts.RESULT_MISSING, is_error=True)
 
 
 def _as_text(block: Block) -> Block | None:
@@ -58,7 +58,7 @@ def _as_text(block: Block) -> Block | None:
     if block.kind == "text":
         return text_block(block.text, block.origin, block.id) if len(block.content.value) > 2 else block
     if block.kind == "tool_result":
-        return text_block(words.retold_result(block.text), "notice", block.id)
+        return text_block(prompts.retold_result(block.text), "notice", block.id)
     if block.kind.endswith("tool_use"):
-        return text_block(words.retold_call(block.name, block.content.value.get("input")), "model")
-    return text_block(words.retold_other(block.kind), block.origin, block.id)
+        return text_block(prompts.retold_call(block.name, block.content.value.get("input")), "model")
+    return text_block(prompts.retold_other(block.kind), block.origin, block.id)

@@ -1,7 +1,7 @@
 """What follows from a request that did not simply succeed: every retry, repair and second chance."""
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import notice
 from turnlog.events.content import Content
 from turnlog.events.failures import TRANSIENT
@@ -58,12 +58,12 @@ def _cut_off(state: State, attempt: Attempt, discarded: ev.ResponseDiscarded) ->
     events: list[ev.Event] = [ev.ResponseKept(request=request.request)]
     last = turn.calls[-1] if turn.calls else None
     if last and last.block == attempt.blocks[-1] and last.started is None:  # even if its input happens to parse
-        events.append(calls.finish(last, "cut", words.CALL_CUT_OFF))
+        events.append(calls.finish(last, "cut", prompts.CALL_CUT_OFF))
     if turn.counters.continuations >= settings.continuations_max:
         detail = f"The response was cut off at {request.max_tokens} tokens, {settings.continuations_max + 1} times."
         events.append(stop("max_output_tokens", detail, discarded.reason))
     elif last is None:
-        events.append(ev.ModelPrompted(reason="cut_off", block=notice(words.CONTINUE)))
+        events.append(ev.ModelPrompted(reason="cut_off", block=notice(prompts.CONTINUE)))
     return tuple(events)
 
 
@@ -129,7 +129,7 @@ def _next_model(state: State) -> str:
 
 def give_up(failed: ev.ModelFailed, reason: ev.Reason = "api_error", tried: int = 1) -> ev.TurnStopping:
     retry_at = failed.at + failed.retry_after_s if failed.retry_after_s else 0.0
-    detail = words.failure(failed.failure, failed.status, failed.message.value, tried, retry_at)
+    detail = prompts.failure(failed.failure, failed.status, failed.message.value, tried, retry_at)
     return ev.TurnStopping(
         reason=reason, detail=Content.of(detail), failure=failed.failure, status=failed.status, retry_at=retry_at
     )

@@ -1,7 +1,7 @@
 """Last changes to a step's results before the model first sees them: a hook's rewrite, and the result budget."""
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import BYTES_PER_TOKEN, Block, is_media, parts_of, result_block
 from turnlog.events.rules import history, hooks
 from turnlog.events.rules.decision import Decision
@@ -37,7 +37,7 @@ def _rewrites(state: State, step: tuple[Call, ...]) -> list[tuple[int, Block]]:
         run = hooks.run_of(state, "PostToolUse", call.number)
         verdict = run.result if run else None
         if _unvetted(state, call, verdict):
-            found.append((call.number, _like(call.result, words.RESULT_WITHHELD)))
+            found.append((call.number, _like(call.result, prompts.RESULT_WITHHELD)))
         elif verdict and verdict.updated:
             found.append((call.number, _like(call.result, verdict.updated.value)))
     return found
@@ -73,7 +73,7 @@ def _over_budget(state: State, step: tuple[Call, ...]) -> tuple[tuple[int, Block
 
 
 def _preview(state: State, result: Block, text: str, limit: int) -> Block:
-    gap = words.result_cut(len(text), history.recall_from(state, result))
+    gap = prompts.result_cut(len(text), history.recall_from(state, result))
     keep = max(limit - len(gap), _PREVIEW_CHARS_MIN // 2)
     preview = text[: keep - keep // 4] + gap + text[len(text) - keep // 4 :]
     others = [part for part in parts_of(result.content.value) if is_media(part)]

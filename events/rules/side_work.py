@@ -3,8 +3,8 @@
 Every kind takes one path: `LookupRequested` fetches its material, `SideRequested` asks, `SideFinished` delivers.
 """
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import Block, text_block, text_of
 from turnlog.events.content import Content
 from turnlog.events.rules.decision import Decision
@@ -59,7 +59,7 @@ def _request(state: State, material: ev.LookupFinished) -> ev.SideRequested:
         max_tokens=_MAX_TOKENS,
         upto=0,
         reason=material.kind,
-        extra=(text_block(words.side_prompt(material.kind, record), "notice"),),
+        extra=(text_block(prompts.side_prompt(material.kind, record), "notice"),),
     )
 
 
@@ -67,6 +67,6 @@ def _line(block: Block) -> str:
     if block.id == "memory":  # a file that the answer may replace must be seen whole
         return block.text
     if block.kind == "tool_use":
-        return words.retold_call(block.name, block.content.value.get("input"))[:_CHARS_A_BLOCK]
+        return prompts.retold_call(block.name, block.content.value.get("input"))[:_CHARS_A_BLOCK]
     speaker = {"input": "User", "model": "Agent", "result": "Result"}.get(block.origin)
     return f"{speaker}: {block.text[:_CHARS_A_BLOCK]}" if speaker and block.text else ""

@@ -7,8 +7,8 @@ summarised a piece at a time, each piece starting with the summary of those befo
 
 from itertools import accumulate
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import text_block, text_of
 from turnlog.events.content import Content, Json
 from turnlog.events.rules import history, hooks, media, requests, responses
@@ -78,7 +78,7 @@ def request(state: State, layer: ev.Rewrite, upto: int, instructions: str = "") 
         return verdict
     if verdict.decision == "block":
         return None
-    splices = media.splices(state, lambda index, _: index < upto, words.MEDIA_NOT_SUMMARISED)
+    splices = media.splices(state, lambda index, _: index < upto, prompts.MEDIA_NOT_SUMMARISED)
     unanswered = state.view.unanswered_server_calls() if upto == state.view.length else []
     splices += [Splice(index, index + 1) for index in unanswered]
     splices.sort(key=lambda splice: splice.start)
@@ -96,7 +96,7 @@ def request(state: State, layer: ev.Rewrite, upto: int, instructions: str = "") 
             cached=0 if splices else min(upto, state.cached),
             reason=layer,
             splices=tuple(splices),
-            extra=(text_block(words.summarise(instructions, state.window), "notice"),),
+            extra=(text_block(prompts.summarise(instructions, state.window), "notice"),),
             # Forbidding tools costs the cached prefix, so it waits until a try has failed.
             no_tools=state.compaction.failures > 0 and state.config.definitions is not None,
         ),
@@ -123,7 +123,7 @@ def _judge(state: State, attempt: Attempt) -> Decision:
         why = f"it stopped with {outcome.stop_reason}" if outcome.stop_reason not in _COMPLETE else "it was empty"
         too_long = outcome.stop_reason == "model_context_window_exceeded"
         return (ev.SummaryFailed(request=request.request, why=Content.of(why), too_long=too_long),)
-    block = text_block(words.summary(text, history.can_recall(state)), "summary")
+    block = text_block(prompts.summary(text, history.can_recall(state)), "summary")
     layer = _LAYERS.get(request.reason, "autocompact")
     return (ev.SummaryStaged(request=request.request, layer=layer, upto=request.covers, block=block),)
 

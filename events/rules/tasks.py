@@ -1,7 +1,7 @@
 """Background tasks, and the processes that a dead owner left behind."""
 
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events import words
 from turnlog.events.blocks import notice
 from turnlog.events.rules.decision import Decision
 from turnlog.events.state import State, Task
@@ -25,5 +25,5 @@ def advance(state: State) -> Decision:
 def abandon(task: Task) -> ev.TaskFinished:
     number = task.call.number
     if task.phase == "new":
-        return ev.TaskFinished(call=number, outcome="cancelled", notice=notice(words.task_not_started(number)))
-    return ev.TaskFinished(call=number, outcome="unknown", notice=notice(words.task_lost(number)))
+        return ev.TaskFinished(call=number, outcome="cancelled", notice=notice(prompts.task_not_started(number)))
+    return ev.TaskFinished(call=number, outcome="unknown", notice=notice(prompts.task_lost(number)))

@@ -132,7 +132,7 @@ def settle(state: State, *finished: Call) -> State:
     return replace(state, view=state.view.extended([call.result for call in calls]))
 
 
-def _leave_traces(state: State, traces: ev.Traces) -> State:
+def _leave_traces(state: State, traces: ev.ToolEffects) -> State:
     old = state.workspace
     workspace = replace(
         old,

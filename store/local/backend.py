@@ -135,7 +135,7 @@ class LmdbBackend(Backend):
         found = self.files.transact(lambda txn, db: list(with_prefix(txn, db.inbox, scoped(session))))
         return [(int.from_bytes(key[-8:]), message) for key, message in found]
 
-    def sessions_with_mail(self) -> list[str]:
+    def sessions_with_inbox(self) -> list[str]:
         keys = self.files.transact(lambda txn, db: list(txn.cursor(db=db.inbox).iternext(values=False)))
         return list(dict.fromkeys(key[:-9].decode() for key in keys))
 

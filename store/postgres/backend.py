@@ -145,7 +145,7 @@ class PostgresBackend(Backend):
         """A smaller number can appear after a greater one, but only if the two were posted at the same time."""
         return self._query("SELECT number, message FROM inbox WHERE session = %s ORDER BY number", [session])
 
-    def sessions_with_mail(self) -> list[str]:
+    def sessions_with_inbox(self) -> list[str]:
         return [session for (session,) in self._query("SELECT DISTINCT session FROM inbox ORDER BY session")]
 
     def acquire(self, root: str) -> bool:

@@ -5,7 +5,7 @@ import pytest
 from audit.scenes import BIG, OPTIONS, decoded_bytes, first, problems, raw_bytes, shop, table, turnlog
 
 from turnlog import Refused, SessionBusy, UnknownSession, audit, messages
-from turnlog.store import kept
+from turnlog.store import secrets
 from turnlog.testing import Stall, call
 
 
@@ -13,7 +13,7 @@ def test_a_deleted_session_leaves_only_its_id_head_and_eraser(session, log, stor
     session.engine.close()  # or it might take the mail in
     head = log.head("shop")
     log.post("shop", messages.received("Mail about order 7."))
-    kept.keep(log, "shop", {"TOKEN": "value"})
+    secrets.keep(log, "shop", {"TOKEN": "value"})
     assert b"Refund order 7" in raw_bytes(store)
     assert turnlog(store, "delete", "shop", "--by", "ann")[:2] == (0, "deleted shop and 1 subagent\n")
     assert b"order 7" not in raw_bytes(store) and not list((store / "kept").iterdir())

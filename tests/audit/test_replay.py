@@ -7,7 +7,7 @@ from audit.scenes import OPTIONS, SECRET, first, turnlog
 from msgspec.structs import replace
 
 from turnlog import audit
-from turnlog.events import decider, words
+from turnlog.events import decider, prompts
 from turnlog.events.chain import GENESIS, Sealer
 from turnlog.events.content import Content, map_content
 from turnlog.events.types import ModelSwitched
@@ -49,7 +49,7 @@ def test_simulated_crashes_and_races_replay_cleanly(log):
 def test_a_changed_rule_shows_at_its_first_decision(api, engine, log, monkeypatch):
     api.add(Reply("Half", stop_reason="max_tokens"), Reply("Half", stop_reason="max_tokens"), " done.")
     engine.session("s").run("Go.")
-    monkeypatch.setattr(words, "CONTINUE", "Go on.")
+    monkeypatch.setattr(prompts, "CONTINUE", "Go on.")
     difference = audit.replay(log, "s").difference
     assert (difference.seq, difference.replayed.type) == (first(log, "s", "model_prompted").seq, "model_prompted")
 

@@ -7,8 +7,8 @@ import pytest
 from turnlog import __version__
 from turnlog.cli import COMMANDS
 from turnlog.cli.flags import add_engine_flags, options_from
+from turnlog.config.options import checked, parse
 from turnlog.events.settings import Settings
-from turnlog.setup.options import checked, parse
 
 
 def options(*words):

@@ -20,7 +20,7 @@ from turnlog.cli import main
 from turnlog.testing import HTTPError, Stall, call
 
 pytest.importorskip("temporalio", reason="temporalio is not installed: it comes with the cluster extra")
-from turnlog.cluster import calls, errands, workflow
+from turnlog.cluster import calls, control_requests, workflow
 from turnlog.cluster import node as hosting
 
 pytestmark = pytest.mark.cluster
@@ -100,7 +100,7 @@ def test_a_session_and_its_forks_stay_on_the_task_queue_that_made_it(api, node, 
     refused = other.patch("/v1/sessions/s", json={"options": {"deny": ["Read("]}})
     assert failure(refused) == (422, "bad_configuration")
     pinned.stop()
-    monkeypatch.setattr(errands, "ANSWER_WAIT_S", 0.3)
+    monkeypatch.setattr(control_requests, "ANSWER_WAIT_S", 0.3)
     assert "no node has answered" in other.patch("/v1/sessions/s", json={"options": {"model": "opus"}}).text
     other.say("s")
     assert node("builds", **where("new")).until("s", turns=2)["result"]["text"] == "new"

@@ -68,4 +68,4 @@ def test_a_session_that_has_been_closed_leaves_nothing_in_the_engine(api, make_e
         session = engine.session(output_schema=int, env={"TOKEN": "value"})
         session.run("Hi")
         session.close()
-    assert len(engine.outfitter._unlogged) == 0
+    assert len(engine.resolver._unlogged) == 0

@@ -13,14 +13,14 @@ from support import eventually, of_type, python
 
 from turnlog import EngineClosed, Hook, StoreError, TurnlogError, tool
 from turnlog import events as ev
-from turnlog.actors import routes, runtime
+from turnlog.actors import dispatch, runtime
 from turnlog.actors.compactor.actor import Compactor
 from turnlog.actors.context.actor import ContextLoader
+from turnlog.actors.executor.actor import ToolExecutor
 from turnlog.actors.feeds import Feed, Lagged
 from turnlog.actors.hooks.actor import HookRunner
 from turnlog.actors.model.actor import ModelStream
 from turnlog.actors.session import SessionActor
-from turnlog.actors.tools.executor import ToolExecutor
 from turnlog.events.state import State
 from turnlog.testing import Stall, call
 
@@ -184,6 +184,6 @@ def test_idle_sessions_hold_nothing_and_a_closed_engine_leaves_nothing(serve, ma
 
 
 def test_a_worker_that_cannot_start_costs_the_turn(api, make_engine, monkeypatch):
-    monkeypatch.setitem(routes.WORKERS, "tools", "turnlog.gone:Executor")
+    monkeypatch.setitem(dispatch.WORKERS, "tools", "turnlog.gone:Executor")
     api.add(call("act"))
     assert make_engine(tools=[tool(name="act")(lambda: 1)]).session().run("Go").reason == "engine_error"

@@ -13,7 +13,7 @@ import pytest
 
 import turnlog
 from turnlog import Engine, audit, tool
-from turnlog.setup.options import Options
+from turnlog.config.options import Options
 from turnlog.testing import call
 
 ROOT = Path(__file__).parents[2]

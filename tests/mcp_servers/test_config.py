@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from turnlog import ConfigError
+from turnlog.config import servers
 from turnlog.events.content import describe
-from turnlog.setup import servers
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -75,7 +75,7 @@ def test_each_server_that_cannot_start_says_why(connect, shop, site):
 
 def test_without_the_extra_the_error_says_how_to_get_it(connect, rough, monkeypatch):
     monkeypatch.setattr(servers, "_imported", False)
-    monkeypatch.delitem(sys.modules, "turnlog.actors.tools.mcp.tools", raising=False)
+    monkeypatch.delitem(sys.modules, "turnlog.tools.mcp.tools", raising=False)
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(ConfigError, match=re.escape("pip install '.[mcp]'")):
         connect({"rough": rough}).run("go")

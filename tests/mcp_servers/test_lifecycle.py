@@ -8,9 +8,9 @@ import psutil
 import pytest
 from support import alive, eventually, of_type, python
 
-from turnlog.actors.tools.mcp import pool, stdio, transports
 from turnlog.events import types as ev
 from turnlog.testing import call
+from turnlog.tools.mcp import pool, stdio, transports
 
 
 def about(use, session):

@@ -7,9 +7,9 @@ import pytest
 from support import of_type, result_texts
 
 from turnlog import ToolProgress
-from turnlog.actors.tools.mcp import names, register_sdk_transport
 from turnlog.events import types as ev
 from turnlog.testing import call
+from turnlog.tools.mcp import names, register_sdk_transport
 
 
 @pytest.mark.parametrize("kind", ["stdio", "http", "modern http", "sse"])

@@ -2,10 +2,10 @@ import os
 
 import pytest
 
-from turnlog.actors.tools.reach import place, with_links
-from turnlog.actors.tools.shell import command_reach
 from turnlog.events.permissions import Policy, Reach, Rule, judge
 from turnlog.events.settings import ToolSpec
+from turnlog.tools.paths import place, with_links
+from turnlog.tools.shell import command_reach
 
 FILES = (
     "project/README.md project/.env project/src/a.py project/src/b.py project/src/deep/.env project/secrets/key "

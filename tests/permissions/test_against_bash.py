@@ -12,7 +12,7 @@ import subprocess
 import msgspec
 import pytest
 
-from turnlog.actors.tools.shell import command_reach
+from turnlog.tools.shell import command_reach
 
 BASH = shutil.which("bash")
 DRIVER = r"""

@@ -4,8 +4,8 @@ import subprocess
 
 import pytest
 
-from turnlog.actors.tools.reach import place
 from turnlog.events.permissions import Place, Rule, Verdict, may_read, may_read_all
+from turnlog.tools.paths import place
 
 BYPASS = "bypassPermissions"
 

@@ -4,8 +4,8 @@ import threading
 import pytest
 from support import eventually, of_type
 
-from turnlog.actors.context import relevance
 from turnlog.events import types as ev
+from turnlog.project.context import relevance
 from turnlog.testing import HTTPError, Stall, call
 
 KINDS = ["batch_summary", "next_prompt", "job_state", "extract_memories", "consolidate_memories"]

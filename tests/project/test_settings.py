@@ -5,8 +5,8 @@ import pytest
 
 from turnlog.events.content import describe
 from turnlog.events.errors import ConfigError
-from turnlog.setup.project.layout import Layout
-from turnlog.setup.project.survey import Survey
+from turnlog.project.layout import Layout
+from turnlog.project.survey import Survey
 
 SHARED, LOCAL, USER = ".claude/settings.json", ".claude/settings.local.json", "~/.claude/settings.json"
 MANAGED = "~/managed/managed-settings.json"

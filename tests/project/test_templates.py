@@ -5,12 +5,12 @@ import psutil
 import pytest
 from support import eventually, of_type
 
-from turnlog.actors.context import expansion
-from turnlog.actors.context.arguments import Arguments
-from turnlog.actors.tools.builtin.sandbox import check_sandbox
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError, Refused
+from turnlog.project.context import expansion
+from turnlog.project.context.arguments import Arguments
 from turnlog.testing import call
+from turnlog.tools.builtin.sandbox import check_sandbox
 
 PDF = "---\ndescription: Fill in PDF forms\n---\nUse ${CLAUDE_SKILL_DIR}/fill.py on $ARGUMENTS."
 

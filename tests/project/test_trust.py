@@ -6,10 +6,10 @@ import pytest
 
 from turnlog.cli import main
 from turnlog.events.errors import ConfigError
-from turnlog.setup.project import save_rule
-from turnlog.setup.project.layout import Layout
-from turnlog.setup.project.survey import Survey
-from turnlog.setup.project.trust import Trust
+from turnlog.project import save_rule
+from turnlog.project.layout import Layout
+from turnlog.project.survey import Survey
+from turnlog.project.trust import Trust
 
 LOCAL = ".claude/settings.local.json"
 

@@ -82,7 +82,7 @@ def test_an_erasure_takes_only_what_it_names_and_nothing_if_a_session_has_moved_
     assert [backend.blob("f", digest) for digest, _ in blobs] == [None, b"2", b"3"]
     assert backend.inbox("s") == [(number, b"-")] and backend.snapshot("s") is None
     assert backend.erase([Removal(head=head("s", 3, deleted_by="ann"), upto=0)])
-    assert backend.sessions_with_mail() == [] and backend.envelopes("s", 1, 3) == []
+    assert backend.sessions_with_inbox() == [] and backend.envelopes("s", 1, 3) == []
 
 
 def test_a_backup_is_a_store_with_the_same_records_mail_and_tombstones(open_store, tmp_path):

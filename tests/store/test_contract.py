@@ -63,7 +63,7 @@ def test_mail_keeps_its_order_and_leaves_only_with_the_append_that_takes_it(open
     writer = Writer(owner, "s")
     for text in ("one", "two"):
         sender.post("s", said(text))
-    assert owner.backend.sessions_with_mail() == ["s"]
+    assert owner.backend.sessions_with_inbox() == ["s"]
     (first, one), (second, _) = owner.inbox("s")
     assert len(owner.with_inbox("s").queue) == 2
     stale = writer.batch(one, consumed=[first, second], keep=False)

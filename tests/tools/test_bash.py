@@ -5,9 +5,9 @@ import time
 import pytest
 from support import alive, eventually, of_type
 
-from turnlog.actors.tools.builtin.command import OUTPUT_BYTES_MAX
 from turnlog.events import types as ev
 from turnlog.testing import call
+from turnlog.tools.builtin.command import OUTPUT_BYTES_MAX
 
 
 def test_output_and_errors_come_in_order_with_the_exit_code(agent):

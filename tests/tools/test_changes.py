@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from support import of_type, result_texts
 
-from turnlog.actors.tools.builtin import files
-from turnlog.actors.tools.builtin.edit import Edit, EditInput
 from turnlog.events import types as ev
 from turnlog.testing import call
+from turnlog.tools.builtin import files
+from turnlog.tools.builtin.edit import Edit, EditInput
 
 
 @pytest.fixture

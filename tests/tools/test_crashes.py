@@ -11,7 +11,7 @@ TOOLS = ["Read", "Write", "Edit", "Bash", "TaskOutput"]
 OWNER = f"""
 import asyncio, os, sys, threading
 from turnlog import Engine
-from turnlog.actors.tools.context import CallContext
+from turnlog.actors.executor.context import CallContext
 
 store, folder, *sessions = sys.argv[1:]
 replace, record = os.replace, CallContext.record
@@ -36,7 +36,7 @@ async def stalling_record(call, event):
     await record(call, event)
 
 os.replace, CallContext.record = stalling_replace, stalling_record
-from turnlog.actors.tools.builtin import files
+from turnlog.tools.builtin import files
 files._LOCKS = [threading.Lock() for _ in range(1 << 16)]  # a stalled write must not hold up another's
 engine = Engine(store, cwd=folder, tools={TOOLS}, allow=["Write", "Edit", "Bash"])
 for name in sessions:

@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 from pypdf import PdfReader, PdfWriter
 
-from turnlog.actors.tools.base import ToolError
-from turnlog.actors.tools.builtin import paging
-from turnlog.actors.tools.builtin.read import attachment
+from turnlog.actors.executor.tool import ToolError
 from turnlog.testing import call
+from turnlog.tools.builtin import paging
+from turnlog.tools.builtin.read import attachment
 
 TEXT = "café\n\n日本語 😀\n"
 

@@ -7,9 +7,9 @@ import psutil
 import pytest
 from support import alive, eventually, of_type
 
-from turnlog.actors.tools.builtin import sandbox
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError
+from turnlog.tools.builtin import sandbox
 
 
 @pytest.fixture

@@ -4,8 +4,8 @@ import re
 import psutil
 import pytest
 
-from turnlog.actors.tools.builtin import grep
 from turnlog.testing import call
+from turnlog.tools.builtin import grep
 
 
 def plant(root, contents):

@@ -2,10 +2,10 @@ import threading
 
 from support import alive, eventually, of_type, result_texts
 
-from turnlog.actors.tools.builtin import bash
-from turnlog.actors.tools.builtin.command import OUTPUT_BYTES_MAX
 from turnlog.events import types as ev
 from turnlog.testing import Stall, StreamError, call
+from turnlog.tools.builtin import bash
+from turnlog.tools.builtin.command import OUTPUT_BYTES_MAX
 
 UNTIL_TOLD = "until [ -e go ]; do sleep 0.01; done"
 

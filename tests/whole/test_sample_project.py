@@ -10,9 +10,9 @@ import pytest
 from support import TURNLOG, eventually, result_texts
 
 from turnlog import ConfigError
-from turnlog.actors.tools.builtin.sandbox import check_sandbox
 from turnlog.cli import main
 from turnlog.testing import call
+from turnlog.tools.builtin.sandbox import check_sandbox
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 TICKET_SERVER = """

@@ -1,0 +1,1 @@
+"""The tool executor, and the interface by which tools plug into it."""

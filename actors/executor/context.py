@@ -1,0 +1,138 @@
+"""What a tool can see and do while it runs."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from turnlog.actors.worker import Job
+from turnlog.events import types as ev
+from turnlog.events.blocks import Block
+from turnlog.events.content import Content, clean
+from turnlog.events.permissions import Policy
+from turnlog.events.rules.results import result_chars_max
+from turnlog.events.signals import ToolProgress
+from turnlog.events.state import Call, State
+
+T = TypeVar("T")
+
+
+class ToolContext:
+    """Annotate one parameter of a tool with this type to get it. The model never sees that parameter."""
+
+    def __init__(self, job: Job, call: Call) -> None:
+        self._job = job
+        self._call = call
+        self._began = time.monotonic()
+
+    @property
+    def session_id(self) -> str:
+        return self._job.state.session
+
+    @property
+    def call_id(self) -> str:
+        return self._call.block.id
+
+    @property
+    def idempotency_key(self) -> str:
+        """The same for every try of this call, and for the model's repeat of one whose outcome is unknown."""
+        return self._call.started.key if self._call.started else ""
+
+    @property
+    def context(self) -> Any:
+        """The JSON given as `engine.session(id, context=...)`."""
+        given = self._job.state.config.context
+        return given.value if given else None
+
+    @property
+    def cwd(self) -> str:
+        return self._job.resources.policy.cwd
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The session's environment, for child processes."""
+        return self._job.resources.environment()
+
+    @cached_property
+    def cancelled(self) -> threading.Event:
+        """Set when the call times out or is cancelled. A thread cannot be stopped, so long work should look."""
+        return threading.Event()
+
+    def progress(self, text: str = "") -> None:
+        """Tell subscribers how it is going. Safe on any thread."""
+        elapsed = time.monotonic() - self._began
+        self._job.publish([ToolProgress(self.call_id, self._call.block.name, elapsed, clean(text))])
+
+
+class CallContext(ToolContext):
+    """The fuller view that built-in tools get."""
+
+    def __init__(self, job: Job, call: Call) -> None:
+        super().__init__(job, call)
+        self.job = job
+        self.call = call
+        self.partial_output: Callable[[], str] = str  # what to show if the call is cut short
+        self.detached = False
+        self.files: dict[str, str] = {}  # real path to digest, for each file that the model now knows
+        self.shell_cwd: str | None = None
+        self.todos: object = None
+        self.notices: list[Block] = []
+
+    @property
+    def state(self) -> State:
+        """As of the call's start, so with the traces of all that finished before it."""
+        return self.job.state
+
+    @property
+    def policy(self) -> Policy:
+        return self.job.resources.policy
+
+    @property
+    def result_chars_max(self) -> int:
+        return result_chars_max(self.state, self.call.block.name)
+
+    def in_thread(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
+        return self.job.runtime.threads.run(function, *args)
+
+    def known_digest(self, path: str) -> str | None:
+        """Of the file as the model last read or wrote it."""
+        prefix = Content.of([path]).data[:-1] + b","
+        for seen in reversed(self.state.workspace.files):
+            if seen.available and seen.data.startswith(prefix):
+                return str(seen.value[1])
+        return None
+
+    async def record(self, event: ev.Event) -> None:
+        """Return once the event is on disk, so that what follows can be accounted for after a crash."""
+        if not await self.job.session.record(event):
+            raise asyncio.CancelledError
+
+    async def ask(self, question: ev.ApprovalRequested) -> ev.ApprovalAnswered:
+        """Put a question to the approver or a person. It may be days before this returns."""
+        link, question = self.job.session, replace(question, source=question.source or question.id)
+        await link.record(question)
+        while True:
+            approval = link.state.approval_for(question.call, question.source)
+            if approval is None:
+                raise asyncio.CancelledError
+            if approval.answer:
+                return approval.answer
+            await link.changed()
+
+    def detach(self) -> None:
+        """Once `run` has returned, do the tool's `run_task` in the background."""
+        self.detached = True
+
+    def traces(self) -> ev.ToolEffects | None:
+        if not (self.files or self.notices or self.shell_cwd or self.todos is not None):
+            return None
+        return ev.ToolEffects(
+            tuple(Content.of(seen) for seen in self.files.items()),
+            Content.of(self.shell_cwd) if self.shell_cwd else None,
+            None if self.todos is None else Content.of(self.todos),
+            tuple(self.notices),
+        )

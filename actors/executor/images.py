@@ -1,0 +1,20 @@
+"""Base64 from outside, as blocks that the API accepts."""
+
+import base64
+import io
+
+from turnlog.actors.executor.tool import ToolError
+from turnlog.events.content import Json
+from turnlog.tools.builtin import media
+
+
+def from_base64(encoded: str, label: str) -> list[Json]:
+    """An image, whatever its label claims and shrunk if need be. Anything else is a note that it was left out."""
+    try:
+        data = base64.b64decode(encoded)
+        kind = media.media_type(data[:64])
+        if not kind.startswith("image/"):
+            raise ToolError(f"Its {len(data):,} bytes are not an image.")
+        return media.image(io.BytesIO(data), len(data), kind)
+    except (ToolError, ValueError) as error:
+        return [{"type": "text", "text": f"[Left out: {label}. {error}]"}]

@@ -1,0 +1,96 @@
+"""What the executor needs of a tool."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+
+import msgspec
+
+from turnlog.actors.executor.schema import from_json, schema_of
+from turnlog.events.content import Json
+from turnlog.events.permissions import Reach
+from turnlog.events.settings import ToolSpec
+
+if TYPE_CHECKING:
+    from turnlog.actors.executor.context import CallContext
+
+Args = TypeVar("Args")
+
+
+class ToolError(Exception):
+    """A failure whose message is meant for the model, as it stands."""
+
+
+class Interrupted(Exception):
+    """The work was cut short, by a timeout of the tool's own or a lost connection, and may have taken effect."""
+
+    def __init__(self, how: str) -> None:
+        super().__init__(how)
+        self.how = how  # completes "This call ...": "timed out after 120 s"
+
+
+class NotApplied(Exception):
+    """From `reconcile`: the lost call surely had no effect, so it may run again."""
+
+
+@dataclass(frozen=True, slots=True)
+class Inspection:
+    reach: Reach
+    input: Json | None = None  # with its paths made absolute
+
+
+class Tool(ABC):
+    """Its methods run on the actors' loop, so anything that blocks goes through `call.in_thread`."""
+
+    spec: ToolSpec
+    description: str
+    timeout_s: float | None = None
+
+    @property
+    @abstractmethod
+    def schema(self) -> Json: ...
+
+    @abstractmethod
+    def validate(self, input: Json) -> Any:
+        """The arguments that the other methods get. Raises `ToolError` if the input does not fit the schema."""
+
+    @abstractmethod
+    async def run(self, args: Any, call: "CallContext") -> object:
+        """Text, a list of content blocks, or anything that can be written as JSON."""
+
+    async def inspect(self, args: Any, call: "CallContext") -> Inspection:
+        """What the call would touch. It has no permission yet, so it changes nothing and reads no content."""
+        return Inspection(Reach())
+
+    async def reconcile(self, args: Any, call: "CallContext") -> object:
+        """The result of a lost call that took effect. Raises `NotApplied` if it did not; any other if unsure."""
+        raise NotImplementedError
+
+    async def run_task(self, args: Any, call: "CallContext") -> str:
+        """The background work of a call whose `run` used `call.detach()`. The model gets the text as a notice."""
+        raise NotImplementedError
+
+    def definition(self) -> Json:
+        described = {"description": self.description} if self.description else {}
+        return {"name": self.spec.name, **described, "input_schema": self.schema}
+
+
+class StructTool(Tool, Generic[Args]):
+    """A tool whose input is declared as a msgspec struct."""
+
+    Input: ClassVar[type[Any]]
+
+    @property
+    def schema(self) -> Json:
+        return schema_of(self.Input)
+
+    def validate(self, input: Json) -> Args:
+        args: Args = convert_input(input, self.Input)
+        return args
+
+
+def convert_input(input: Json, struct: type[Any]) -> Any:
+    try:
+        return from_json(input, struct)
+    except msgspec.ValidationError as error:
+        raise ToolError(f"The input does not fit the tool's schema: {error}") from None

@@ -1,1 +1,0 @@
-"""The tool executor, and the tools."""

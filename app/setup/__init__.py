@@ -1,1 +1,0 @@
-"""From options, files and servers to the equipment of one session."""

@@ -1,0 +1,62 @@
+"""turnlog: a durable agent engine for Claude.
+
+Names load when they are first used, so importing `turnlog.events` loads neither the SDK nor LMDB.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from turnlog.actors.executor.context import ToolContext as ToolContext
+    from turnlog.actors.executor.tool import ToolError as ToolError
+    from turnlog.actors.hooks.approver import Allow as Allow
+    from turnlog.actors.hooks.approver import Deny as Deny
+    from turnlog.actors.hooks.approver import Pending as Pending
+    from turnlog.actors.hooks.hook import Hook as Hook
+    from turnlog.actors.resources import MissingTools as MissingTools
+    from turnlog.engine import Engine as Engine
+    from turnlog.events.errors import ConfigError as ConfigError
+    from turnlog.events.errors import EngineClosed as EngineClosed
+    from turnlog.events.errors import Refused as Refused
+    from turnlog.events.errors import TurnlogError as TurnlogError
+    from turnlog.events.signals import SubagentEvent as SubagentEvent
+    from turnlog.events.signals import TextDelta as TextDelta
+    from turnlog.events.signals import ThinkingDelta as ThinkingDelta
+    from turnlog.events.signals import ToolProgress as ToolProgress
+    from turnlog.results import Result as Result
+    from turnlog.session import Session as Session
+    from turnlog.store import SessionBusy as SessionBusy
+    from turnlog.store import StoreError as StoreError
+    from turnlog.store import UnknownSession as UnknownSession
+    from turnlog.store import open_log as open_log
+    from turnlog.tools.functions import tool as tool
+
+_MODULES = {
+    "actors.resources": ("MissingTools",),
+    "actors.hooks.approver": ("Allow", "Deny", "Pending"),
+    "actors.hooks.hook": ("Hook",),
+    "actors.executor.tool": ("ToolError",),
+    "actors.executor.context": ("ToolContext",),
+    "tools.functions": ("tool",),
+    "engine": ("Engine",),
+    "events.errors": ("ConfigError", "EngineClosed", "Refused", "TurnlogError"),
+    "events.signals": ("SubagentEvent", "TextDelta", "ThinkingDelta", "ToolProgress"),
+    "results": ("Result",),
+    "session": ("Session",),
+    "store": ("SessionBusy", "StoreError", "UnknownSession", "open_log"),
+}
+_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+if not TYPE_CHECKING:
+    __all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'turnlog' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"turnlog.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)

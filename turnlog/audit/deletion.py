@@ -1,0 +1,138 @@
+"""Deleting whole sessions. Each leaves a tombstone: its id, its head, and who deleted it when."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+
+import msgspec
+
+from turnlog.audit.history import check_root
+from turnlog.audit.progress import Progress, silent
+from turnlog.audit.removal import blobs_of, drop_scratch, eraser
+from turnlog.store import Conflict, Head, Log, SessionBusy, locks
+from turnlog.store.backend import Removal
+from turnlog.store.log import SUBAGENT_MARK, check_id, root_of
+from turnlog.store.reader import Reader
+from turnlog.store.secrets import discard
+
+_SESSIONS_AT_ONCE = 1000  # each holds two locks
+
+
+class Deleted(msgspec.Struct, frozen=True):
+    session: str
+    subagents: int
+    kept_upto: int = 0  # its events up to this one stay, content and all, until the forks that need them are deleted
+    kept_for: tuple[str, ...] = ()
+
+
+def delete(
+    log: Log,
+    sessions: str | Iterable[str],
+    by: str = "",
+    *,
+    wait_s: float = locks.WAIT_S,
+    clock: Callable[[], float] = time.time,
+    progress: Progress = silent,
+) -> list[Deleted]:
+    """Delete sessions with their subagents, and scrub the store. Repeating it finishes one that was cut short."""
+    ids = dict.fromkeys([sessions] if isinstance(sessions, str) else sessions)
+    heads = [log.backend.head(check_root(check_id(id), "delete")) or log.head(id) for id in ids]
+
+    def own(group: Sequence[Head], held: ExitStack) -> list[str]:
+        roots = [head.session for head in group]
+        held.enter_context(locks.sessions(log, roots, wait_s))
+        return roots
+
+    return _delete(log, heads, own, eraser(by), wait_s, clock(), progress)
+
+
+def delete_older(
+    log: Log, age_s: float, by: str = "", *, clock: Callable[[], float] = time.time, progress: Progress = silent
+) -> list[Deleted]:
+    """Delete the sessions that `older_than` lists, but for any that wakes up meanwhile."""
+
+    def own(group: Sequence[Head], held: ExitStack) -> Iterator[str]:
+        for head in group:
+            try:
+                held.enter_context(log.owning(head.session))
+            except SessionBusy:
+                continue
+            if log.backend.head(head.session) == head and not log.backend.inbox(head.session):
+                yield head.session
+
+    return _delete(log, older_than(log, age_s, clock=clock), own, eraser(by), locks.WAIT_S, clock(), progress)
+
+
+def older_than(log: Log, age_s: float, *, clock: Callable[[], float] = time.time) -> list[Head]:
+    """Sessions with no event for `age_s`, no open turn and no input waiting."""
+    before, waiting = clock() - age_s, set(log.backend.sessions_with_inbox())
+    roots = (head for head in log.sessions() if SUBAGENT_MARK not in head.session and head.session not in waiting)
+    return [head for head in roots if head.updated_at < before and head.status == "idle"]
+
+
+def _delete(
+    log: Log,
+    heads: Sequence[Head],
+    own: Callable[[Sequence[Head], ExitStack], Iterable[str]],
+    by: str,
+    wait_s: float,
+    now: float,
+    progress: Progress,
+) -> list[Deleted]:
+    deleted: list[Deleted] = []
+    try:
+        for start in range(0, len(heads), _SESSIONS_AT_ONCE):
+            progress("deleting", start, len(heads))
+            group = heads[start : start + _SESSIONS_AT_ONCE]
+            families = {head.family for head in group}
+            with locks.families(log, families, wait_s), ExitStack() as held:
+                deleted += _remove(log, list(own(group, held)), families, by, now)
+    finally:
+        if deleted:
+            progress("scrubbing the store", 0, 0)
+            locks.scrub(log)
+    return deleted
+
+
+def _remove(log: Log, roots: list[str], families: set[str], by: str, now: float) -> list[Deleted]:
+    doomed = set(roots)
+    gone: list[Head] = []
+    needs: dict[str, dict[str, int]] = defaultdict(dict)  # by session: the forks that read it, and how far
+    subagents = dict.fromkeys(roots, 0)
+    for head in log.backend.heads():
+        root = root_of(head.session)
+        if root in doomed:
+            gone.append(head if head.deleted_by else _tombstone(head, by, now))
+            subagents[root] += root != head.session
+        elif head.family in families and head.deleted_by:  # it may have been kept for a fork that goes now
+            gone.append(head)
+        elif head.family in families:
+            for holder, _, last in Reader(log.backend, head).spans:
+                needs[holder][head.session] = last
+    removals = []
+    for head in gone:
+        upto = max(needs[head.session].values(), default=0)
+        kept = blobs_of(log, head.session, range(head.fork_seq + 1, upto + 1))
+        removals.append(Removal(head=head, upto=upto, blobs_kept=kept))
+        drop_scratch(log, head.session)
+    if not log.backend.erase(removals):
+        raise Conflict("a session was written to while it was being deleted, so none was: try again")
+    for removal in removals:
+        if not removal.upto:
+            discard(log, removal.head.session)
+    return [Deleted(root, subagents[root], max(needs[root].values(), default=0), tuple(needs[root])) for root in roots]
+
+
+def _tombstone(head: Head, by: str, now: float) -> Head:
+    return Head(
+        session=head.session,
+        seq=head.seq,
+        hash=head.hash,
+        family=head.family,
+        created_at=head.created_at,
+        updated_at=now,
+        fork_of=head.fork_of,
+        fork_seq=head.fork_seq,
+        deleted_by=by,
+    )

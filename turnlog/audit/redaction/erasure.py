@@ -1,0 +1,208 @@
+"""A redaction as a whole: one transaction removes the content and logs its replacements, and then comes the scrub."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import chain, repeat
+
+import msgspec
+from msgspec.structs import replace
+
+from turnlog.audit.history import History
+from turnlog.audit.progress import Progress, silent
+from turnlog.audit.redaction.finder import TEXT_CHARS_MIN, Finder
+from turnlog.audit.redaction.survey import Changes, Survey, own_content
+from turnlog.audit.redaction.values import MARK, Rewriter, strings_in
+from turnlog.audit.removal import blobs_of, drop_scratch, eraser
+from turnlog.events import types as ev
+from turnlog.events.chain import Sealer
+from turnlog.events.content import clean
+from turnlog.events.errors import Refused, TurnlogError
+from turnlog.events.machine import Machine
+from turnlog.store import Batch, Conflict, Head, Log, locks, snapshots
+from turnlog.store.backend import Append, Removal
+from turnlog.store.log import encode_message, root_of
+
+TEXT_CHARS_MAX = 100_000
+
+
+class Redacted(msgspec.Struct):
+    """Each is by session, and names only those that it concerns."""
+
+    events: dict[str, list[int]] = {}  # that lost their content
+    unprovable: dict[str, list[int]] = {}  # requests that held it
+    mail: dict[str, int] = {}  # how many messages in the inbox did
+    remaining: dict[str, list[int]] = {}  # events that keep it, in an envelope or as a word of the format. 0: mail
+    skipped: dict[str, str] = {}  # when the whole store is searched: families that could not be, and why
+
+
+@dataclass(frozen=True)
+class _Job:
+    log: Log
+    finder: Finder
+    by: str
+    wait_s: float
+    clock: Callable[[], float]
+    progress: Progress
+    text: str = ""
+    events: dict[int, bytes | None] = field(default_factory=dict)  # by hash, since forks number theirs alike
+
+
+def redact(
+    log: Log,
+    session: str | None,
+    text: str | None = None,
+    *,
+    events: Iterable[int] = (),
+    pieces: bool = True,
+    by: str = "",
+    dry_run: bool = False,
+    wait_s: float = locks.WAIT_S,
+    clock: Callable[[], float] = time.time,
+    progress: Progress = silent,
+) -> Redacted:
+    """Erase `text`, or what `events` said, from a session and all its forks and subagents; with None, from the store.
+
+    `pieces=False` leaves partial copies of `text` alone. Repeating a redaction finishes one that was cut short.
+    """
+    seqs, hashes = sorted(set(events)), dict[int, bytes | None]()
+    if text is not None and not seqs:
+        finder = Finder.of_text(_checked(text), pieces=pieces)
+    elif text is None and seqs and session:
+        history = History(log, session)
+        hashes = {seq: history.reader.hash_at(history.check_seq(seq)) for seq in seqs}
+        finder = Finder.of_strings({string for seq in seqs for string in _said_by(history, seq)})
+    else:
+        raise Refused("give either a text, or a session and its events")
+    job, report = _Job(log, finder, eraser(by), wait_s, clock, progress, text or "", hashes), Redacted()
+    if session is None:
+        _redact_store(job, report, dry_run)
+    else:
+        _redact_family(job, _family_of(log, session), report, dry_run)
+    if not dry_run:  # even if nothing was found: an earlier try may have got no further
+        progress("scrubbing the store", 0, 0)
+        locks.scrub(log)
+    return report
+
+
+def _checked(text: str) -> str:
+    if len(text.strip()) < TEXT_CHARS_MIN or len(text) > TEXT_CHARS_MAX:
+        raise Refused(f"the text to erase must have {TEXT_CHARS_MIN} to {TEXT_CHARS_MAX:,} characters")
+    if text != clean(text):
+        raise Refused("the text to erase is not valid UTF-8")
+    if text in MARK:
+        raise Refused(f"the text to erase is part of {MARK}, which would replace it")
+    return text
+
+
+def _said_by(history: History, seq: int) -> list[str]:
+    [event] = history.events(seq - 1, seq)
+    if isinstance(event, ev.Configured):
+        raise Refused(f"event {seq} holds the session's rules, which must stay whole: name the text to erase")
+    if not (contents := own_content(event)):
+        raise Refused(f"event {seq} ({event.type}) has no content of its own")
+    return [string for content in contents for string in strings_in(content.value)]
+
+
+def _family_of(log: Log, session: str) -> str:
+    """A deleted session will do, since forks may still hold part of it."""
+    named = log.backend.head(session) or log.head(session)
+    return (log.backend.head(root_of(session)) or named).family
+
+
+def _families(log: Log) -> dict[str, list[Head]]:
+    """Each family's sessions, with their subagents."""
+    heads, found = {head.session: head for head in log.sessions()}, defaultdict(list)
+    for head in heads.values():
+        found[heads.get(root_of(head.session), head).family].append(head)
+    return found
+
+
+def _redact_store(job: _Job, report: Redacted, dry_run: bool) -> None:
+    for family, heads in _families(job.log).items():
+        try:
+            surveys, changes = _survey(job, heads)  # a first look, so that only those that hold the text must stop
+            if changes and not dry_run:
+                _redact_family(job, family, report, dry_run)
+            else:
+                _add_to(report, job, surveys)
+        except TurnlogError as error:
+            report.skipped[family] = str(error)
+
+
+def _redact_family(job: _Job, family: str, report: Redacted, dry_run: bool) -> None:
+    log = job.log
+    with ExitStack() as held:
+        if not dry_run:
+            held.enter_context(locks.families(log, [family], job.wait_s))
+            held.enter_context(locks.sessions(log, [head.session for head in _families(log)[family]], job.wait_s))
+        surveys, changes = _survey(job, _families(log)[family])
+        if not dry_run:
+            _commit(job, surveys, changes)
+        _add_to(report, job, surveys)
+
+
+def _survey(job: _Job, heads: Sequence[Head]) -> tuple[list[Survey], Changes]:
+    changes: Changes = {}
+    hashes: set[str] = set()
+    surveys = [Survey(History(job.log, head), changes, hashes) for head in heads]
+    for survey in surveys:
+        for seq, record_hash in job.events.items():
+            if survey.history.reader.hash_at(seq) == record_hash:
+                survey.blank(*survey.history.events(seq - 1, seq))
+    for survey in surveys:
+        survey.rewrite(Rewriter(job.finder), job.progress, config=bool(job.text))
+    for survey in surveys if changes else ():
+        survey.drop_digests(job.progress)
+    return surveys, changes
+
+
+def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
+    log, gone = job.log, defaultdict[str, set[int]](set)
+    for holder, seq in changes:
+        gone[holder].add(seq)
+    mail = {survey.session: survey.mail() for survey in surveys}
+    removals = []
+    for holder, seqs in gone.items():
+        head = log.backend.head(holder) or log.head(holder)
+        kept = blobs_of(log, holder, (seq for seq in range(head.fork_seq + 1, head.seq + 1) if seq not in seqs))
+        messages = [(number, encode_message(event)) for number, event in mail.get(holder, ())]
+        contents = sorted(seq for seq in seqs if seq > 0)
+        removals.append(Removal(head=head, upto=head.seq, contents=contents, blobs_kept=kept, mail=messages))
+    appends = [_logged(job, survey) for survey in surveys if survey.erased()]
+    for survey in surveys:
+        drop_scratch(log, survey.session)
+    if removals and not log.backend.erase(removals, appends):
+        raise Conflict("a session was written to while it was being redacted, so nothing was erased: try again")
+
+
+def _logged(job: _Job, survey: Survey) -> Append:
+    """Nothing is decided here: whatever the session was doing, its next owner takes up."""
+    log, head = job.log, survey.history.head
+    machine = Machine(log.fold(survey.history.reader, content=False), head.hash, job.clock, Sealer(os.urandom))
+    entries = filter(None, [machine.offer(survey.erasure(job.by))])
+    append = log.prepare(Batch(head, [entry.record for entry in entries], machine.state))
+    long = machine.state.seq >= snapshots.EVERY_EVENTS
+    return replace(
+        append,
+        head=replace(append.head, writer=head.writer),  # a takeover asks who ran it last
+        snapshot=snapshots.encode(machine.state, machine.head) if long else None,
+    )
+
+
+def _add_to(report: Redacted, job: _Job, surveys: Sequence[Survey]) -> None:
+    needle = job.text.encode()
+    for survey in surveys:
+        if erased := survey.erased():
+            report.events[survey.session] = erased
+        if survey.unprovable:
+            report.unprovable[survey.session] = survey.unprovable
+        if mail := survey.mail():
+            report.mail[survey.session] = len(mail)
+        labels = (f"{getattr(e, 'key', '')}\n{getattr(e, 'by', '')}".encode() for _, e in job.log.inbox(survey.session))
+        envelopes = chain(enumerate(survey.history.reader.envelopes(), 1), zip(repeat(0), labels))
+        if needle and (remaining := {*survey.spared, *(seq for seq, envelope in envelopes if needle in envelope)}):
+            report.remaining[survey.session] = sorted(remaining)

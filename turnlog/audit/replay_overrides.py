@@ -1,0 +1,45 @@
+"""Other options, laid over a session's logged ones for a replay."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from turnlog.config.options import checked, parse
+from turnlog.events import permissions
+from turnlog.events.content import Content
+from turnlog.events.errors import ConfigError
+from turnlog.events.models import model_id
+from turnlog.events.permissions import Rule, policy_of
+from turnlog.events.permissions.types import NARROW_MODES, Behavior
+from turnlog.events.settings import Config, Settings
+
+_RULES: tuple[Behavior, ...] = ("allow", "ask", "deny")
+_OF_THE_POLICY = (*_RULES, "permission_mode", "add_dirs")
+_OF_THE_ROOT = ("model", "max_turns", "max_budget_usd", "token_budget", "task_budget")  # a subagent has its own
+
+
+class ReplayOverrides:
+    def __init__(self, options: Mapping[str, Any]) -> None:
+        given = checked(options)
+        for name in sorted(given.keys() - {*Settings.__struct_fields__, *_OF_THE_POLICY}):
+            raise ConfigError(f"a replay cannot suppose another {name}: only settings, rules, folders and the mode")
+        self._options, self._given = parse(given), given
+        for behavior in _RULES:
+            for rule in given.get(behavior, ()):
+                permissions.check_rule(rule, behavior)
+
+    def over(self, config: Config) -> Config:
+        """Rules and folders are added to the logged ones. The rest replace theirs."""
+        options, policy = self._options, policy_of(config.policy)
+        names = (self._given.keys() & Settings.__struct_fields__) - set(_OF_THE_ROOT if config.agent else ())
+        settings = {name: getattr(options, name) for name in names}
+        settings |= {name: model_id(settings[name]) for name in names & {"model", "side_model"}}
+        if "fallback_models" in settings:
+            settings["fallback_models"] = tuple(map(model_id, options.fallback_models))
+        rules = {kind: (*getattr(policy, kind), *map(Rule, getattr(options, kind))) for kind in _RULES}
+        policy = replace(policy, folders=(*policy.folders, *map(os.path.realpath, options.add_dirs)), **rules)
+        if "permission_mode" in self._given and not (config.agent and policy.mode in NARROW_MODES):
+            policy = replace(policy, mode=options.permission_mode)
+        return replace(config, settings=replace(config.settings, **settings), policy=Content.of(policy))

@@ -1,0 +1,157 @@
+"""From flags to an open engine and the session that they name.
+
+Flags become the session's own options, so they are logged and later runs carry on with them. The few that belong
+to one run go under `this_run`: they hold for whoever finishes a turn that this run leaves open, and no further.
+"""
+
+import argparse
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from turnlog.cli.collector import paused_collector
+from turnlog.cli.flags import DEFAULT_OPTIONS, Json, options_from
+from turnlog.events.errors import ConfigError, TurnlogError
+
+if TYPE_CHECKING:
+    from turnlog.events.state import State
+    from turnlog.session import Session
+    from turnlog.store import Log
+
+_ONE_RUN = ("on_ask", "output_schema", "max_turns", "max_budget_usd")
+_ONLY_GROW = ("deny", "ask")
+
+
+class NothingToContinue(TurnlogError):
+    pass
+
+
+def add_session_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("the session")
+    which = group.add_mutually_exclusive_group()
+    which.add_argument("-r", "--resume", metavar="ID", help="carry on with this one")
+    which.add_argument("-c", "--continue", dest="latest", action="store_true", help="or with this folder's newest")
+    which.add_argument("--no-session-persistence", dest="temporary", action="store_true", help="keep nothing")
+    group.add_argument("--session-id", metavar="ID", help="open this one, or create it")
+    group.add_argument("--fork-session", action="store_true", help="carry on in a branch, under a new id")
+    group.add_argument("--resume-session-at", metavar="UUID", help="branch after this stream-json message")
+
+
+@dataclass
+class Launch:
+    session: "Session"
+    state: "State"  # as it was found
+    unfinished: bool  # it has an open turn or waiting input
+    this_run: Json  # what this run's own turns get
+    in_force: Json  # the same, or what the unfinished turn began with
+
+    def begin_own_turns(self) -> None:
+        """Call it once what was unfinished has ended, so that an earlier run's options end with it."""
+        if self.unfinished:
+            self.in_force, self.unfinished = self.this_run, False
+            self.session.configure(this_run=self.this_run)
+
+    def changing(self, **options: Any) -> Json:
+        """What to give `session.configure` for these options, so that one run's still end with it."""
+        lasting, this_run = split_off_this_run(options)
+        for layer in (self.this_run, self.in_force):
+            if "permission_mode" in lasting:
+                layer.pop("permission_mode", None)
+            layer.update(this_run)
+        return lasting | {"this_run": dict(self.in_force)}
+
+
+@contextmanager
+def open_session(
+    args: argparse.Namespace, *, on_ask: str | None = None, options: Mapping[str, Any] | None = None, **live: Any
+) -> Iterator[Launch]:
+    """`args` has the engine flags and the session flags. `on_ask` is the default for that flag, `options`
+    are added to the flags' own, and `live` goes to the `Engine`: its approver and hooks."""
+    from turnlog.config.options import merged
+    from turnlog.engine import Engine
+    from turnlog.events.state import State
+    from turnlog.store import open_log
+
+    _check(args)
+    lasting, this_run = split_off_this_run(merged(options_from(args), dict(options or {})))
+    if args.temporary and this_run.get("on_ask") == "park":
+        raise ConfigError("a turn cannot be parked with --no-session-persistence, since nothing would be left of it")
+    with ExitStack() as stack:
+        stack.enter_context(paused_collector())
+        store = stack.enter_context(tempfile.TemporaryDirectory(prefix="turnlog-")) if args.temporary else args.store
+        log = stack.enter_context(open_log(store, create=not args.resume))
+        id = args.resume or (_newest(log, lasting.get("cwd", ".")) if args.latest else args.session_id)
+        state = log.state(id) if args.resume or (id and log.backend.head(id)) else State()
+        # A program's session gains none of the command line's tools and settings by being opened here.
+        defaults = {} if state.logged_config and state.config.options else DEFAULT_OPTIONS
+        engine = stack.enter_context(Engine(log, inherit=True, **defaults, **live))
+        if args.fork_session:
+            fork = engine.session(id).fork(_fork_point(log, id, args.resume_session_at), id=args.session_id)
+            id, state = fork.id, fork.state
+
+        logged = own_options(state)
+        lasting |= merged({name: logged[name] for name in _ONLY_GROW if name in logged and name in lasting}, lasting)
+        unfinished = bool(state.seq) and (state.status != "idle" or bool(log.backend.inbox(id)))
+        ours = ({"on_ask": on_ask} if on_ask else {}) | this_run
+        earlier = logged.get("this_run", {}) if state.status != "idle" else {}
+        earlier.pop("mcp_servers", None)  # they lived in that run's client
+        if "permission_mode" in lasting:
+            earlier.pop("permission_mode", None)
+        limits = {name: value for name, value in this_run.items() if name != "output_schema"}  # that is for our prompt
+        in_force = merged(earlier, limits) if unfinished else ours
+        yield Launch(engine.session(id, **lasting, this_run=in_force), state, unfinished, ours, in_force)
+
+
+def own_options(state: "State") -> Json:
+    """Those that the session was given, as they are logged."""
+    logged = state.logged_config and state.config.overrides
+    return dict(logged.value) if logged and logged.available else {}
+
+
+def split_off_this_run(options: Json) -> tuple[Json, Json]:
+    """The options that last, and those that belong to this run."""
+    lasting = dict(options)
+    this_run = dict(lasting.pop("this_run", {})) | {name: lasting.pop(name) for name in _ONE_RUN if name in lasting}
+    if lasting.get("permission_mode") == "bypassPermissions":
+        this_run["permission_mode"] = lasting.pop("permission_mode")
+    servers = lasting.get("mcp_servers", {})
+    if hosted := {name: one for name, one in servers.items() if isinstance(one, dict) and one.get("type") == "sdk"}:
+        this_run["mcp_servers"] = hosted
+        lasting["mcp_servers"] = {name: one for name, one in servers.items() if name not in hosted}
+    return lasting, this_run
+
+
+def _check(args: argparse.Namespace) -> None:
+    from turnlog.store.log import check_id
+
+    for id in (args.resume, args.session_id):
+        if id is not None:
+            check_id(id)
+    carries_on = args.resume or args.latest
+    if args.fork_session and not carries_on:
+        raise ConfigError("--fork-session needs --resume or --continue")
+    if args.session_id and carries_on and not args.fork_session:
+        raise ConfigError("with --resume or --continue, --session-id names a branch, so it needs --fork-session")
+    if args.resume_session_at and not args.fork_session:
+        raise ConfigError("--resume-session-at needs --fork-session, since a log is never cut short")
+
+
+def _newest(log: "Log", cwd: str) -> str:
+    from turnlog.config.builder import folder_digest
+    from turnlog.store.log import SUBAGENT_MARK
+
+    folder = folder_digest(os.path.expanduser(cwd))
+    here = (head for head in log.sessions() if head.folder == folder and head.turns)
+    roots = (head for head in here if SUBAGENT_MARK not in head.session)
+    if newest := max(roots, key=lambda head: head.updated_at, default=None):
+        return newest.session
+    raise NothingToContinue(f"there is no session to continue in {os.path.abspath(cwd)}")
+
+
+def _fork_point(log: "Log", session: str, uuid: str | None) -> int | None:
+    from turnlog.protocol.ids import seq_of
+
+    return seq_of(log, session, uuid) if uuid else None

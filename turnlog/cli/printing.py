@@ -1,0 +1,125 @@
+"""What the commands that work on the log share: tables, JSON, progress and ages."""
+
+import argparse
+import json
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, BinaryIO, TextIO
+
+from turnlog.cli.terminal import safe
+
+if TYPE_CHECKING:
+    from turnlog.store import Log
+
+_QUIET_S = 0.5
+_REDRAW_S = 0.1
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+
+
+def store_of(args: argparse.Namespace, *, create: bool = False) -> "Log":
+    from turnlog.store import open_log
+
+    return open_log(args.store, create=create)
+
+
+def json_flag(parser: argparse.ArgumentParser, what: str = "JSON") -> None:
+    parser.add_argument("--json", action="store_true", help=f"print {what}")
+
+
+def wait_flag(parser: argparse.ArgumentParser) -> None:
+    from turnlog.store.locks import WAIT_S
+
+    parser.add_argument(
+        "--wait",
+        type=int,
+        default=WAIT_S,
+        metavar="SECONDS",
+        help="for a session that is running (default: %(default)g)",
+    )
+
+
+@contextmanager
+def reading(path: str) -> Iterator[BinaryIO]:
+    if path == "-":
+        yield sys.stdin.buffer
+    else:
+        with open(path, "rb") as file:
+            yield file
+
+
+def age(text: str) -> float:
+    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip())):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age, such as 90m, 12h, 30d or 6w")
+    return float(found[1]) * _UNITS_S[found[2]]
+
+
+def say(line: str, file: TextIO | None = None) -> None:
+    """A line break in a text must not let it pass for another line, or push itself off the screen."""
+    Meter.clear()
+    print(safe(line).replace("\n", "\\n"), file=file)
+
+
+def note(line: str) -> None:
+    say(line, sys.stderr)
+
+
+def say_json(value: object, indent: int | None = None) -> None:
+    """In ASCII, so that no character in it can act on a terminal."""
+    Meter.clear()
+    print(json.dumps(value, indent=indent))
+
+
+def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> None:
+    """`right` numbers the columns that hold figures."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row))
+        say("  ".join(cells).rstrip())
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def ranges(numbers: Sequence[int]) -> str:
+    """1-3, 7."""
+    runs: list[list[int]] = []
+    for number in numbers:
+        if runs and runs[-1][1] == number - 1:
+            runs[-1][1] = number
+        else:
+            runs.append([number, number])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+class Meter:
+    """One line on a terminal, once the work has taken long enough to need it."""
+
+    _drawn = False
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + _QUIET_S if sys.stderr.isatty() else float("inf")
+
+    def __call__(self, what: str, done: int, total: int) -> None:
+        now, one_step = time.monotonic(), not (done or total)
+        if now >= self._due or (one_step and self._due != float("inf")):
+            self._due, Meter._drawn = now + _REDRAW_S, True
+            figures = f" {done:,} of {total:,} ({done / total:.0%})" if total else f" {done:,}" if done else ""
+            print(f"\r\x1b[K{what[:44]}{figures}", end="", file=sys.stderr, flush=True)
+
+    @classmethod
+    def clear(cls) -> None:
+        if cls._drawn:
+            cls._drawn = False
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def metered() -> Iterator[Meter]:
+    try:
+        yield Meter()
+    finally:
+        Meter.clear()

@@ -1,0 +1,166 @@
+"""`turnlog serve`."""
+
+import argparse
+import os
+import sys
+from contextlib import AsyncExitStack
+from typing import TYPE_CHECKING, Any
+
+from turnlog.cli.flags import DEFAULT_OPTIONS, Json, add_engine_flags, options_from
+from turnlog.events.errors import ConfigError
+from turnlog.events.permissions import split_rules
+
+if TYPE_CHECKING:
+    import socket
+
+    from turnlog.engine import Engine
+
+PORT = 8765
+GRACE_S = 15.0
+TOKEN_CHARS_MIN = 16  # beyond loopback
+
+
+def serve_arguments(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument_group("the daemon").add_argument
+    flag("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
+    flag("--port", type=_bounded(int, 0, 65535), default=PORT, help="0: any free one (default: %(default)s)")
+    flag("--app", metavar="MODULE:NAME", help="serve your own Engine, or a function that makes one")
+    flag("--grace", type=_bounded(float, 0, 86400), default=GRACE_S, metavar="SECONDS",
+         help="for running calls to finish after SIGTERM (default: %(default)s)")  # fmt: skip
+    flag("--session-options", type=split_rules, action="extend", default=[], metavar="NAME,...",
+         help="more options that a token's holder may set")  # fmt: skip
+    flag("--model-requests-max", type=_bounded(int, 1, 10**6), metavar="N", help="at once (default: 1000)")
+    flag("--inherit-env", action="store_true", help="give sessions this process's environment")
+    flag("--temporal", metavar="HOST:PORT", help="be one node of a cluster, with a postgresql:// store")
+    flag("--task-queue", metavar="NAME", help="with --temporal: sessions made here run only on nodes with this name")
+    add_engine_flags(parser)
+
+
+def serve_command(args: argparse.Namespace) -> int:
+    import asyncio
+
+    import uvloop
+
+    from turnlog import daemon
+
+    daemon.check_installed()
+    from turnlog.daemon import server
+
+    options = options_from(args)
+    options |= {"inherit_env": True} if args.inherit_env else {}
+    options |= {"requests_max": args.model_requests_max} if args.model_requests_max else {}
+    if args.app and options:
+        raise ConfigError(f"with --app, the module makes the engine, so set the option {next(iter(options))} there")
+    if args.task_queue is not None and args.temporal is None:
+        raise ConfigError("--task-queue needs --temporal")
+    server.raise_descriptor_limit()
+    with server.listen(args.host, args.port) as listener, asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        runner.run(_serve(args, options, listener))
+    return 0
+
+
+async def _serve(args: argparse.Namespace, options: Json, listener: "socket.socket") -> None:
+    import asyncio
+
+    from turnlog.actors import logs
+    from turnlog.daemon import create_app, server
+
+    host, port = listener.getsockname()[:2]
+    _check_tokens(host)
+    async with AsyncExitStack() as stack:
+        engine = await _users_engine(args, stack) if args.app else _engine_from_flags(args.store, options)
+        stack.push_async_callback(engine.aclose, args.grace)
+        await engine.acall(engine.runtime.model.warm_up())
+        runner = None
+        if args.temporal is not None:
+            from turnlog.cluster import join
+
+            runner = await join(engine, args.temporal, args.task_queue, grace_s=args.grace)
+        app = create_app(engine, session_options=args.session_options, runner=runner)
+        server.log_as_json(engine.runtime.secrets.mask)
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        logs.logger().info("listening", url=url, store=engine.log.backend.location, pid=os.getpid())
+        stack.callback(asyncio.create_task(server.give_back_memory(engine.runtime.live)).cancel)
+        await server.Server(app, args.grace).serve_until_signal(listener)
+    logs.logger().info("stopped")
+
+
+def _check_tokens(host: str) -> None:
+    from ipaddress import ip_address
+
+    from turnlog.daemon.tokens import tokens_in
+
+    for name, token in tokens_in(os.environ).items():
+        if len(token) < TOKEN_CHARS_MIN and not ip_address(host).is_loopback:
+            raise ConfigError(
+                f"the token {name!r} is too short to guard {host}: use {TOKEN_CHARS_MIN} characters or more"
+            )
+
+
+def _engine_from_flags(store: str | None, options: Json) -> "Engine":
+    from turnlog.config.options import merged
+    from turnlog.daemon.application import DEFAULTS
+    from turnlog.engine import Engine
+
+    engine = Engine(store, **DEFAULT_OPTIONS | options)
+
+    def options_for(logged: Json) -> Json:
+        """A daemon's session follows today's flags. Any other keeps its own, and gains only the flags' limits."""
+        ours = engine.resolver.options
+        if DEFAULTS.keys() <= logged.keys():
+            return ours
+        return merged(logged, {name: ours[name] for name in ("deny", "ask", "inherit_env", "sandbox") if name in ours})
+
+    engine.resolver.options_for = options_for
+    return engine
+
+
+async def _users_engine(args: argparse.Namespace, stack: AsyncExitStack) -> "Engine":
+    import inspect
+    import pkgutil
+
+    from turnlog.engine import Engine
+
+    if args.store:
+        os.environ["TURNLOG_STORE"] = args.store
+    sys.path.insert(0, os.getcwd())
+    form = "--app takes MODULE:NAME, such as shop:engine for `engine` in shop.py"
+    try:
+        found: Any = pkgutil.resolve_name(args.app)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"cannot load {args.app}: {error} ({form})") from None
+    if inspect.ismodule(found):
+        raise ConfigError(f"{args.app} is a module: {form}")
+    if inspect.isfunction(found):
+        try:
+            inspect.signature(found).bind()
+        except TypeError as error:
+            raise ConfigError(f"{args.app} is called with no arguments, so it is {error}") from None
+    found = found() if callable(found) else found
+    if inspect.isawaitable(found):  # what it made belongs to this loop, so its async tools run here
+        found = await found
+        found = await stack.enter_async_context(found) if isinstance(found, Engine) else found
+    if not isinstance(found, Engine):
+        raise ConfigError(f"{args.app} is neither an Engine nor a function that returns one")
+    if args.store and _location(args.store) != found.log.backend.location:
+        raise ConfigError(f"{args.app} names a store of its own, so --store cannot be used")
+    return found
+
+
+def _location(store: str) -> str | None:
+    from turnlog.store import StoreError, open_log
+
+    try:
+        with open_log(store, create=False) as log:
+            return log.backend.location
+    except StoreError:
+        return None
+
+
+def _bounded(kind: type[int] | type[float], least: int, most: int) -> Any:
+    def number(text: str) -> float:
+        if not least <= (value := kind(text)) <= most:
+            raise argparse.ArgumentTypeError(f"{text} is not from {least} to {most}")
+        return value
+
+    return number

@@ -1,0 +1,104 @@
+"""`turnlog trust`: let a folder's own settings run code."""
+
+import argparse
+import os
+import sys
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+from turnlog.cli.printing import say, store_of
+from turnlog.cli.terminal import complain
+
+if TYPE_CHECKING:
+    from turnlog.project.context.findings import Withheld
+    from turnlog.project.layout import Layout
+
+
+def trust_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", nargs="?", default=".", help="default: this one")
+    choice = parser.add_mutually_exclusive_group()
+    choice.add_argument("-y", "--yes", action="store_true", help="do not ask first (it asks only at a terminal)")
+    choice.add_argument("--revoke", action="store_true", help="take trust back, from the rules saved there too")
+    choice.add_argument("--list", action="store_true", help="print the trusted folders")
+    parser.add_argument("--session", metavar="ID", help="trust this imported session, and no folder")
+
+
+def trust_command(args: argparse.Namespace) -> int:
+    from turnlog.events.errors import ConfigError
+    from turnlog.project import trust
+    from turnlog.project.layout import Layout
+
+    if args.session:
+        return _trust_session(args)
+    if args.list:
+        for folder in trust.Trust.load().folders:
+            say(folder)
+        return 0
+    layout = Layout.of(args.folder)
+    if args.revoke:
+        return _revoke(layout)
+    if not os.path.isdir(layout.cwd):
+        raise ConfigError(f"{args.folder} is not a folder")
+    _show(layout, _withheld(layout))
+    if not (args.yes or _confirmed()):
+        say("Nothing was changed.")
+        return 1
+    trust.grant(layout.cwd)
+    say(f"Trusted {layout.cwd}, as it is now and as it changes. `turnlog trust --revoke` takes that back.")
+    return 0
+
+
+def _trust_session(args: argparse.Namespace) -> int:
+    from turnlog.audit import trusting
+    from turnlog.events.errors import ConfigError
+
+    if args.revoke or args.list:
+        raise ConfigError("--revoke and --list are for folders")
+    with store_of(args) as log:
+        say(f"Session {args.session} has {', '.join(trusting.powers(log, args.session)) or 'nothing to trust'}.")
+        if not (args.yes or _confirmed()):
+            say("Nothing was changed.")
+            return 1
+        trusting.trust(log, args.session)
+    say("It can now run here.")
+    return 0
+
+
+def _revoke(layout: "Layout") -> int:
+    from turnlog.project import trust
+
+    trust.revoke(layout.cwd)
+    if above := trust.Trust.load().covering(layout):
+        complain(f"{layout.cwd} is still trusted as part of {above[0]}: revoke that one")
+        return 1
+    say(f"{layout.cwd} is not trusted.")
+    return 0
+
+
+def _withheld(layout: "Layout") -> "list[Withheld]":
+    from turnlog.events.permissions import Policy
+    from turnlog.project.survey import Survey
+
+    survey = Survey.of(layout, ("project", "local"), trusted=False)
+    survey.servers()
+    survey.templates()
+    survey.agents()
+    survey.instructions().check(Policy(cwd=layout.cwd, home=layout.home), survey.findings)
+    for warning in survey.findings.warnings:
+        complain(warning)
+    return list(dict.fromkeys(survey.findings.withheld))
+
+
+def _show(layout: "Layout", withheld: "list[Withheld]") -> None:
+    say("Trust turns these on:" if withheld else "Nothing in this folder needs trust at present.")
+    for (kind, path), items in groupby(withheld, lambda item: (item.kind, item.path)):
+        say(f"  {os.path.relpath(path, layout.cwd)}: {kind}")
+        for item in items:
+            say(f"    {item.detail}")
+
+
+def _confirmed() -> bool:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return True
+    print("Trust it? [y/N] ", end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -1,0 +1,159 @@
+"""Commands that act on a session's turn: resume, approve, deny, send and interrupt."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from turnlog.cli.agent import add_output_flags
+from turnlog.cli.flags import add_engine_flags, json_object
+from turnlog.cli.launch import Launch, open_session
+from turnlog.cli.terminal import complain
+from turnlog.events.errors import Refused
+
+if TYPE_CHECKING:
+    from turnlog.actors.hooks.approver import Allow, Deny
+    from turnlog.events.types import Event
+
+
+def resume_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_session(parser)
+    parser.add_argument("--force", action="store_true", help="even if it is parked for a rate limit or for crashing")
+    add_output_flags(parser)
+    add_engine_flags(parser)
+
+
+def resume_command(args: argparse.Namespace) -> int:
+    from turnlog.cli.headless import Run
+
+    with open_session(args) as launch:
+        if not launch.unfinished:
+            if launch.state.last is None:
+                raise Refused(f"session {args.resume} has no turn to finish")
+            complain(f"session {args.resume} has nothing left to do; this is its last result")
+        return Run(launch, args).carry_out(lambda run: run.see_through(force=args.force))
+
+
+def approve_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_call(parser)
+    parser.add_argument(
+        "--input", type=json_object, metavar="JSON|FILE", help="to run with instead, or values asked for"
+    )
+    add_output_flags(parser)
+
+
+def approve_command(args: argparse.Namespace) -> int:
+    from turnlog.actors.hooks.approver import Allow
+
+    return _answer(args, Allow(args.input, _author(args)))
+
+
+def deny_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_call(parser)
+    parser.add_argument("-m", "--message", default="", help="tell the model why")
+    parser.add_argument("--interrupt", action="store_true", help="and end the turn")
+    add_output_flags(parser)
+
+
+def deny_command(args: argparse.Namespace) -> int:
+    from turnlog.actors.hooks.approver import Deny
+
+    return _answer(args, Deny(args.message, args.interrupt, _author(args)))
+
+
+def send_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_session(parser)
+    parser.add_argument("prompt", nargs="?", default="", metavar="TEXT", help="stdin is added to it")
+    parser.add_argument("--now", action="store_true", help="at the open turn's next step, and not after its end")
+    parser.add_argument("--key", default="", help="input with a key that has been seen is dropped")
+    _add_author(parser)
+    parser.set_defaults(usage_error=parser.error)
+
+
+def send_command(args: argparse.Namespace) -> int:
+    from turnlog import messages
+    from turnlog.cli.prompt import read_prompt
+
+    event = messages.received(read_prompt(args), "now" if args.now else "next", args.key, _author(args))
+    with open_session(args) as launch:
+        print(
+            f"Queued. {_who_goes_on(args)}" if _post(launch, event) else "That key has been seen, so nothing was sent."
+        )
+    return 0
+
+
+def interrupt_arguments(parser: argparse.ArgumentParser) -> None:
+    _add_session(parser)
+    _add_author(parser)
+
+
+def interrupt_command(args: argparse.Namespace) -> int:
+    with open_session(args) as launch:
+        session, turn = launch.session, launch.state.turn
+        if not (turn and session.interrupt(by=_author(args))):
+            print("No turn is open." if turn is None else "The turn is ending already.")
+        elif (last := session.state.last) and last.turn >= turn.started.turn:
+            print("Interrupted.")
+        else:
+            print("The interrupt is recorded, for the process that runs the turn.")
+    return 0
+
+
+def _add_session(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("resume", metavar="ID", help="the session")
+    parser.set_defaults(latest=False, temporary=False, session_id=None, fork_session=False, resume_session_at=None)
+
+
+def _add_author(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--by", default="", metavar="NAME", help="who is logged as doing so (default: your user name)")
+
+
+def _add_call(parser: argparse.ArgumentParser) -> None:
+    _add_session(parser)
+    parser.add_argument("call", metavar="CALL", help="the id of the waiting call")
+    parser.add_argument("--no-run", action="store_true", help="only record it, for a daemon or a later resume")
+    _add_author(parser)
+
+
+def _author(args: argparse.Namespace) -> str:
+    from turnlog.messages import label
+    from turnlog.store.log import os_user
+
+    return label(args.by, "--by") or os_user()
+
+
+def _post(launch: Launch, event: "Event") -> bool:
+    """Through the inbox, so that nothing starts here."""
+    from turnlog import control
+
+    return control.post(launch.session.engine.runtime, launch.session.id, event)
+
+
+def _who_goes_on(args: argparse.Namespace) -> str:
+    from turnlog.cli.notes import command_line
+
+    resume = command_line(args, "resume", args.resume)
+    return f"The process or daemon that runs the session will go on with it. If there is none: {resume}"
+
+
+def _answer(args: argparse.Namespace, verdict: "Allow | Deny") -> int:
+    from turnlog.actors.resources import MissingTools, NoCredentials
+    from turnlog.cli.headless import Run
+    from turnlog.cli.notes import describe
+    from turnlog.store import SessionBusy
+
+    with open_session(args) as launch:
+        waiting = launch.session.pending
+        if not any(call.id == args.call for call in waiting):
+            listed = "; ".join(f"{call.id} is {describe(call)}" for call in waiting) or "none does"
+            raise Refused(f"no call {args.call} waits in session {args.resume}: {listed}")
+        _post(launch, verdict.answer(args.call))
+        try:
+            if not args.no_run:
+                return Run(launch, args).carry_out(Run.see_through)
+            complain(f"the answer is recorded. {_who_goes_on(args)}")
+        except SessionBusy as obstacle:
+            complain(f"the answer is recorded; {obstacle}, which will go on with the turn")
+        except NoCredentials:
+            complain(f"the answer is recorded, but there is no API key here. {_who_goes_on(args)}")
+        except MissingTools as obstacle:
+            complain(f"the answer is recorded, but {obstacle}. It goes on when their program resumes the session")
+    return 0

@@ -1,0 +1,93 @@
+"""The requests that are no event: to change a session's options, and to close it.
+
+Only the node that has the session can do them. They go through the store, since options can hold a prompt.
+"""
+
+import asyncio
+import os
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+
+from turnlog.actors.resources import MissingTools
+from turnlog.engine import Engine
+from turnlog.events.content import Json
+from turnlog.events.errors import ConfigError, EngineClosed, Refused, TurnlogError
+from turnlog.store import SessionBusy, StoreError, UnknownSession
+from turnlog.store.postgres.placements import Placements
+
+ANSWER_WAIT_S = 20.0  # longer than a takeover
+_ANSWER_POLL_S = 0.03
+_POLL_S = 0.25
+_ERRORS = {kind.__name__: kind for kind in (ConfigError, MissingTools, Refused, StoreError, UnknownSession)}
+
+
+class Errands:
+    def __init__(self, engine: Engine, placements: Placements, call: Callable[[str], None]) -> None:
+        self._engine, self._placements, self._call = engine, placements, call
+        self._in_thread = engine.runtime.threads.run
+        self._running: dict[bytes, asyncio.Task[None]] = {}
+
+    async def ask(self, session: str, options: Json | None) -> None:
+        """Configure it, or with None close it, and raise what that raised."""
+        token, request = os.urandom(16), self._engine.runtime.secrets.mask(msgspec.json.encode(options))
+        await self._in_thread(self._placements.ask, token, session, request)
+        self._call(session)
+        try:
+            async with asyncio.timeout(ANSWER_WAIT_S):
+                while (answer := await self._in_thread(self._placements.answer_to, token)) is None:
+                    await asyncio.sleep(_ANSWER_POLL_S)
+        except TimeoutError:
+            raise StoreError(
+                f"no node has answered for session {session} in {ANSWER_WAIT_S:g} s: "
+                "check that Temporal and a node of its task queue are running, and ask again"
+            ) from None
+        finally:
+            await self._in_thread(self._placements.withdraw, token)
+        if answer:
+            kind, message = msgspec.json.decode(answer, type=tuple[str, str])
+            raise _ERRORS.get(kind, TurnlogError)(message)
+
+    async def run_for(self, session: str) -> bool:
+        """Whether there were any. Raises `SessionBusy`, and leaves them, if the session is another's."""
+        errands = await self._in_thread(self._placements.asked, ANSWER_WAIT_S, session)
+        for errand in errands:
+            await asyncio.shield(self._start(*errand))
+        return bool(errands)
+
+    async def watch(self) -> None:
+        """For the sessions that are running here, which no signal reaches."""
+        live = self._engine.runtime.live
+        while True:
+            await asyncio.sleep(_POLL_S)
+            with suppress(StoreError):
+                for errand in await self._in_thread(self._placements.asked, ANSWER_WAIT_S) if live else ():
+                    if (link := live.get(errand[1])) and link.accepting:
+                        self._start(*errand)
+
+    def _start(self, token: bytes, session: str, request: bytes) -> asyncio.Task[None]:
+        def finished(task: asyncio.Task[None]) -> None:
+            if task.cancelled() or task.exception():
+                del self._running[token]
+            else:  # a list that was read before the answer may still name it
+                asyncio.get_running_loop().call_later(ANSWER_WAIT_S, self._running.pop, token)
+
+        if token not in self._running:
+            self._running[token] = self._engine.runtime.chore(self._run(token, session, request))
+            self._running[token].add_done_callback(finished)
+        return self._running[token]
+
+    async def _run(self, token: bytes, session: str, request: bytes) -> None:
+        engine, answer = self._engine, b""
+        try:
+            if (options := msgspec.json.decode(request)) is not None:
+                await engine.session(session).aconfigure(**options)
+            else:  # its use may have begun on another node
+                engine.lifecycle.greet(await self._in_thread(engine.log.state, session))
+                await engine.lifecycle.part(engine.runtime, session, "other")
+        except (SessionBusy, EngineClosed):  # its next node does it
+            raise
+        except TurnlogError as error:
+            answer = msgspec.json.encode((type(error).__name__, str(error)))
+        await self._in_thread(self._placements.answer, token, answer)

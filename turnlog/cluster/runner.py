@@ -1,0 +1,154 @@
+"""The daemon's `Runner` for a cluster: a change goes into the session's inbox, and then Temporal is told."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import suppress
+
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from turnlog import control
+from turnlog.actors import logs
+from turnlog.actors.session import CANCEL_WAIT_S
+from turnlog.cluster.calls import Calls
+from turnlog.cluster.control_requests import Errands
+from turnlog.cluster.node import Node
+from turnlog.cluster.temporal import Temporal
+from turnlog.engine import Engine
+from turnlog.events import types as ev
+from turnlog.events.content import Json
+from turnlog.store import Head, SessionBusy
+from turnlog.store.postgres.backend import PostgresBackend
+from turnlog.store.postgres.leases import LEASE_S
+from turnlog.store.postgres.placements import DEFAULT_QUEUE, Placements
+
+WORKER_RETRY_S = 2.0
+REPORT_WAIT_S = 2.0  # for Temporal to hear that this node has let go. If it does not, its timeouts tell it
+_HEAD_POLL_S = 0.03
+
+
+class ClusterRunner:
+    """The public methods move to the actors' loop, where everything else runs."""
+
+    def __init__(self, engine: Engine, client: Client, queue: str | None, grace_s: float, sessions_max: int) -> None:
+        backend = engine.log.backend
+        assert isinstance(backend, PostgresBackend)
+        self._engine, self._runtime, self._in_thread = engine, engine.runtime, engine.runtime.threads.run
+        self._queue, self._grace_s, self._sessions_max = queue or DEFAULT_QUEUE, grace_s, sessions_max
+        self._temporal, self._placements = Temporal(client, backend.id), Placements(backend.connections)
+        self._calls = Calls(engine.runtime, self._placements, self._temporal, self._queue)
+        self._errands = Errands(engine, self._placements, self._calls.call)
+        self._node = Node(engine, backend.leases, self._errands)
+        self._stopping = asyncio.Event()
+        self._working: asyncio.Task[None] | None = None
+        self._runtime.scheduler.runs_here = self._node.has
+
+    async def start(self) -> None:
+        await self._engine.acall(self._start())
+
+    async def stop(self) -> None:
+        await self._engine.acall(self._stop())
+
+    async def deliver(self, session: str, event: ev.InputReceived | ev.ApprovalAnswered | ev.TurnUnparked) -> bool:
+        return await self._engine.acall(self._deliver(session, event))
+
+    async def interrupt(self, session: str, by: str) -> bool:
+        return await self._engine.acall(self._interrupt(session, by))
+
+    async def configure(self, session: str, options: Json) -> None:
+        await self._engine.acall(self._configure(session, options))
+
+    async def close(self, session: str) -> None:
+        await self._engine.acall(self._close(session))
+
+    async def _start(self) -> None:
+        runtime = self._runtime
+        runtime.chore(self._node.watch())
+        runtime.chore(self._errands.watch())
+        runtime.chore(self._calls.sweep())
+        runtime.on_close.append(self._stop)
+        self._working = asyncio.create_task(self._work())
+
+    async def _work(self) -> None:
+        while not self._stopping.is_set():
+            worker = self._temporal.worker(self._queue, self._node.run, self._sessions_max)
+            stopper = asyncio.create_task(self._stop_in_time(worker))
+            try:
+                await worker.run()
+            except Exception as error:
+                logs.logger().error("the Temporal worker failed, and will be started again", error=str(error))
+                await asyncio.sleep(WORKER_RETRY_S)
+            finally:
+                stopper.cancel()
+
+    async def _stop_in_time(self, worker: Worker) -> None:
+        await self._stopping.wait()
+        await worker.shutdown()
+
+    async def _stop(self) -> None:
+        """Hand this node's sessions to the others, without their having to wait for a timeout."""
+        if self._working and not self._stopping.is_set():
+            self._stopping.set()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._node.stop(self._grace_s), self._grace_s + CANCEL_WAIT_S)
+            await asyncio.wait([self._working], timeout=REPORT_WAIT_S)
+
+    async def _deliver(self, session: str, event: ev.Event) -> bool:
+        if isinstance(event, ev.InputReceived) and not await self._head(session):
+            try:
+                await self._create(session, {})
+            except SessionBusy:  # another node is making it just now
+                if not await self._wait_for(session, lambda _: True, LEASE_S):
+                    raise
+        await self._place(session)
+        posted = await self._in_thread(control.post, self._runtime, session, event)
+        # Whoever runs it takes in its mail, and looks once more after the commit that ends the turn.
+        if posted and (head := await self._head(session)) and head.status != "running":
+            self._calls.call(session)
+        return posted
+
+    async def _interrupt(self, session: str, by: str) -> bool:
+        wait_s = control.INTERRUPT_WAIT_S
+        mail, before = await self._in_thread(self._engine.log.inbox, session), await self._head(session)
+        if before and before.status == "idle" and any(isinstance(event, ev.InputReceived) for _, event in mail):
+            seq = before.seq  # the input's sender takes the turn to have begun
+            before = await self._wait_for(session, lambda head: head.seq > seq, wait_s)
+        if not (before and await self._deliver(session, ev.InterruptRequested(by=by))):
+            return False
+        turn = before.turns
+        await self._wait_for(session, lambda head: head.status == "idle" or head.turns > turn, wait_s)
+        return True
+
+    async def _configure(self, session: str, options: Json) -> None:
+        if await self._head(session):
+            await self._errands.ask(session, options)
+        else:
+            await self._create(session, options)
+            await self._place(session)
+
+    async def _close(self, session: str) -> None:
+        state = await self._in_thread(lambda: self._engine.log.state(session, content=False))
+        if any(hook.point == "SessionEnd" for hook in state.config.hooks):
+            await self._errands.ask(session, None)
+        for part in self._runtime.on_part:
+            await part(session)
+
+    async def _create(self, session: str, options: Json) -> None:
+        """Here, so that what is wrong with it can be told to its maker. No turn begins."""
+        overrides = self._engine.resolver.overrides(session, options) if options else None
+        await self._runtime.submit(session, overrides=overrides, create=True)
+
+    async def _place(self, session: str) -> None:
+        """Before it has mail: to a sweep, a session with no queue is the default queue's."""
+        await self._in_thread(self._placements.queue_of, session, self._queue)
+
+    async def _head(self, session: str) -> Head | None:
+        return await self._in_thread(self._engine.log.backend.head, session)
+
+    async def _wait_for(self, session: str, reached: Callable[[Head], bool], wait_s: float) -> Head | None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(wait_s):
+                while not ((head := await self._head(session)) and reached(head)):
+                    await asyncio.sleep(_HEAD_POLL_S)
+                return head
+        return None

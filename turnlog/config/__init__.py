@@ -1,0 +1,1 @@
+"""From options, files and servers to the resources of one session."""

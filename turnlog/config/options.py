@@ -1,0 +1,187 @@
+"""The options of an engine or a session that can be written down, and how layers of them combine."""
+
+import difflib
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import msgspec
+
+from turnlog.events.content import Json, encode
+from turnlog.events.errors import ConfigError
+from turnlog.events.permissions import Mode
+from turnlog.events.settings import Settings
+
+
+class AgentDefinition(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
+    description: str
+    prompt: str = ""
+    tools: tuple[str, ...] | None = None  # None: all of its parent's
+    disallowed_tools: tuple[str, ...] = ()
+    model: str = "inherit"
+    permission_mode: Mode | None = None  # it can only narrow its parent's
+    max_turns: int | None = None
+    skills: tuple[str, ...] = ()
+
+
+class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """Every setting, and what becomes the rest of a session's config."""
+
+    system_prompt: str | None = None  # None: the coding prompt, if there are file or shell tools
+    append_system_prompt: str = ""
+    tools: tuple[str, ...] = ()  # the built-in ones
+    server_tools: tuple[Json, ...] = ()
+    extra_body: Json = {}
+    output_schema: Json | None = None
+    prices: dict[str, dict[str, float]] = {}
+
+    allow: tuple[str, ...] = ()
+    ask: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+    permission_mode: Mode = "default"
+    sandbox: bool = False
+
+    cwd: str = ""
+    add_dirs: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    inherit_env: bool = True
+    context: Any = None
+
+    setting_sources: tuple[Literal["user", "project", "local"], ...] = ()
+    trust_project: bool = True  # False: a folder's settings run code only after `turnlog trust`
+    settings: str | Json | None = None  # a file, or its contents
+    agents: dict[str, AgentDefinition] = {}
+    memory_dir: str = ""
+    attachments: bool | None = None  # whether @path attaches files. None: if any settings are read
+    mcp_servers: dict[str, Json] = {}
+    mcp_config: tuple[str, ...] = ()  # files
+    strict_mcp_config: bool = False
+
+    app_version: str = ""
+    this_run: Json = {}  # a session's options that hold for this process, and for whoever finishes a turn it left open
+    subagent: Json | None = None  # set by the Agent tool
+
+
+_ADDITIVE = ("allow", "ask", "deny", "add_dirs")
+_KEYED = ("env", "agents", "mcp_servers", "prices")
+_MAY_HOLD_SECRETS = ("env", "mcp_servers", "settings")
+_PATHS = ("cwd", "memory_dir", "add_dirs", "mcp_config", "settings")
+_RESERVED_BODY = {"model", "messages", "system", "tools", "stream", "max_tokens"}
+_REFERENCES_ONLY = re.compile(r"(Bearer |Basic |Token )?(\$\{\w+\}[:/]?)+")
+
+
+def checked(given: Mapping[str, Any]) -> Json:
+    """One layer of options as plain JSON data, with its paths absolute. Raises `ConfigError`."""
+    options = dict(given)
+    if "fallback_model" in options:
+        one = options.pop("fallback_model")
+        options["fallback_models"] = [one] if isinstance(one, str) else one or []
+    if options.get("permission_mode") == "manual":
+        options["permission_mode"] = "default"
+    for name in options.keys() & {"api_key", "base_url"}:
+        raise ConfigError(f"there is no option {name}: set ANTHROPIC_{name.upper()}, or give the engine a client=")
+    if isinstance(tools := options.get("tools"), list | tuple) and any(map(callable, tools)):
+        raise ConfigError("a session's tools can only be names of built-in ones: give functions to Engine(tools=...)")
+    for name in options.keys() - Options.__struct_fields__:
+        close = difflib.get_close_matches(name, Options.__struct_fields__, n=1)
+        raise ConfigError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
+    for name in options.keys() & _PATHS:
+        options[name] = _absolute(options[name])
+    try:
+        plain: Json = msgspec.json.decode(encode(options))
+    except TypeError as error:
+        raise ConfigError(f"an option cannot be written as JSON: {error}") from None
+    _check_meaning(parse(plain))
+    return plain
+
+
+def _absolute(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return [_absolute(item) for item in value]
+    return os.path.abspath(os.path.expanduser(value)) if value and isinstance(value, str | os.PathLike) else value
+
+
+def _check_meaning(options: Options) -> None:
+    from turnlog.actors.model.pricing import PRICE_FIELDS
+    from turnlog.tools.builtin import BUILTIN_TOOLS
+
+    for name in set(options.tools) - set(BUILTIN_TOOLS):
+        raise ConfigError(f"there is no built-in tool {name}; they are {', '.join(BUILTIN_TOOLS)}")
+    for name in options.extra_body.keys() & _RESERVED_BODY:
+        raise ConfigError(f"extra_body cannot set {name}")
+    for model, price in options.prices.items():
+        if not {"input", "output"} <= price.keys() <= set(PRICE_FIELDS) or min(price.values()) < 0:
+            raise ConfigError(
+                f"the price of {model} needs input and output, and may have {', '.join(PRICE_FIELDS[2:])}"
+            )
+
+
+def parse(options: Json) -> Options:
+    try:
+        return msgspec.convert(options, Options)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$.")
+        if problem.startswith("Invalid enum value"):
+            choices = _choices(get_type_hints(Options).get(re.split(r"\W", place)[0]))
+            problem += f"; use one of: {', '.join(choices)}" if choices else ""
+        raise ConfigError(f"bad option {place.rstrip('`')}: {problem}") from None
+
+
+def _choices(kind: Any) -> list[str]:
+    if get_origin(kind) is Literal:
+        return [str(value) for value in get_args(kind) if value]
+    return [choice for inner in get_args(kind) for choice in _choices(inner)]
+
+
+def merged(lower: Json, upper: Json) -> Json:
+    """Rules and folders add up, maps merge by key, and for the rest the upper layer wins."""
+    result = lower | upper
+    for name in lower.keys() & upper.keys():
+        if name in _ADDITIVE:
+            result[name] = list(dict.fromkeys((*lower[name], *upper[name])))
+        elif name in _KEYED:
+            result[name] = lower[name] | upper[name]
+    return result
+
+
+def loggable(options: Json) -> Json:
+    """Without the values of environment variables and headers, unless they only refer to other variables."""
+    scrubbed = {name: _scrubbed(options[name], name) for name in _MAY_HOLD_SECRETS if name in options}
+    return options | scrubbed | ({"this_run": loggable(options["this_run"])} if "this_run" in options else {})
+
+
+def _scrubbed(value: Any, key: str) -> Any:
+    if isinstance(value, list):
+        return [_scrubbed(item, "") for item in value]
+    if not isinstance(value, dict):
+        return value
+    if key in ("env", "headers"):
+        return {name: given if _REFERENCES_ONLY.fullmatch(str(given)) else None for name, given in value.items()}
+    return {name: _scrubbed(item, name) for name, item in value.items()}
+
+
+def secret_names(options: Json) -> set[str]:
+    """Of the variables and headers in them, however deep."""
+
+    def names(value: Any, key: str) -> set[str]:
+        if not isinstance(value, dict):
+            return set()
+        return set(value) if key in ("env", "headers") else {n for k, item in value.items() for n in names(item, k)}
+
+    found = names({name: options[name] for name in _MAY_HOLD_SECRETS if name in options}, "")
+    return found | secret_names(options["this_run"]) if "this_run" in options else found
+
+
+def revived(logged: Json) -> Json:
+    """Logged options, less the values that were left out of them."""
+
+    def known(value: Any, key: str) -> Any:
+        if not isinstance(value, dict):
+            return value
+        secret = key in ("env", "headers")
+        return {name: known(item, name) for name, item in value.items() if not (secret and item is None)}
+
+    usable = {name: value for name, value in logged.items() if name in Options.__struct_fields__}
+    usable |= {"this_run": revived(usable["this_run"])} if "this_run" in usable else {}
+    return usable | {name: known(usable[name], name) for name in _MAY_HOLD_SECRETS if name in usable}

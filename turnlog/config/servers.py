@@ -1,0 +1,129 @@
+"""What MCP servers add to a session. A server that is down keeps the place that the log gives it."""
+
+import asyncio
+import importlib
+from functools import partial
+from typing import TYPE_CHECKING
+
+from turnlog.actors import logs
+from turnlog.config.builder import ConfigBuilder, expand
+from turnlog.events.content import Json, clean
+from turnlog.events.errors import ConfigError
+from turnlog.events.state import State
+from turnlog.tools.mcp import config, names
+
+if TYPE_CHECKING:
+    from turnlog.tools.mcp.catalog import Catalog
+    from turnlog.tools.mcp.pool import Server
+
+_HEAVY_MODULES = ("turnlog.tools.mcp.tools", "anyio._backends._asyncio")
+_INSTRUCTIONS = '<mcp-server-instructions tools="{}*">\n{}\n</mcp-server-instructions>'
+_imported = False
+
+
+async def contribute(builder: ConfigBuilder) -> None:
+    entries = await _entries(builder)
+    enabled = {name: entry for name, entry in entries.items() if not entry.disabled}
+    servers = await _connect(builder, enabled) if enabled else {}
+    if servers:
+        _offer(builder, servers)
+        _warn(builder, servers)
+    for name in entries:
+        status = "disabled" if name not in servers else "failed" if servers[name].failure else "connected"
+        builder.servers.append({"name": name, "status": status})
+
+
+async def _entries(builder: ConfigBuilder) -> dict[str, config.Entry]:
+    """Sorted by name. Options outrank the files that they name, and those outrank the files that were found."""
+    options = builder.options
+    given = {} if options.strict_mcp_config else dict(builder.mcp_servers)
+    for path in options.mcp_config:
+        given |= await builder.runtime.threads.run(config.read_servers, path)
+    given |= options.mcp_servers
+    return {clean(name): config.parse_entry(name, given[name]) for name in sorted(given)}
+
+
+async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> dict[str, "Server"]:
+    if not _imported:
+        await builder.runtime.threads.run(_import)
+    from turnlog.tools.mcp.pool import Pool
+
+    pool, env, prefixes = Pool.of(builder.runtime), builder.environment(), names.prefixes(entries)
+    servers: dict[str, Server] = {}
+    for name, entry in entries.items():
+        launch = config.launch_of(name, entry, builder.options.cwd, env, partial(expand, variables=env))
+        servers[name] = pool.hold(builder.state.session, launch, prefixes[name])
+        builder.releases.append(partial(pool.release, servers[name]))
+    if due := [server.refresh() for server in servers.values() if not server.is_current]:
+        await asyncio.gather(*due)
+    return servers
+
+
+def _import() -> None:
+    global _imported
+    try:
+        for module in _HEAVY_MODULES:
+            importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(f"MCP servers need turnlog's mcp extra: pip install '.[mcp]' ({error})") from None
+    _imported = True
+
+
+def _offer(builder: ConfigBuilder, servers: dict[str, "Server"]) -> None:
+    from turnlog.tools.mcp.tools import ListResources, ReadResource, ServerTool
+
+    definitions = _logged_definitions(builder.state)
+    with_resources = {}
+    for name, server in servers.items():
+        logged = _as_logged(builder.state, definitions, server.prefix)
+        catalog = server.catalog or logged
+        for tool, offer in sorted(catalog.tools.items()):
+            if tool in builder.tools:
+                builder.warnings.append(f"MCP server {name}: the program's own {tool} takes the place of the server's")
+            else:  # an equal schema may have its keys in another order, which would cost the cache
+                builder.tools[tool] = ServerTool(
+                    server, tool, logged.tools[tool] if logged.tools.get(tool) == offer else offer
+                )
+        if text := catalog.instructions.replace("</mcp-server-instructions", "</ mcp-server-instructions"):
+            builder.guidance.append(_INSTRUCTIONS.format(server.prefix, text))
+        if catalog.has_resources:
+            with_resources[name] = server
+    for kind in (ListResources, ReadResource) if with_resources else ():
+        builder.tools.setdefault(kind.spec.name, kind(with_resources))
+
+
+def _warn(builder: ConfigBuilder, servers: dict[str, "Server"]) -> None:
+    """Each load finds the same problems, so only those that the session's log lacks go to the logger."""
+    found = []
+    for name, server in servers.items():
+        found += [f"MCP server {name}: {line}" for line in (server.catalog.dropped if server.catalog else ())]
+        found += [f"MCP server {name} is not available: {server.failure}"] if server.failure else []
+    builder.warnings += found
+    inventory = builder.state.logged_config and builder.state.logged_config.inventory
+    known = inventory.value.get("warnings", ()) if found and inventory and inventory.available else ()
+    for warning in found:
+        if warning not in known:
+            logs.logger().warning(f"mcp: {warning!r}", session=builder.state.session)
+
+
+def _logged_definitions(state: State) -> dict[str, Json]:
+    logged = state.logged_config and state.logged_config.definitions
+    return {tool.get("name"): tool for tool in logged.value} if logged and logged.available else {}
+
+
+def _as_logged(state: State, definitions: dict[str, Json], prefix: str) -> "Catalog":
+    from turnlog.tools.mcp.catalog import Catalog, Offer
+    from turnlog.tools.mcp.tools import ListResources, ReadResource
+
+    logged = state.logged_config
+    if logged is None:
+        return Catalog()
+    tools = {
+        spec.name: Offer(found.get("description", ""), found["input_schema"], spec.read_only, spec.idempotent)
+        for spec in logged.tools
+        if spec.source == "mcp" and spec.name.startswith(prefix) and (found := definitions.get(spec.name))
+    }
+    system = logged.system[0].value["text"] if logged.system and logged.system[0].available else ""
+    opening, closing = _INSTRUCTIONS.format(prefix, "\0").split("\0")
+    instructions = system.partition(opening)[2].partition(closing)[0]
+    return Catalog(tools, instructions, any(logged.tool(kind.spec.name) for kind in (ListResources, ReadResource)))

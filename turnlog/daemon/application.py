@@ -1,0 +1,109 @@
+"""The ASGI application: its parts put together, and their start and end."""
+
+import os
+import secrets
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
+
+from starlette.routing import Router
+from starlette.types import Receive, Scope, Send
+
+from turnlog.daemon.endpoints import ENDPOINTS
+from turnlog.daemon.gateway import Gateway
+from turnlog.daemon.grants import Grants
+from turnlog.daemon.limits import Limits
+from turnlog.daemon.metrics import Metrics
+from turnlog.daemon.reads import Reads
+from turnlog.daemon.routes import Routes
+from turnlog.daemon.runner import LocalRunner, Runner
+from turnlog.daemon.streams import Streams
+from turnlog.daemon.tokens import UNNAMED, Tokens, tokens_in
+from turnlog.engine import Engine
+from turnlog.events.errors import EngineClosed
+
+# Nobody waits at a terminal, and a session is not the shell's that started the daemon.
+DEFAULTS = {"park_on_rate_limit": True, "inherit_env": False}
+READS_AT_ONCE = 8
+SLOW_READS_AT_ONCE = 2
+
+
+class Daemon:
+    """An ASGI application. It starts with its lifespan or, under a mount that passes none on, its first request."""
+
+    def __init__(self, routes: Routes, tokens: Tokens, limits: Limits) -> None:
+        self._routes = routes
+        self._gateway = Gateway(ENDPOINTS, routes, tokens, limits)
+        self._lifespan = Router(lifespan=self.lifespan)
+        self._started = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":  # the lifespan; and a WebSocket, which a router with no routes refuses
+            return await self._lifespan(scope, receive, send)
+        if not self._started:
+            await self.start()
+        return await self._gateway(scope, receive, send)
+
+    @asynccontextmanager
+    async def lifespan(self, app: object = None) -> AsyncIterator[None]:
+        """For the application that mounts this one. The engine stays open: closing it is its maker's to do."""
+        await self.start()
+        try:
+            yield
+        finally:
+            await self.stop()
+
+    async def start(self) -> None:
+        """Carry on unfinished turns, from now on."""
+        if not self._started:
+            self._started, self._gateway.stopping = True, False
+            self._routes.engine.runtime.observers.append(self._routes.metrics.observe)
+            with suppress(EngineClosed):  # each request says so
+                await self._routes.runner.start()
+
+    async def stop(self) -> None:
+        """Refuse requests, end streams, and take up no more turns."""
+        if self._started and not self._gateway.stopping:
+            self._gateway.stopping = True
+            self._routes.streams.end_all(EngineClosed())
+            with suppress(EngineClosed):
+                await self._routes.runner.stop()
+
+
+def create_app(
+    engine: Engine,
+    *,
+    tokens: Mapping[str, str] | None = None,
+    session_options: Collection[str] = (),
+    limits: Limits | None = None,
+    runner: Runner | None = None,
+) -> Daemon:
+    """Serve `engine`, which takes the daemon's defaults for any of them that it was not given.
+
+    tokens: by name. By default those in the environment; if there are none, one is made and printed.
+    session_options: options that a token's holder may set, besides the default ones.
+    runner: who runs the sessions; by default, this process.
+    """
+    limits, runtime = limits or Limits(), engine.runtime
+    tokens = dict(tokens_in(os.environ) if tokens is None else tokens) or {UNNAMED: _make_token()}
+    checked, grants = Tokens(tokens), Grants(engine, session_options)
+    for token in tokens.values():
+        runtime.secrets.add(token)
+    engine.resolver.options = DEFAULTS | engine.resolver.options
+    read = Reads(runtime.threads, READS_AT_ONCE)
+    streams = Streams(runtime, limits, read)
+    routes = Routes(
+        engine=engine,
+        runner=runner or LocalRunner(engine, limits),
+        grants=grants,
+        streams=streams,
+        metrics=Metrics(runtime, streams),
+        read=read,
+        slowly=Reads(runtime.threads, SLOW_READS_AT_ONCE),
+    )
+    return Daemon(routes, checked, limits)
+
+
+def _make_token() -> str:
+    token = secrets.token_urlsafe(24)
+    print(f"No TURNLOG_TOKEN is set. This run's token, shown only now: {token}", flush=True)
+    return token

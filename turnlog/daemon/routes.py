@@ -1,0 +1,215 @@
+"""The routes. They read the store and hand changes to the runner; none decides anything about a turn."""
+
+from dataclasses import dataclass, field
+
+import msgspec
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.requests import Request
+from starlette.responses import Response
+
+from turnlog import audit, messages
+from turnlog.actors.hooks.approver import Allow, Deny
+from turnlog.audit.deletion import Deleted
+from turnlog.audit.timing import Profile
+from turnlog.audit.verification import Verdict
+from turnlog.daemon import listing, openapi, page, shapes
+from turnlog.daemon.endpoints import ENDPOINTS, endpoint
+from turnlog.daemon.grants import Grants, made_durable
+from turnlog.daemon.metrics import Metrics
+from turnlog.daemon.problems import Problem, invalid, refusal_means
+from turnlog.daemon.reads import Reads
+from turnlog.daemon.runner import Runner
+from turnlog.daemon.streams import Streams, event_frame
+from turnlog.engine import Engine
+from turnlog.events import types as ev
+from turnlog.events.content import Content, Json
+from turnlog.events.errors import Refused, TurnlogError
+from turnlog.store import secrets
+
+DELETE_WAIT_S = 2.0  # for a session that is just unloading
+SSE = "text/event-stream"
+_SESSION = "/v1/sessions/{id}"
+
+
+@dataclass(kw_only=True)
+class Routes:
+    engine: Engine
+    runner: Runner
+    grants: Grants
+    streams: Streams
+    metrics: Metrics
+    read: Reads
+    slowly: Reads  # for work that goes through a whole log or store, so that it holds up no other read
+    _creating: set[str] = field(default_factory=set)
+
+    @endpoint("GET", "/v1/sessions", shapes.Sessions, query=shapes.SessionsQuery)
+    async def list_sessions(self, request: Request, query: shapes.SessionsQuery) -> shapes.Sessions:
+        """List sessions, the one whose turn last began, parked or ended first."""
+        return await self.read(listing.sessions, self.engine.log, query)
+
+    @endpoint("POST", "/v1/sessions", shapes.SessionDetail, status=201, body=shapes.NewSession, fails=(403, 409, 422))
+    async def create_session(self, request: Request, body: shapes.NewSession) -> shapes.SessionDetail:
+        """Create a session with options of its own."""
+        id, options, log = _new_id(body.id or self.engine.ids()), await self.grants.check(body.options), self.engine.log
+        taken = Problem(409, "session_exists", f"the id {id} is taken")
+        if id in self._creating:
+            raise taken
+        self._creating.add(id)
+        try:
+            if await self.read(log.backend.head, id):
+                raise taken
+            await self._configure(id, options)
+        finally:
+            self._creating.remove(id)
+        return await self.read(listing.session, log, id)
+
+    @endpoint("GET", _SESSION, shapes.SessionDetail)
+    async def get_session(self, request: Request, id: str) -> shapes.SessionDetail:
+        """A session's status, options and last result."""
+        return await self.read(listing.session, self.engine.log, id)
+
+    @endpoint("PATCH", _SESSION, shapes.SessionDetail, body=shapes.Changes, fails=(403, 422))
+    async def configure_session(self, request: Request, id: str, body: shapes.Changes) -> shapes.SessionDetail:
+        """Replace some of a session's own options, at once."""
+        await self.read(self.engine.log.head, id)
+        await self._configure(id, await self.grants.check(body.options))
+        return await self.read(listing.session, self.engine.log, id)
+
+    @endpoint("DELETE", _SESSION, Deleted)
+    async def delete_session(self, request: Request, id: str) -> Deleted:
+        """Erase a session that is not running, with its subagents."""
+        engine = self.engine
+        if (await self.read(engine.log.head, id)).status == "running":
+            raise Problem(409, "session_busy", f"session {id} is running: interrupt it first")
+        await self.runner.close(id)
+        by = request.state.by
+        [deleted] = await self.slowly(audit.delete, engine.log, id, by, wait_s=DELETE_WAIT_S, clock=engine.clock)
+        engine.resolver.forget(id)
+        return deleted
+
+    @endpoint("POST", f"{_SESSION}/messages", shapes.Accepted, status=202, body=shapes.Message, fails=(422, 429))
+    async def send_message(self, request: Request, id: str, body: shapes.Message) -> shapes.Accepted:
+        """Queue input, creating the session if need be. The answer comes once it is on disk."""
+        with refusal_means(400, "invalid_request"):
+            event = messages.received(body.content, body.when, body.key or "", request.state.by)
+        with refusal_means(429, "queue_full"):
+            return shapes.Accepted(id, duplicate=not await self.runner.deliver(id, event))
+
+    @endpoint("GET", f"{_SESSION}/events", SSE, query=shapes.EventsQuery, fails=(409,))
+    async def stream_events(self, request: Request, id: str, query: shapes.EventsQuery) -> Response:
+        """The session's events, each with its number as its id, and provisional deltas with none."""
+        try:
+            after = msgspec.convert(request.headers.get("last-event-id") or query.after, shapes.Seq, strict=False)
+        except ValueError:
+            raise invalid("Last-Event-ID must be the number of an event") from None
+        if after > (last := (await self.read(self.engine.log.head, id)).seq):
+            raise Refused(f"session {id} has events 1 to {last}, and no event {after}")
+        return self.streams.response(id, after, event_frame, follow=query.follow)
+
+    @endpoint("GET", "/v1/approvals", shapes.Approvals, query=shapes.PageQuery)
+    async def list_approvals(self, request: Request, query: shapes.PageQuery) -> shapes.Approvals:
+        """The questions that wait in any session. `limit` counts sessions."""
+        return await self.read(listing.all_approvals, self.engine.log, query)
+
+    @endpoint("GET", f"{_SESSION}/approvals", shapes.Approvals)
+    async def list_session_approvals(self, request: Request, id: str) -> shapes.Approvals:
+        """The questions that wait in one session, its subagents' included."""
+        return await self.read(listing.approvals, self.engine.log, id)
+
+    @endpoint("POST", f"{_SESSION}/approvals/{{tool_use_id:path}}", shapes.Done, body=shapes.Answer, fails=(422,))
+    async def answer_approval(self, request: Request, id: str, tool_use_id: str, body: shapes.Answer) -> shapes.Done:
+        """Allow or deny a waiting call."""
+        with refusal_means(400, "invalid_request"):
+            call, by = messages.label(tool_use_id, "a call's id"), request.state.by
+        if isinstance(body, shapes.Denial):
+            answer = Deny(body.message, body.interrupt, by).answer(call)
+        else:
+            remark = Content.of(body.message) if body.message else None
+            answer = msgspec.structs.replace(Allow(body.input, by).answer(call), message=remark)
+        with refusal_means(409, "not_waiting"):
+            return shapes.Done(id, await self.runner.deliver(id, answer))
+
+    @endpoint("POST", f"{_SESSION}/interrupt", shapes.Done, fails=(422,))
+    async def interrupt_turn(self, request: Request, id: str) -> shapes.Done:
+        """End the open turn."""
+        await self.read(self.engine.log.head, id)
+        return shapes.Done(id, await self.runner.interrupt(id, request.state.by))
+
+    @endpoint("POST", f"{_SESSION}/resume", shapes.Done, fails=(422,))
+    async def resume_turn(self, request: Request, id: str) -> shapes.Done:
+        """Restart a turn that is parked for a rate limit, or for crashing its process."""
+        parked = (await self.read(self.engine.log.head, id)).parked_for not in ("", "approval")
+        return shapes.Done(id, parked and await self.runner.deliver(id, ev.TurnUnparked(by=request.state.by)))
+
+    @endpoint("POST", f"{_SESSION}/close", shapes.Done)
+    async def close_session(self, request: Request, id: str) -> shapes.Done:
+        """Run the SessionEnd hooks and end the session's MCP servers. It can be used again."""
+        await self.read(self.engine.log.head, id)
+        await self.runner.close(id)
+        return shapes.Done(id, True)
+
+    @endpoint("POST", f"{_SESSION}/fork", shapes.SessionDetail, status=201, body=shapes.NewFork)
+    async def fork_session(self, request: Request, id: str, body: shapes.NewFork) -> shapes.SessionDetail:
+        """Branch a session at any event."""
+        engine = self.engine
+        new = await self.slowly(
+            audit.fork, engine.log, id, body.at, _new_id(body.id or engine.ids()), clock=engine.clock
+        )
+        return await self.read(listing.session, engine.log, new)
+
+    @endpoint("GET", f"{_SESSION}/verdict", Verdict)
+    async def verify_session(self, request: Request, id: str) -> Verdict:
+        """Check the session's chain, content, invariants and requests."""
+        await self.read(self.engine.log.head, id)
+        return await self.slowly(audit.verify, self.engine.log, id)
+
+    @endpoint("GET", f"{_SESSION}/profile", list[Profile])
+    async def profile_session(self, request: Request, id: str) -> list[Profile]:
+        """Where each turn's time went."""
+        return await self.slowly(lambda: list(audit.profile(self.engine.log, id)))
+
+    @endpoint("GET", f"{_SESSION}/view", SSE)
+    async def stream_view(self, request: Request, id: str) -> Response:
+        """What the daemon's own page shows. Its form may change in any release."""
+        await self.read(self.engine.log.head, id)
+        return self.streams.response(id, 0, page.record_framer())
+
+    @endpoint("GET", "/", "text/html", open=True)
+    async def get_page(self, request: Request) -> Response:
+        """The page, which asks for the token."""
+        return page.response()
+
+    @endpoint("GET", "/healthz", shapes.Health, open=True)
+    async def check_health(self, request: Request) -> shapes.Health:
+        """Whether the actors answer and the store can be read."""
+
+        async def look() -> None:
+            await self.engine.runtime.threads.run(self.engine.log.backend.head, "healthz")
+
+        await self.engine.acall(look())
+        return shapes.Health("ok")
+
+    @endpoint("GET", "/metrics", "text/plain")
+    async def get_metrics(self, request: Request) -> Response:
+        """Prometheus metrics."""
+        return Response(await self.read(generate_latest, self.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @endpoint("GET", "/openapi.json", Json)
+    async def get_openapi(self, request: Request) -> Json:
+        """This document."""
+        return openapi.document(ENDPOINTS, request.scope.get("root_path", ""))
+
+    async def _configure(self, id: str, options: Json) -> None:
+        log = self.engine.log
+        try:
+            await self.runner.configure(id, await self.read(made_durable, self.engine.runtime, id, options))
+        except TurnlogError:
+            if not await self.read(log.backend.head, id):  # no deletion would ever take its values
+                await self.read(secrets.discard, log, id)
+            raise
+
+
+def _new_id(id: str) -> str:
+    if id.endswith("\n"):  # the one thing that a pattern's $ lets through
+        raise invalid("an id cannot end in a line break")
+    return id

@@ -1,0 +1,61 @@
+"""The seam between the routes and whoever runs a session.
+
+The routes read the store themselves, and change a session only through a `Runner`. `LocalRunner` runs sessions in
+this process. One that places them on other machines can post each event to the session's inbox and wake its owner.
+"""
+
+from typing import Protocol
+
+from turnlog import control
+from turnlog.daemon.limits import Limits
+from turnlog.daemon.recovery import Recovery
+from turnlog.engine import Engine
+from turnlog.events import types as ev
+from turnlog.events.content import Json
+
+
+class Runner(Protocol):
+    """Its methods are called on the server's loop with a root session's id, and return once the change is on disk."""
+
+    async def start(self) -> None:
+        """From now on, see to it that unfinished turns are carried on."""
+
+    async def stop(self) -> None: ...
+
+    async def deliver(self, session: str, event: ev.InputReceived | ev.ApprovalAnswered | ev.TurnUnparked) -> bool:
+        """Input creates the session. False if the event was a repeat or meant nothing; `Refused` as `admit` has it."""
+
+    async def interrupt(self, session: str, by: str) -> bool:
+        """False if no turn is open."""
+
+    async def configure(self, session: str, options: Json) -> None:
+        """Change a session's own options, creating it if need be."""
+
+    async def close(self, session: str) -> None:
+        """Run its SessionEnd hooks and end its MCP servers. It can be used again."""
+
+
+class LocalRunner:
+    def __init__(self, engine: Engine, limits: Limits) -> None:
+        self._engine = engine
+        self._recovery = Recovery(engine.runtime, limits.sweep_s)
+
+    async def start(self) -> None:
+        await self._engine.acall(self._recovery.start())
+
+    async def stop(self) -> None:
+        await self._engine.acall(self._recovery.stop())
+
+    async def deliver(self, session: str, event: ev.InputReceived | ev.ApprovalAnswered | ev.TurnUnparked) -> bool:
+        engine = self._engine
+        return await engine.acall(control.deliver(engine.runtime, session, event, [engine.lifecycle.greet]))
+
+    async def interrupt(self, session: str, by: str) -> bool:
+        return await self._engine.session(session).ainterrupt(by=by)
+
+    async def configure(self, session: str, options: Json) -> None:
+        await self._engine.session(session).aconfigure(**options)
+
+    async def close(self, session: str) -> None:
+        engine = self._engine
+        await engine.acall(engine.lifecycle.part(engine.runtime, session, "other"))

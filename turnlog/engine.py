@@ -1,0 +1,152 @@
+"""`Engine`: a store, a set of tools and options, and the actors that run sessions with them."""
+
+import asyncio
+import concurrent.futures
+import threading
+import time
+import uuid
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+from turnlog import messages as inputs
+from turnlog.actors.hooks.hook import hooks_from
+from turnlog.actors.loop import LoopThread
+from turnlog.actors.runtime import Runtime
+from turnlog.actors.secrets import Secrets
+from turnlog.config.resolver import Resolver, ToolLike
+from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
+from turnlog.lifecycle import LifecycleHooks
+from turnlog.session import Session
+from turnlog.store import Head, Location, Log, open_log
+from turnlog.store.log import SUBAGENT_MARK, check_id
+
+T = TypeVar("T")
+CLOSE_GRACE_S = 3.0
+
+
+class Engine:
+    """Runs sessions. `options` are those of `turnlog.config.options.Options`; docs/options.md lists them.
+
+    tools: functions, and the names of built-in tools. Nothing else is offered.
+    approver: called with a `Pending` for each call that needs approval.
+    client: a configured anthropic SDK client, blocking or async.
+    inherit: a reopened session keeps the options that it was logged with, in place of this engine's.
+    """
+
+    def __init__(
+        self,
+        store: Location | Log = None,
+        *,
+        tools: Sequence[ToolLike] = (),
+        hooks: Mapping[str, Any] | None = None,
+        approver: Callable[..., Any] | None = None,
+        summariser: Callable[..., Any] | None = None,
+        client: Any = None,
+        clock: Callable[[], float] = time.time,
+        ids: Callable[[], str] = lambda: str(uuid.uuid4()),
+        inherit: bool = False,
+        requests_max: int = 1000,
+        store_bytes_max: int | None = None,
+        **options: Any,
+    ) -> None:
+        if requests_max < 1:
+            raise ConfigError("requests_max must be 1 or more")
+        self.resolver = Resolver(options, tools, hooks_from(hooks), approver, summariser, inherit)
+        self.log = store if isinstance(store, Log) else open_log(store, bytes_max=store_bytes_max)
+        self.clock, self.ids, self.lifecycle = clock, ids, LifecycleHooks()
+        self._owns_log = self.log is not store
+        self._closing, self._scheduling = threading.Lock(), threading.Lock()
+        self._closed = False
+        self._thread = LoopThread("turnlog")
+
+        async def start() -> Runtime:
+            return Runtime(
+                self.log,
+                lambda state, overrides: self.resolver.equip(self.runtime, state, overrides),
+                client=client,
+                clock=clock,
+                ids=ids,
+                secrets=Secrets(),
+                requests_max=requests_max,
+            )
+
+        self.runtime: Runtime = self.call(start())
+
+    def session(
+        self, id: str | None = None, *, messages: Sequence[Mapping[str, Any]] | None = None, **options: Any
+    ) -> Session:
+        """Open a session, or create it with its first input. `options` are its own, and outlive the process.
+
+        A new session starts from `messages`, if they are given.
+        """
+        id = check_id(self.ids() if id is None else id)
+        overrides = self.resolver.overrides(id, options) if options else {}
+        return Session(self, id, overrides, inputs.seeded(messages) if messages else None)
+
+    def sessions(self) -> list[Head]:
+        """Newest first, without subagents."""
+        roots = (head for head in self.log.sessions() if SUBAGENT_MARK not in head.session)
+        return sorted(roots, key=lambda head: -head.updated_at)
+
+    def close(self, grace_s: float = CLOSE_GRACE_S) -> None:
+        """Stop, leaving open turns resumable. Changing calls and hooks that are running get `grace_s` to finish."""
+        with self._closing:
+            if self._closed:
+                return
+            try:
+                self.call(self._shut_down(grace_s))
+            finally:
+                with self._scheduling:
+                    self._closed = True
+                self.runtime.user_code.close()
+                self._thread.stop()
+                self.runtime.threads.close()
+                if self._owns_log:
+                    self.log.close()
+
+    async def aclose(self, grace_s: float = CLOSE_GRACE_S) -> None:
+        await asyncio.to_thread(self.close, grace_s)
+
+    async def _shut_down(self, grace_s: float) -> None:
+        await self.lifecycle.part_from_all(self.runtime)
+        await self.runtime.close(grace_s)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        self.runtime.user_code.loop = asyncio.get_running_loop()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run a coroutine on the actors' loop, and wait for it."""
+        try:
+            return self._schedule(work).result()
+        except concurrent.futures.CancelledError:
+            raise EngineClosed from None
+
+    async def acall(self, work: Coroutine[Any, Any, T]) -> T:
+        try:
+            return await asyncio.wrap_future(self._schedule(work))
+        except asyncio.CancelledError:
+            if (caller := asyncio.current_task()) and not caller.cancelling():
+                raise EngineClosed from None
+            raise
+
+    def _schedule(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        with self._scheduling:  # whatever gets in before the loop is told to stop is cancelled by it
+            if self._closed:
+                work.close()
+                raise EngineClosed
+            return asyncio.run_coroutine_threadsafe(work, self._thread.loop)
+
+    def check_may_block(self) -> None:
+        """Waiting for a turn on the loop that runs its async tools would wait for ever."""
+        if (loop := self.runtime.user_code.loop) and asyncio._get_running_loop() is loop:
+            raise TurnlogError("under `async with`, use arun, astream or aresume")

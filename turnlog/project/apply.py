@@ -1,0 +1,128 @@
+"""Putting what the files say into a session's builder. It blocks, so it runs on a thread."""
+
+import os
+from functools import partial, reduce
+
+from turnlog.actors.hooks.hook import hooks_from_settings
+from turnlog.config.builder import ConfigBuilder
+from turnlog.config.options import merged
+from turnlog.events.content import Json
+from turnlog.events.permissions import Rule
+from turnlog.events.permissions.paths import inside
+from turnlog.events.rules.commands import HELP
+from turnlog.project.context import prompts
+from turnlog.project.context.expansion import preloaded
+from turnlog.project.context.files import BadFile
+from turnlog.project.context.findings import Findings
+from turnlog.project.context.memory import INDEX, Memory
+from turnlog.project.context.source import ProjectContext
+from turnlog.project.context.templates import Template
+from turnlog.project.layers import options_in
+from turnlog.project.layout import Layout
+from turnlog.project.survey import Survey
+from turnlog.project.trust import Trust
+from turnlog.tools.builtin.skill import Skill
+
+WARNINGS_MAX = 50
+
+
+def apply_files(builder: ConfigBuilder) -> None:
+    options, layout = builder.options, Layout.of(builder.options.cwd)
+    sources = options.setting_sources
+    trust = None if options.trust_project or not {"project", "local"} & set(sources) else Trust.load()
+    survey = Survey.of(
+        layout,
+        sources,
+        trusted=trust is None or bool(trust.covering(layout)),
+        saved=trust.saved_rules(layout) if trust else (),
+        given=options.settings,
+    )
+    _add_settings(builder, survey)
+    _add_rules(builder, survey)
+    if not options.strict_mcp_config:
+        builder.mcp_servers |= survey.servers()
+    templates = survey.templates()
+    _add_templates(builder, survey, templates)
+    _add_agents(builder, survey)
+    memory = _add_memory(builder, survey.findings) if options.memory_dir else None
+    instructions = survey.instructions()
+    instructions.check(builder.policy(), survey.findings)
+    attaches = bool(sources or options.settings) if options.attachments is None else options.attachments
+    if sources or memory or attaches:
+        builder.context = ProjectContext(
+            instructions=instructions, templates=templates if sources else None, memory=memory, attaches=attaches
+        )
+    builder.looks_up = bool(memory) or "Skill" in builder.tools
+    builder.warnings += _warnings(survey)
+
+
+def _add_settings(builder: ConfigBuilder, survey: Survey) -> None:
+    layers, warnings, cwd = survey.layers, survey.findings.warnings, builder.options.cwd
+    builder.fall_back_on(reduce(merged, (options_in(file, cwd, warnings) for file in layers.files), Json()))
+    for file in layers.files:
+        forbids = file.values.permissions.disable_bypass_permissions_mode
+        if forbids and builder.options.permission_mode == "bypassPermissions":
+            raise BadFile(file.path, "it forbids the permission mode bypassPermissions")
+    for file in layers.with_hooks():
+        hooks, remarks = hooks_from_settings(file.values.hooks, file.path, cwd)
+        builder.hooks += hooks
+        warnings += remarks
+    builder.guidance += [prompts.language(file.values.language) for file in layers.files if file.values.language][-1:]
+
+
+def _add_rules(builder: ConfigBuilder, survey: Survey) -> None:
+    managed_only = survey.layers.says("allow_managed_permission_rules_only", "managed")
+    roots = dict.fromkeys(("project", "local", "given", "managed"), builder.options.cwd) | {"user": survey.layout.user}
+    for behavior, carried in builder.rules.items():
+        found = [
+            Rule(text, roots.get(file.scope) or os.path.dirname(os.path.dirname(file.path)))
+            for file in reversed(survey.layers.files)
+            for text in getattr(file.values.permissions, behavior)
+            if not (managed_only and behavior == "allow" and file.scope != "managed")
+        ]
+        builder.rules[behavior] = list(dict.fromkeys([*found, *carried]))
+
+
+def _add_templates(builder: ConfigBuilder, survey: Survey, templates: dict[str, Template]) -> None:
+    for name, template in templates.items():
+        if template.for_user and name not in HELP:
+            builder.commands[name] = f"{template.description} {template.hint}".strip()
+        if template.is_skill:
+            builder.skills[name] = partial(preloaded, template, builder.options.cwd)
+        if template.forks and "Agent" not in builder.options.tools:
+            survey.findings.warnings.append(f"{template.path}: without the Agent tool, context: fork has no effect")
+    logged = builder.state.logged_config
+    had_tool = logged is not None and logged.tool("Skill") is not None  # taking it away would cost the cache
+    if "Skill" in builder.options.tools and (had_tool or any(template.for_model for template in templates.values())):
+        builder.tools["Skill"] = Skill(templates)
+    personal = os.path.join(survey.layout.user, "skills")
+    if folders := [template.folder for template in templates.values() if inside(template.path, personal)]:
+        roots = (personal, *map(os.path.realpath, (personal, *filter(os.path.islink, folders))))
+        builder.rules["allow"] += [Rule("Read(/**)", root) for root in dict.fromkeys(roots)]  # the files that they name
+
+
+def _add_agents(builder: ConfigBuilder, survey: Survey) -> None:
+    builder.agents |= survey.agents()
+    for name, agent in builder.agents.items():
+        if missing := [skill for skill in agent.skills if skill not in builder.skills]:
+            survey.findings.warnings.append(f"the agent {name} names skills that are not there: {', '.join(missing)}")
+
+
+def _add_memory(builder: ConfigBuilder, findings: Findings) -> Memory:
+    memory = Memory(builder.options.memory_dir)
+    if os.path.lexists(memory.folder) and not os.path.isdir(memory.folder):
+        raise BadFile(memory.folder, "memory_dir must be a folder")
+    builder.guidance.insert(0, prompts.memory_guidance(memory.folder, INDEX))
+    builder.rules["allow"].append(Rule("Edit(/**)", os.path.realpath(memory.folder)))
+    memory.notes(builder.policy(), findings.warnings)
+    return memory
+
+
+def _warnings(survey: Survey) -> list[str]:
+    warnings = list(dict.fromkeys(survey.findings.warnings))
+    if len(warnings) > WARNINGS_MAX:
+        warnings[WARNINGS_MAX:] = [f"{len(warnings) - WARNINGS_MAX:,} more warnings about files are not shown"]
+    if kinds := dict.fromkeys(item.kind for item in survey.findings.withheld):
+        off = f"{survey.layout.cwd} is not trusted, so these are off: its {', '.join(kinds)}"
+        warnings.insert(0, f"{off}. Run `turnlog trust` there to see them and turn them on")
+    return warnings

@@ -1,0 +1,193 @@
+"""A handle on one session. It holds nothing but an id: the session itself is its log."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from turnlog import control, messages
+from turnlog.actors.feeds import Feed
+from turnlog.actors.handle import Events, Receipt
+from turnlog.actors.hooks.approver import Allow, Deny, Pending
+from turnlog.events import types as ev
+from turnlog.events.content import Json
+from turnlog.events.errors import Refused
+from turnlog.events.settings import Config
+from turnlog.events.state import State
+from turnlog.messages import Input, When
+from turnlog.results import Result
+from turnlog.store.log import SUBAGENT_MARK, os_user, root_of
+from turnlog.stream import Stream
+
+if TYPE_CHECKING:
+    from turnlog.engine import Engine
+
+_ENDINGS = (ev.TurnStarted, ev.TurnEnded, ev.InputReturned)
+
+
+class Session:
+    def __init__(self, engine: "Engine", id: str, overrides: Json, seed: ev.MessagesSeeded | None) -> None:
+        self.engine = engine
+        self.id = id
+        self._overrides, self._seed = overrides or None, seed  # until they are logged
+
+    def __repr__(self) -> str:
+        return f"Session({self.id!r})"
+
+    def run(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> Result:
+        """Give input, and wait for the turn that answers it to end or park."""
+        return self._stream([_input(content, when, key, by)], Feed(only=_ENDINGS)).finish()
+
+    async def arun(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> Result:
+        return await self._stream([_input(content, when, key, by)], Feed(only=_ENDINGS)).afinish()
+
+    def stream(
+        self, content: Input | None = None, *, when: When = "next", key: str = "", by: str = "", raw: bool = False,
+        force: bool = False,
+    ) -> Stream:  # fmt: skip
+        """As `run`, or without content as `resume`, but item by item. `raw` adds the API's own stream events."""
+        events = _resumption(force) if content is None else [_input(content, when, key, by)]
+        return self._stream(events, Feed(raw=raw))
+
+    astream = stream
+
+    def resume(self, *, force: bool = False) -> Result:
+        """Finish what a crash, a shutdown or an approval left open. If nothing is, the last turn's result.
+
+        `force` also restarts a turn that is parked for a rate limit, or for crashing its process.
+        """
+        return self._stream(_resumption(force), Feed(only=_ENDINGS)).finish()
+
+    async def aresume(self, *, force: bool = False) -> Result:
+        return await self._stream(_resumption(force), Feed(only=_ENDINGS)).afinish()
+
+    def send(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> bool:
+        """Queue input, and return once it is on disk. False if `key` has been seen."""
+        return self.engine.call(self._deliver(_input(content, when, key, by)))
+
+    async def asend(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> bool:
+        return await self.engine.acall(self._deliver(_input(content, when, key, by)))
+
+    def interrupt(self, *, by: str = "") -> bool:
+        """End the open turn. False if there is none."""
+        return self.engine.call(self._interrupt(by))
+
+    async def ainterrupt(self, *, by: str = "") -> bool:
+        return await self.engine.acall(self._interrupt(by))
+
+    def approve(self, call: str | Pending, *, input: Json | None = None, by: str = "") -> None:
+        """Let a waiting call run, with `input` in place of the model's if given. `resume` waits for the rest."""
+        self.engine.call(self._answer(call, Allow(input, _author(by))))
+
+    async def aapprove(self, call: str | Pending, *, input: Json | None = None, by: str = "") -> None:
+        await self.engine.acall(self._answer(call, Allow(input, _author(by))))
+
+    def deny(self, call: str | Pending, message: str = "", *, interrupt: bool = False, by: str = "") -> None:
+        self.engine.call(self._answer(call, Deny(message, interrupt, _author(by))))
+
+    async def adeny(self, call: str | Pending, message: str = "", *, interrupt: bool = False, by: str = "") -> None:
+        await self.engine.acall(self._answer(call, Deny(message, interrupt, _author(by))))
+
+    def configure(self, **options: Any) -> State:
+        """Change this session's own options at once, creating it if need be. They outlive the process."""
+        return self.engine.call(self._configure(options))
+
+    async def aconfigure(self, **options: Any) -> State:
+        return await self.engine.acall(self._configure(options))
+
+    async def apreview(self) -> Config:
+        """What its next turn would run under. Nothing is logged."""
+        return await self.engine.acall(self._preview())
+
+    def fork(self, at: int | None = None, *, id: str | None = None) -> "Session":
+        """A new session that shares this one's log up to event `at`."""
+        from turnlog.audit.forks import fork
+
+        engine = self.engine
+        return engine.session(fork(engine.log, self.id, at, id or engine.ids(), clock=engine.clock))
+
+    def close(self, reason: str = "other") -> None:
+        """Run the SessionEnd hooks, and forget what the log does not hold. The session can be used again."""
+        self.engine.call(self.engine.lifecycle.part(self.engine.runtime, self.id, reason))
+        self.engine.resolver.forget(self.id)
+
+    @property
+    def exists(self) -> bool:
+        return self.engine.log.backend.head(self.id) is not None
+
+    @property
+    def state(self) -> State:
+        """The fold of the log."""
+        return self.engine.log.state(self.id) if self.exists else State(session=self.id)
+
+    @property
+    def pending(self) -> tuple[Pending, ...]:
+        """The questions that wait for an answer, its subagents' included."""
+        requests = self.engine.log.with_inbox(self.id).pending if self.exists else ()
+        return tuple(Pending.of(self.id, request) for request in requests)
+
+    def events(self, after: int = 0) -> list[ev.Event]:
+        """For a log too long to hold, `engine.log.events(id)` is an iterator."""
+        return list(self.engine.log.events(self.id, after)) if self.exists else []
+
+    def _stream(self, events: Sequence[ev.Event], feed: Feed) -> Stream:
+        key = next((event.key for event in events if isinstance(event, ev.InputReceived)), "")
+        return Stream(self, lambda: self._submit(events), feed, key)
+
+    def _opening(self) -> Events:
+        if SUBAGENT_MARK in self.id:
+            raise Refused(f"session {self.id} is a subagent's: act on {root_of(self.id)}")
+        seed = self._seed
+        return [
+            lambda state: [seed] if seed and not (state.view.length or state.turns) else [],
+            self.engine.lifecycle.greet,
+        ]
+
+    async def _submit(self, events: Sequence[ev.Event]) -> Receipt:
+        runtime, opening = self.engine.runtime, self._opening()
+        has_input = any(isinstance(event, ev.InputReceived) for event in events)
+        if not has_input and self.id not in runtime.live and await control.is_at_rest(runtime, self.id):
+            return Receipt((), await runtime.threads.run(lambda: self.state))
+        receipt = await runtime.submit(self.id, [*opening, *events], overrides=self._overrides, create=has_input)
+        self._overrides = self._seed = None
+        return receipt
+
+    async def _deliver(self, event: ev.Event) -> bool:
+        delivered = await control.deliver(self.engine.runtime, self.id, event, self._opening(), self._overrides)
+        self._overrides = self._seed = None
+        return delivered
+
+    async def _interrupt(self, by: str) -> bool:
+        self._opening()
+        return await control.interrupt(self.engine.runtime, self.id, _author(by))
+
+    async def _answer(self, call: str | Pending, verdict: Allow | Deny) -> None:
+        await self._deliver(verdict.answer(call.id if isinstance(call, Pending) else messages.label(call, "call")))
+
+    async def _preview(self) -> Config:
+        runtime = self.engine.runtime
+        if link := runtime.live.get(self.id):
+            return link.state.config
+        state = await runtime.threads.run(lambda: self.state)
+        resources = await self.engine.resolver.equip(runtime, state, self._overrides or {}, preview=True)
+        resources.release()
+        return resources.config
+
+    async def _configure(self, options: Mapping[str, Any]) -> State:
+        runtime, opening = self.engine.runtime, self._opening()
+        overrides = (self._overrides or {}) | self.engine.resolver.overrides(self.id, options)
+        receipt = await runtime.submit(self.id, opening, overrides=overrides, create=True)
+        self._overrides = self._seed = None
+        for child in sorted(id for id in runtime.live if id.startswith(self.id + SUBAGENT_MARK)):
+            await runtime.equip_again(child)
+        return receipt.state
+
+
+def _author(by: str) -> str:
+    return messages.label(by, "by") or os_user()
+
+
+def _input(content: Input, when: When, key: str, by: str) -> ev.InputReceived:
+    return messages.received(content, when, key, _author(by))
+
+
+def _resumption(force: bool) -> list[ev.Event]:
+    return [ev.TurnUnparked(by=os_user())] if force else []

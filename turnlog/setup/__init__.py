@@ -1,0 +1,1 @@
+"""The former home of `turnlog.project`."""

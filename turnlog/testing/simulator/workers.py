@@ -1,0 +1,147 @@
+"""The simulated actors. A job is a generator: each step yields an event, or None while it is only passing time."""
+
+import base64
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterator
+from random import Random
+
+from turnlog.events import types as ev
+from turnlog.events.blocks import notice, result_block, text_block
+from turnlog.events.content import Content, Json
+from turnlog.events.machine import Entry
+from turnlog.events.permissions import Reach
+from turnlog.events.state import Call, State
+from turnlog.testing.simulator.agent import Agent
+from turnlog.testing.simulator.model import Model, bill
+
+Steps = Iterator[ev.Event | None]
+
+
+class Workers:
+    def __init__(self, random: Random, model: Model, committed: Callable[[], State]) -> None:
+        self.effects: Counter[int] = Counter()  # by call: how often it has changed the world
+        self._random, self._model, self._committed = random, model, committed
+        self._child_steps: Counter[int] = Counter()
+
+    def start(self, entry: Entry, agent: Agent) -> Steps:
+        event = entry.event
+        match event:
+            case ev.ModelRequested():
+                yield from self._model.respond(entry, event, agent)
+            case ev.ToolStarted() | ev.TaskStarted():
+                yield from self._run(entry.state, event)
+            case _:
+                yield self._answer(entry.state, event)
+
+    def cancelled(self, entry: Entry) -> ev.Event | None:
+        event = entry.event
+        match event:
+            case ev.ModelRequested():
+                return self._model.failed(event, "cancelled")
+            case ev.ToolStarted() | ev.ReconcileRequested():
+                harmless = isinstance(event, ev.ToolStarted) and event.read_only
+                return self._finished(_call(entry.state, event.call), "cancelled" if harmless else "unknown")
+            case ev.TaskStarted():
+                return ev.TaskFinished(call=event.call, outcome="unknown", notice=notice("Stopped."))
+        return None
+
+    def _run(self, state: State, event: ev.ToolStarted | ev.TaskStarted) -> Steps:
+        random, call = self._random, _call(state, event.call)
+        spec = state.spec(call)
+        if isinstance(event, ev.ToolStarted) and spec and spec.name in ("Bash", "Agent") and random.random() < 0.3:
+            yield self._finished(call, "ok", detached=not state.open_turn.stopping)
+            return
+        if spec and spec.delegates and not state.open_turn.stopping:
+            yield from self._delegate(state, call)
+        elif spec and spec.name == "Bash":
+            yield ev.ProcessStarted(call=call.number, pid=call.number, identity="simulated")
+        if spec and not spec.repeatable:
+            self.effects[call.number] += 1
+            yield None
+        if isinstance(event, ev.TaskStarted):
+            yield ev.TaskFinished(call=call.number, outcome="ok", notice=notice("It finished.", "task"))
+        else:
+            yield self._finished(call, "error" if random.random() < 0.1 else "ok")
+
+    def _delegate(self, state: State, call: Call) -> Steps:
+        """The child has a log of its own, so it carries on from where it was."""
+        number, child = call.number, f"{state.session}~{call.number}"
+        while self._child_steps[number] < 2:
+            self._child_steps[number] += 1
+            steps = self._child_steps[number]
+            yield ev.SubagentSpent(call=number, child=child, usage=bill("claude-haiku-5-5", 100 * steps, 10 * steps))
+        if number % 3 == 0:
+            id = f"child_{number}"
+            yield ev.ApprovalRequested(id=id, call=number, tool="Bash", input=Content.of({}), origin=child, source=id)
+            while (approval := self._committed().approval(id)) is None or approval.answer is None:
+                yield None
+
+    def _finished(self, call: Call, outcome: ev.Outcome, detached: bool = False) -> ev.ToolFinished:
+        random = self._random
+        output: str | list[Json] = random.choice(("ok", "ok", "", "line\n" * 200, "line\n" * 900, "line\n" * 9000))
+        if random.random() < 0.08:
+            output = [image(random.choice((50, 50, 2500, 9000)))]
+        return ev.ToolFinished(
+            call=call.number,
+            tool=call.block.name,
+            outcome=outcome,
+            result=result_block(call.block.id, output, is_error=outcome != "ok"),
+            traces=ev.ToolEffects(todos=Content.of(["finish"])) if random.random() < 0.05 else None,
+            detached=detached,
+        )
+
+    def _answer(self, state: State, event: ev.Event) -> ev.Event | None:
+        random = self._random
+        match event:
+            case ev.CheckRequested() if random.random() < 0.05:
+                return ev.CallChecked(call=event.call, problem=Content.of("The input does not fit."))
+            case ev.CheckRequested():
+                return ev.CallChecked(call=event.call, reach=Content.of(Reach()))
+            case ev.ReconcileRequested() if self.effects[event.call]:
+                return self._finished(_call(state, event.call), "ok")
+            case ev.ReconcileRequested():
+                return ev.CallReopened(call=event.call, why="not_applied")
+            case ev.ReapRequested():
+                return ev.OrphansReaped()
+            case ev.ApproverAsked():
+                return ev.ApprovalAnswered(
+                    id=event.id, behavior=random.choice(("allow", "deny", "defer")), by="approver"
+                )
+            case ev.HookRequested():
+                return self._hook(event)
+            case ev.PreparationRequested() if random.random() < 0.05:
+                return ev.InputPrepared(input=event.input, problem=Content.of("There is no such command."))
+            case ev.PreparationRequested():
+                rules = text_block(random.choice(("Be brief.", "Be kind.")), "instructions", "file")
+                return ev.InputPrepared(input=event.input, instructions=(rules,))
+            case ev.LookupRequested(kind="relevant"):
+                return ev.NoticesQueued(blocks=(notice("A memory."),))
+            case ev.LookupRequested():
+                return ev.LookupFinished(kind=event.kind, blocks=event.query)
+        return None
+
+    def _hook(self, request: ev.HookRequested) -> ev.HookFinished:
+        random = self._random
+        updated = {"n": 3} if request.point in ("PreToolUse", "PermissionRequest") else "Rewritten."
+        return ev.HookFinished(
+            request=request.seq,
+            decision=random.choice(("", "", "", "", "", "allow", "ask", "defer", "block")),
+            stop=random.random() < 0.02,
+            updated=Content.of(updated) if random.random() < 0.15 else None,
+            context=(notice("From a hook.", "hook"),) * (random.random() < 0.2),
+        )
+
+
+def _call(state: State, number: int) -> Call:
+    task = state.task(number)
+    call = task.call if task else state.call(number)
+    assert call is not None
+    return call
+
+
+def image(edge_px: int) -> Json:
+    """Enough of a PNG to be measured."""
+    header = b"\x89PNG\r\n\x1a\n" + struct.pack(">I4sIIBBBBBI", 13, b"IHDR", edge_px, 40, 8, 0, 0, 0, 0, 0)
+    data = base64.b64encode(header + struct.pack(">I4sI", 0, b"IEND", 0)).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}

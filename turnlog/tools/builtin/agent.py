@@ -1,0 +1,205 @@
+"""Agent: a subagent is a session of its own, whose id comes from the call that made it.
+
+So running the call again after a crash finds the child where it was. The call carries the child's bill and its
+questions up to the parent's log, and an interrupt down.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
+from msgspec.structs import replace
+
+from turnlog.actors.executor.context import CallContext
+from turnlog.actors.executor.tool import Inspection, Interrupted, StructTool, ToolError
+from turnlog.actors.feeds import Feed, Quiescent
+from turnlog.events import types as ev
+from turnlog.events.blocks import text_block
+from turnlog.events.content import Content, Json, map_content
+from turnlog.events.errors import Refused, TurnlogError
+from turnlog.events.permissions import Reach
+from turnlog.events.rules import hooks
+from turnlog.events.settings import ToolSpec
+from turnlog.events.signals import SubagentEvent
+from turnlog.events.state import State
+from turnlog.events.usage import total
+from turnlog.store.log import SUBAGENT_MARK, root_of
+
+E = TypeVar("E", bound=ev.Event)
+DEFAULT_AGENT = "general-purpose"
+STOP_WAIT_S = 2.5
+
+
+class AgentInput(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
+    description: Annotated[str, Meta(description="The task in a few words.")] = ""
+    prompt: Annotated[str, Meta(pattern=r"\S", description="The whole task. The agent sees nothing else of yours.")]
+    subagent_type: str = DEFAULT_AGENT
+    model: Annotated[str, Meta(max_length=200)] = ""
+    run_in_background: Annotated[bool, Meta(description="Carry on meanwhile; its report comes as a notice.")] = False
+
+
+@dataclass
+class Tree:
+    """The subagents of one root session's turn."""
+
+    turn: int = 0
+    started: set[str] = field(default_factory=set)
+    running: set[str] = field(default_factory=set)
+
+
+class Agent(StructTool[AgentInput]):
+    Input = AgentInput
+    spec = ToolSpec("Agent", "builtin", idempotent=True, inspects=True, delegates=True)
+
+    def __init__(self, kinds: Mapping[str, str], tree: Tree) -> None:
+        self._kinds, self._tree = kinds, tree
+        self.description = (
+            "Hand a self-contained task to a subagent, which works in a context of its own and returns one report. "
+            "Several calls in one message run side by side. The kinds:\n"
+        ) + "\n".join(f"- {name}: {purpose}" for name, purpose in kinds.items())
+
+    async def inspect(self, args: AgentInput, call: CallContext) -> Inspection:
+        if args.subagent_type not in self._kinds:
+            raise ToolError(f"There is no agent {args.subagent_type!r}. The kinds are: {', '.join(self._kinds)}.")
+        return Inspection(Reach(subject=args.subagent_type))
+
+    async def run(self, args: AgentInput, call: CallContext) -> str:
+        if not args.run_in_background or call.state.open_turn.stopping:
+            return await self.run_task(args, call)
+        call.detach()
+        return f"The agent is working as background task {call.call.number}. Its report will come as a notice."
+
+    async def run_task(self, args: AgentInput, call: CallContext) -> str:
+        child = _Child(args, call)
+        try:
+            return await child.run(lambda: self._take_place(child.id, call))
+        finally:
+            self._tree.running.discard(child.id)
+
+    async def _take_place(self, child: str, call: CallContext) -> None:
+        tree, settings, runtime = self._tree, call.state.settings, call.job.runtime
+        root = runtime.live[root_of(child)].state
+        turn = root.open_turn.started
+        if tree.turn != turn.turn:  # after a restart, the store says which there were
+            heads = await call.in_thread(lambda: list(runtime.log.sessions(root.session + SUBAGENT_MARK)))
+            if tree.turn != turn.turn:
+                tree.turn, tree.started = turn.turn, {head.session for head in heads if head.created_at >= turn.at}
+        if child not in tree.started:
+            if len(tree.started) >= settings.subagents_max:
+                raise ToolError(
+                    f"This turn has used all {settings.subagents_max} of its subagents. Do the rest yourself."
+                )
+            if len(tree.running) >= settings.parallel_subagents_max:
+                raise ToolError(
+                    f"{len(tree.running)} subagents are at work, which is the limit. Wait, or do it yourself."
+                )
+        tree.started.add(child)
+        tree.running.add(child)
+
+
+class _Child:
+    def __init__(self, args: AgentInput, call: CallContext) -> None:
+        self.id = f"{call.session_id}{SUBAGENT_MARK}{call.call.number}"
+        self._args, self._call, self._runtime = args, call, call.job.runtime
+        self._feed = Feed()
+        self._state = State()
+        self._reported: object = None
+        call.partial_output = self._account
+
+    async def run(self, take_place: Callable[[], Awaitable[None]]) -> str:
+        self._runtime.feeds.add(self.id, self._feed)
+        try:
+            if self._call.state.open_turn.stopping:  # it was left open by a crash
+                await self._stop()
+                raise Interrupted("was cancelled")
+            await take_place()
+            return await self._see_through()
+        except asyncio.CancelledError:
+            if self._call.job.cancelled == "stop":
+                await self._stop()
+            raise
+        finally:
+            self._runtime.feeds.remove(self.id, self._feed)
+
+    async def _see_through(self) -> str:
+        await self._submit(self._opening, overrides={"subagent": self._brief()})
+        while self._state.status != "idle":
+            parked = self._state.turn and self._state.turn.parked
+            if parked and parked.reason == "approval":
+                await self._relay(self._state.pending[0])
+            else:
+                await self._listen()
+        await self._listen(0)
+        ended = self._state.last
+        if ended is None or ended.is_error:
+            cause = f"{ended.reason}: {ended.text.value}" if ended else "it never started"
+            raise ToolError(f"The subagent failed ({cause})\n{self._account()}")
+        return f"{ended.text.value or '(The subagent gave no report.)'}\n\n[subagent session: {self.id}]"
+
+    def _brief(self) -> Json:
+        args, state = self._args, self._call.state
+        brief: Json = {"type": args.subagent_type, "model": args.model, "background": args.run_in_background}
+        if budget := state.settings.max_budget_usd:
+            children = state.turn.children if state.turn else ()
+            own = next((child.usage for child in children if child.child == self.id), ())
+            brief["budget"] = max(budget - (total(state.ledger).nanodollars - total(own).nanodollars) / 1e9, 1e-9)
+        return brief
+
+    def _opening(self, state: State) -> list[ev.Event]:
+        if state.keys:
+            return []
+        task = ev.InputReceived(blocks=(text_block(self._args.prompt, "input"),), key="task", by=self._call.session_id)
+        return [*hooks.fire(state, "SubagentStart", self._args.subagent_type, dict), task]
+
+    async def _submit(self, event: ev.Event | Callable[[State], list[ev.Event]], overrides: Json | None = None) -> None:
+        receipt = await self._runtime.submit(self.id, [event], overrides=overrides, create=bool(overrides))
+        await self._learn(receipt.state)
+
+    async def _listen(self, timeout_s: float | None = None) -> None:
+        items, heard = await self._feed.atake(timeout_s), list[SubagentEvent]()
+        for item in items:
+            if isinstance(item, Exception):
+                raise ToolError(f"The subagent failed ({item})\n{self._account()}")
+            if isinstance(item, ev.Event | SubagentEvent):
+                heard.append(
+                    item if isinstance(item, SubagentEvent) else SubagentEvent(self.id, self._call.call_id, item)
+                )
+        self._call.job.publish(heard)
+        link = self._runtime.live.get(self.id)
+        states = [item.state for item in items if isinstance(item, Quiescent)] + ([link.state] if link else [])
+        await self._learn(max([self._state, *states], key=lambda state: state.seq))
+
+    async def _learn(self, state: State) -> None:
+        self._state = state
+        denials = state.turn.denials if state.turn else state.last.denials if state.last else ()
+        if (state.ledger, denials) != self._reported:
+            self._reported = (state.ledger, denials)
+            spent = ev.SubagentSpent(call=self._call.call.number, child=self.id, usage=state.ledger, denials=denials)
+            await self._call.job.session.record(_copied(spent))
+
+    async def _relay(self, question: ev.ApprovalRequested) -> None:
+        await self._listen(0)
+        ours = replace(_copied(question), call=self._call.call.number, origin=question.origin or self.id, at=0.0)
+        answer = await self._call.ask(replace(ours, source=f"{self.id}:{question.seq}"))
+        with suppress(Refused):  # a change of rules has settled it meanwhile
+            await self._submit(replace(_copied(answer), id=question.id, interrupt=False, at=0.0))
+
+    async def _stop(self) -> None:
+        with suppress(TurnlogError, ToolError, TimeoutError):
+            async with asyncio.timeout(STOP_WAIT_S):
+                await self._submit(ev.InterruptRequested(by=self._call.session_id))
+                while self._state.status != "idle":
+                    await self._listen()
+
+    def _account(self) -> str:
+        said = next((b.text for b in reversed(self._state.view) if b.origin == "model" and b.kind == "text"), "")
+        return (f"Its last words:\n{said}\n" if said else "") + f"[subagent session: {self.id}]"
+
+
+def _copied(event: E) -> E:
+    """For another session's log, where a reference to this one's content would mean nothing."""
+    return map_content(event, lambda content: Content.encoded(content.data))

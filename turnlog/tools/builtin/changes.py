@@ -1,0 +1,118 @@
+"""What Write and Edit share: check that the model knows the file, log the plan, and only then change it.
+
+The plan holds the file's hashes before and after, so a call lost in a crash is settled by looking at the file.
+"""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from turnlog.actors.executor.context import CallContext
+from turnlog.actors.executor.tool import Inspection, NotApplied, StructTool, ToolError
+from turnlog.actors.secrets import MASK
+from turnlog.events import types as ev
+from turnlog.events.content import Content
+from turnlog.events.permissions import Place, Reach
+from turnlog.events.plans import WritePlan, digest, file_digest
+from turnlog.tools.builtin import files, paths
+
+
+class FileInput(msgspec.Struct, forbid_unknown_fields=True):
+    file_path: Annotated[str, Meta(min_length=1, description="Absolute, or relative to the working folder.")]
+
+
+Args = TypeVar("Args", bound=FileInput)
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    data: bytes
+    report: str  # for the model, once it is made
+
+
+class FileChanger(StructTool[Args]):
+    timeout_s = 120.0
+
+    @abstractmethod
+    def change(self, args: Args, old: bytes | None) -> Change:
+        """Pure. `old` is None if there is no such file."""
+
+    async def inspect(self, args: Args, call: CallContext) -> Inspection:
+        if args.file_path.endswith("/"):
+            raise ToolError(f"{args.file_path} ends in a slash, so it names a folder, not a file.")
+        found = await call.in_thread(paths.locate, args.file_path, call)
+        return paths.inspection(Reach(edits=(found,)), call, file_path=found.path)
+
+    async def run(self, args: Args, call: CallContext) -> str:
+        found, old, change, plan = await call.in_thread(self._prepare, args, call)
+        if plan is None:
+            return f"{found.path} has this content already, so it was left alone."
+        await call.record(ev.WritePlanned(call=call.call.number, plan=plan))
+        call.files[found.real] = await call.in_thread(_apply, found, old, change.data, call)
+        return change.report
+
+    async def reconcile(self, args: Args, call: CallContext) -> str:
+        if call.call.plan is None:
+            raise NotApplied
+        return await call.in_thread(self._settle, args, call.call.plan, call)
+
+    def _prepare(self, args: Args, call: CallContext) -> tuple[Place, bytes | None, Change, Content | None]:
+        found = paths.judged(args.file_path, call)
+        with paths.explaining("change", found.path):
+            old = files.content_of(found.real)
+        before = file_digest(old)
+        if old and (known := call.known_digest(found.real)) != before:
+            raise _stale(found) if known else ToolError(f"Read {found.path} before you change it.")
+        change = self.change(args, old)
+        check_size(len(change.data))
+        if change.data == old:
+            return found, old, change, None
+        if old and change.data.count(MASK.encode()) > old.count(MASK.encode()):
+            _keep_secrets(old, change.data, call)
+        return found, old, change, Content.of(WritePlan.of(found.real, before, digest(change.data), old))
+
+    def _settle(self, args: Args, logged: Content, call: CallContext) -> str:
+        plan = WritePlan.read(logged)
+        with paths.explaining("check", plan.path):
+            files.discard_draft(plan.path)
+            now = file_digest(files.content_of(plan.path))
+        if now == plan.before:
+            raise NotApplied
+        if now != plan.after:
+            raise ToolError(f"{plan.path} is neither as it was before this call nor as the call would leave it.")
+        call.files[plan.path] = plan.after
+        try:
+            return self.change(args, plan.old).report
+        except ToolError:  # the logged copy has been masked or redacted
+            return f"Changed {args.file_path}."
+
+
+def check_size(size: int) -> None:
+    if size > files.EDITABLE_BYTES_MAX:
+        raise ToolError(f"The file would be over {files.EDITABLE_BYTES_MAX >> 20} MB, the most that this tool writes.")
+
+
+def _apply(found: Place, old: bytes | None, data: bytes, call: CallContext) -> str:
+    def guard() -> None:
+        if call.cancelled.is_set():
+            raise ToolError("The call was cancelled.")
+        if files.content_of(found.real) != old:
+            raise _stale(found)
+
+    with paths.explaining("write", found.path):
+        files.replace_bytes(paths.judged(found.path, call).real, data, guard)
+    return digest(data)
+
+
+def _keep_secrets(old: bytes, new: bytes, call: CallContext) -> None:
+    """The model sees a mask in place of a credential, and would save the mask over it."""
+    mask = call.job.runtime.secrets.mask
+    if mask(old) != old and mask(new) == new:
+        raise ToolError(f"The file holds a credential that you see as {MASK}. Use Edit on the text around it.")
+
+
+def _stale(found: Place) -> ToolError:
+    return ToolError(f"{found.path} has changed since you last read it, so it was left alone. Read it again.")
