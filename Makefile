@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cluster lint bench
+# Each is a pytest marker. `make test` leaves its tests out, and `make test-NAME` runs them.
+SUITES := browser clients cluster npm
+
+.PHONY: demo test $(SUITES:%=test-%) lint bench
 
 demo: .venv/.product
 	$(BIN)/turnlog demo
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n 4 -m 'not cluster'
+	$(BIN)/pytest -q -n 4 -m 'not ($(subst $() , or ,$(SUITES)))'
 
-test-cluster: .venv/.dev
-	$(BIN)/pytest -q -m cluster
+$(SUITES:%=test-%): test-%: .venv/.dev
+	$(BIN)/pytest -q -m $*
 
 bench: .venv/.dev
 	$(BIN)/python bench/peers/run.py

@@ -10,6 +10,7 @@ from support import result_texts
 from turnlog import open_log
 from turnlog.testing import Stall, call
 
+pytestmark = pytest.mark.clients
 sdk = pytest.importorskip("claude_agent_sdk")
 
 

@@ -8,6 +8,7 @@ from turnlog import Hook, audit, tool
 from turnlog.daemon import create_app
 from turnlog.testing import HTTPError, Stall, StreamError, call, thinking
 
+pytestmark = pytest.mark.browser
 Keys = pytest.importorskip("selenium.webdriver").Keys
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 used = set()

@@ -8,6 +8,7 @@ import pytest
 from turnlog.cli import main
 from turnlog.testing import call
 
+pytestmark = pytest.mark.clients
 sdk = pytest.importorskip("claude_agent_sdk")
 
 
