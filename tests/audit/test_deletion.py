@@ -61,6 +61,11 @@ def test_deleting_by_age_spares_the_recent_and_the_unfinished(api, make_engine, 
     log.post("has-mail", messages.received("Later."))
     make_engine().session("new").run("Go.")
     assert turnlog(store, "delete", "--older-than", "30d", "--dry-run")[1] == "would delete old\n"
+    for age, goes in {"90min": 1, "5W": 1, "1mo": 1, "2mo": 0, "1y": 0}.items():
+        assert turnlog(store, "delete", "--older-than", age, "--dry-run")[:2] == (0, "would delete old\n" * goes)
+    for age in ("6m", "6M"):
+        status, _, err = turnlog(store, "delete", "--older-than", age)
+        assert status == 2 and "write 6min or 6mo" in err
     assert turnlog(store, "delete", "--older-than", "30d")[1] == "deleted old\n"
     assert [head.session for head in log.sessions()] == ["has-mail", "new", "parked"]
     assert [head.session for head in log.backend.roots("idle", None, 9)] == ["new", "has-mail"]

@@ -292,14 +292,54 @@ def test_media_numbers_and_numbered_lines():
         (SECRET, "sk-live-0000 is another key, and sk-live- is how they start"),
         ("password123", "the test will pass\nenter a password here"),
         (f"if x:\n{' ' * 24}return 'secret'", f"if y:\n{' ' * 32}pass"),
-        ("Ann Lee", "Anne Leeds and ann lee"),
+        ("Ann Lee", "Anne Leeds, and Ann L. [sic]"),
+        ("postgres://app:pw@db-prod.internal.example.com/orders", "db-prod.internal.example.com/orders is down..."),
+        ("12 Long Meadow Road\nSpringfield\nUnited States", "14 Long Meadow Road\nSpringfield\nUnited States"),
+        ("ann@customers.example.com", "Write to\nbob@customers.example.com"),
     ],
 )
 def test_text_that_only_resembles_it_stays(text, bystander):
     assert Rewriter(Finder.of_text(text)).value(bystander) == bystander
 
 
-def test_pieces_can_be_left_alone():
-    piece = f"it starts {SECRET[:24]} and so on"
-    assert Rewriter(Finder.of_text(SECRET)).value(piece) == f"it starts {MARK} and so on"
-    assert Rewriter(Finder.of_text(SECRET, pieces=False)).value(piece) == piece
+@pytest.mark.parametrize(
+    ("copy", "whole_only", "default", "pieces"),
+    [
+        (SECRET.upper(), MARK, MARK, MARK),
+        (f"İİ {SECRET.title()}.", f"İİ {MARK}.", f"İİ {MARK}.", f"İİ {MARK}."),
+        (f"{SECRET[:24]}… or ...{SECRET[-5:]}", None, f"{MARK}… or ...{MARK}", f"{MARK}… or ...{MARK}"),
+        (f"{SECRET[:9]}\n[12 bytes truncated]\n{SECRET[-22:]}", None, *[f"{MARK}\n[12 bytes truncated]\n{MARK}"] * 2),
+        (f"it starts {SECRET[:24]} and so on", None, None, f"it starts {MARK} and so on"),
+        (f"{SECRET[:10]}\nnext", None, None, f"{MARK}\nnext"),
+    ],
+)
+def test_how_much_of_a_copy_it_takes(copy, whole_only, default, pieces):
+    found = [Rewriter(Finder.of_text(SECRET, pieces=reach)).value(copy) for reach in (False, None, True)]
+    assert found == [whole_only or copy, default or copy, pieces]
+
+
+def test_pieces_are_reported_and_go_only_on_request(api, engine, log, store):
+    api.script = "Noted."
+    engine.session("s").run(f"It is {SECRET.upper()}")
+    engine.session("other").run(f"Mine is {SECRET[:22]}zzzz")
+    status, out, _ = turnlog(store, "redact", "--all", "--text", SECRET)
+    assert status == 0 and "other: left text that only overlaps it, in event 3" in out and "other: erased" not in out
+    assert_gone(log, store, SECRET.upper())
+    assert "other: erased" in turnlog(store, "redact", "--all", "--text", SECRET, "--pieces")[1]
+    assert_gone(log, store, SECRET[:22])
+
+
+@pytest.mark.parametrize("reach", [[], ["--pieces"]])
+@pytest.mark.parametrize("layer", ["deny", "ask", "settings"])
+def test_a_redaction_never_weakens_a_rule(api, make_engine, log, store, tmp_path, layer, reach):
+    rules = [f"Bash(touch *{SECRET}*)"]
+    options = {"settings": {"permissions": {"deny": rules}}} if layer == "settings" else {layer: rules}
+    api.add("Noted.", call("Bash", command=f"touch {SECRET}"), "Refused.")
+    with make_engine(tools=["Bash"], allow=["Bash"]) as engine:
+        engine.session("s", context={"deny": SECRET}, **options).run(f"Keep off {SECRET}.")
+    status, _, err = turnlog(store, "redact", "s", "--text", SECRET, *reach)
+    assert status == 1 and "event 2: in a rule" in err
+    assert log.state("s").config.context.value == {"deny": MARK}
+    make_engine(tools=["Bash"], allow=["Bash"]).session("s").run("Go on.")
+    assert f"Keep off {MARK}" in api.requests[1].body.decode() and not (tmp_path / SECRET).exists()
+    assert not list(audit.show(log, "s", types=["tool_started"]))

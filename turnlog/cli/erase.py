@@ -16,7 +16,13 @@ def redact_arguments(parser: argparse.ArgumentParser) -> None:
     what.add_argument("--text", help="other users can see a command line: without it, the text is asked for")
     what.add_argument("--text-file", metavar="FILE", help="read the text from here; - for stdin")
     what.add_argument("--event", type=int, action="append", default=[], metavar="SEQ", help="all that it said")
-    parser.add_argument("--whole-only", action="store_true", help="leave partial copies of the text alone")
+    reach = parser.add_mutually_exclusive_group()
+    reach.add_argument(
+        "--pieces", action="store_true", default=None, help="also erase any 20 characters of it, even in other text"
+    )
+    reach.add_argument(
+        "--whole-only", action="store_false", dest="pieces", default=None, help="leave truncated copies alone"
+    )
     _common(parser)
 
 
@@ -31,7 +37,7 @@ def redact_command(args: argparse.Namespace) -> int:
         text = None if args.event else _text(args)
         with metered() as meter:
             report = audit.redact(
-                log, args.session, text, events=args.event, pieces=not args.whole_only, by=args.by,
+                log, args.session, text, events=args.event, pieces=args.pieces, by=args.by,
                 dry_run=args.dry_run, wait_s=args.wait, progress=meter,
             )  # fmt: skip
     verb = "would erase" if args.dry_run else "erased"
@@ -41,17 +47,27 @@ def redact_command(args: argparse.Namespace) -> int:
         say(f"{session}: {verb} content in event {ranges(seqs)}{lost}")
     for session, messages in report.mail.items():
         say(f"{session}: {verb} content in {count(messages, 'message')} of its inbox")
-    if not (report.events or report.mail or report.remaining):
+    if not (report.events or report.mail or report.remaining or report.rules):
         say("Found nothing to erase.")
-    for session, seqs in report.remaining.items():
-        places = ["its inbox"] * (0 in seqs) + [f"event {ranges([seq for seq in seqs if seq])}"] * any(seqs)
+    for session, seqs in report.pieces.items():
+        say(f"{session}: left text that only overlaps it, in {_places(seqs)}; --pieces erases that too")
+    for session, seqs in report.rules.items():
         complain(
-            f"the text still stands in session {session}, {' and '.join(places)}: in an id, a name, a key or a word "
+            f"the text still stands in session {session}, {_places(seqs)}: in a rule or a hook that would stop "
+            "working without it. Deleting the session removes it"
+        )
+    for session, seqs in report.remaining.items():
+        complain(
+            f"the text still stands in session {session}, {_places(seqs)}: in an id, a name, a key or a word "
             "of the format, which cannot be redacted. Deleting the session removes all but its id"
         )
     for family, problem in report.skipped.items():
         complain(f"session {family} and its forks were left as they are: {problem}")
-    return 1 if report.remaining or report.skipped else 0
+    return 1 if report.remaining or report.rules or report.skipped else 0
+
+
+def _places(seqs: list[int]) -> str:
+    return " and ".join(["its inbox"] * (0 in seqs) + [f"event {ranges([seq for seq in seqs if seq])}"] * any(seqs))
 
 
 def _text(args: argparse.Namespace) -> str:
@@ -68,7 +84,9 @@ def _text(args: argparse.Namespace) -> str:
 def delete_arguments(parser: argparse.ArgumentParser) -> None:
     which = parser.add_mutually_exclusive_group(required=True)
     which.add_argument("sessions", nargs="*", default=[], metavar="ID", help="with their subagents")
-    which.add_argument("--older-than", type=age, metavar="AGE", help="every session idle for this long, such as 30d")
+    which.add_argument(
+        "--older-than", type=age, metavar="AGE", help="every session idle for this long, such as 30d or 6mo"
+    )
     _common(parser)
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _QUIET_S = 0.5
 _REDRAW_S = 0.1
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_UNITS_S = {"s": 1, "min": 60, "h": 3600, "d": 86400, "w": 7 * 86400, "mo": 31 * 86400, "y": 366 * 86400}
 
 
 def store_of(args: argparse.Namespace, *, create: bool = False) -> "Log":
@@ -51,8 +51,12 @@ def reading(path: str) -> Iterator[BinaryIO]:
 
 
 def age(text: str) -> float:
-    if not (found := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", text.strip())):
-        raise argparse.ArgumentTypeError(f"{text!r} is not an age, such as 90m, 12h, 30d or 6w")
+    """Reads an age in seconds. A month and a year are the longest there are, so that nothing is deleted early."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+)", text.strip().lower())
+    if found and found[2] == "m":
+        raise argparse.ArgumentTypeError(f"{text!r} could be minutes or months: write {found[1]}min or {found[1]}mo")
+    if not found or found[2] not in _UNITS_S:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an age, such as 90min, 12h, 30d, 6w, 6mo or 7y")
     return float(found[1]) * _UNITS_S[found[2]]
 
 

@@ -36,6 +36,8 @@ class Redacted(msgspec.Struct):
     unprovable: dict[str, list[int]] = {}  # requests that held it
     mail: dict[str, int] = {}  # how many messages in the inbox did
     remaining: dict[str, list[int]] = {}  # events that keep it, in an envelope or as a word of the format. 0: mail
+    rules: dict[str, list[int]] = {}  # events that keep it in a deny or ask rule, a hook or the sandbox's settings
+    pieces: dict[str, list[int]] = {}  # events that keep a part of it, which `pieces=True` would erase. 0: mail
     skipped: dict[str, str] = {}  # when the whole store is searched: families that could not be, and why
 
 
@@ -49,6 +51,7 @@ class _Job:
     progress: Progress
     text: str = ""
     events: dict[int, bytes | None] = field(default_factory=dict)  # by hash, since forks number theirs alike
+    pieces: Finder | None = None  # for the report alone
 
 
 def redact(
@@ -57,7 +60,7 @@ def redact(
     text: str | None = None,
     *,
     events: Iterable[int] = (),
-    pieces: bool = True,
+    pieces: bool | None = None,
     by: str = "",
     dry_run: bool = False,
     wait_s: float = locks.WAIT_S,
@@ -66,7 +69,8 @@ def redact(
 ) -> Redacted:
     """Erase `text`, or what `events` said, from a session and all its forks and subagents; with None, from the store.
 
-    `pieces=False` leaves partial copies of `text` alone. Repeating a redaction finishes one that was cut short.
+    Whole and visibly truncated copies of `text` go. `pieces=True` also erases any long piece of it, and `pieces=False`
+    only whole copies. Repeating a redaction finishes one that was cut short.
     """
     seqs, hashes = sorted(set(events)), dict[int, bytes | None]()
     if text is not None and not seqs:
@@ -77,7 +81,8 @@ def redact(
         finder = Finder.of_strings({string for seq in seqs for string in _said_by(history, seq)})
     else:
         raise Refused("give either a text, or a session and its events")
-    job, report = _Job(log, finder, eraser(by), wait_s, clock, progress, text or "", hashes), Redacted()
+    left = Finder.of_text(text, pieces=True) if text and pieces is None else None
+    job, report = _Job(log, finder, eraser(by), wait_s, clock, progress, text or "", hashes, left), Redacted()
     if session is None:
         _redact_store(job, report, dry_run)
     else:
@@ -93,7 +98,7 @@ def _checked(text: str) -> str:
         raise Refused(f"the text to erase must have {TEXT_CHARS_MIN} to {TEXT_CHARS_MAX:,} characters")
     if text != clean(text):
         raise Refused("the text to erase is not valid UTF-8")
-    if text in MARK:
+    if text.lower() in MARK:
         raise Refused(f"the text to erase is part of {MARK}, which would replace it")
     return text
 
@@ -154,7 +159,7 @@ def _survey(job: _Job, heads: Sequence[Head]) -> tuple[list[Survey], Changes]:
             if survey.history.reader.hash_at(seq) == record_hash:
                 survey.blank(*survey.history.events(seq - 1, seq))
     for survey in surveys:
-        survey.rewrite(Rewriter(job.finder), job.progress, config=bool(job.text))
+        survey.rewrite(Rewriter(job.finder, job.pieces), job.progress, config=bool(job.text))
     for survey in surveys if changes else ():
         survey.drop_digests(job.progress)
     return surveys, changes
@@ -194,15 +199,20 @@ def _logged(job: _Job, survey: Survey) -> Append:
 
 
 def _add_to(report: Redacted, job: _Job, surveys: Sequence[Survey]) -> None:
-    needle = job.text.encode()
+    needles = {text.encode().lower() for text in (job.text, job.text.lower(), job.text.upper())}
     for survey in surveys:
         if erased := survey.erased():
             report.events[survey.session] = erased
         if survey.unprovable:
             report.unprovable[survey.session] = survey.unprovable
+        if survey.in_rules:
+            report.rules[survey.session] = sorted(set(survey.in_rules))
+        if survey.with_pieces:
+            report.pieces[survey.session] = sorted(set(survey.with_pieces))
         if mail := survey.mail():
             report.mail[survey.session] = len(mail)
         labels = (f"{getattr(e, 'key', '')}\n{getattr(e, 'by', '')}".encode() for _, e in job.log.inbox(survey.session))
         envelopes = chain(enumerate(survey.history.reader.envelopes(), 1), zip(repeat(0), labels))
-        if needle and (remaining := {*survey.spared, *(seq for seq, envelope in envelopes if needle in envelope)}):
+        holding = (seq for seq, envelope in envelopes if any(needle in envelope.lower() for needle in needles))
+        if job.text and (remaining := {*survey.spared, *holding}):
             report.remaining[survey.session] = sorted(remaining)

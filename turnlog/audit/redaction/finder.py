@@ -1,4 +1,4 @@
-"""Finding a text in a string: whole, in the spellings that programs give it, and in the pieces that a cut leaves."""
+"""Finds a text in a string, in any letter case: whole, re-encoded, visibly truncated and, on request, in pieces."""
 
 import base64
 import html
@@ -6,7 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from itertools import compress, count
+from itertools import compress, count, pairwise
 from urllib.parse import quote, quote_plus
 
 Span = tuple[int, int]
@@ -21,17 +21,23 @@ _NESTING_MAX = 3
 _SEED_CHARS = 10
 _SEED_PLACES_MAX = 4
 _FEW = 256  # up to here, a pass of `str.find` for each beats one pass in Python
-_CUT_AFTER = re.compile(r"\s+\[|\s*(…|\.\.\.|\*\*\*)")
-_CUT_BEFORE = ("]\n", "]\n\n", "…", "...", "***")
+_MARGIN_CHARS = 200  # before each line of a listing: a line number, a path, a diff's sign
+_ELLIPSIS = r"…|\.\.\.|\*\*\*"
+_CUT_NOTE = r"\[[^\[\]\n]{0,200}?\b(?:left out|truncated|omitted|cut|more|goes on)\b[^\[\]\n]{0,300}\]"
+_CUT_MARK = re.compile(rf"(?:{_ELLIPSIS}|{_CUT_NOTE})+")
+_CUT_GAP_CHARS = 2  # of white space between a mark and what was cut
 
 
 class Finder:
     def __init__(
         self, texts: Collection[str], piece_chars: int, *, alone: Collection[str] = (), cut: Collection[str] = ()
     ) -> None:
-        """`alone` match only a whole string. Of `cut`, even a short end matches where something was cut off."""
-        self._piece_chars, self._alone, self._cut = piece_chars, frozenset(alone), cut
-        self._wholes = [text for text in texts if len(texts) <= _FEW or len(text) < _SEED_CHARS]
+        """`alone` match only a whole string. `cut` also match when truncated, or listed line by line."""
+        texts = set(map(_folded, texts))
+        self._piece_chars, self._alone = piece_chars, frozenset(map(_folded, alone))
+        self._cut = set(map(_folded, cut))
+        self._listings = [lines for text in self._cut if len(lines := _lines_of(text)) > 1]
+        self._wholes = [text for text in texts if not piece_chars or len(texts) <= _FEW or len(text) < _SEED_CHARS]
         # Every piece that is long enough holds one of these seeds, from which the match is grown.
         self._seeds: dict[str, list[tuple[str, int]]] = {}
         for text in texts if piece_chars else ():
@@ -42,12 +48,14 @@ class Finder:
                     places.append((text, at))
 
     @classmethod
-    def of_text(cls, text: str, *, pieces: bool = True) -> "Finder":
-        spellings = _spellings(text)
+    def of_text(cls, text: str, *, pieces: bool | None = None) -> "Finder":
+        """Finds whole and visibly truncated copies. `pieces=True` adds any long piece; False finds only whole ones."""
+        spellings = set[str]().union(*map(_spellings, {text, text.lower(), text.upper()}))
+        cut = () if pieces is False else {text, _escaped(text)}
         if not pieces:
-            return cls(spellings, 0)
-        lines = {line for line in map(str.strip, text.splitlines()) if len(line) >= _LINE_CHARS and _varied(line)}
-        return cls(spellings | lines, TEXT_PIECE_CHARS, cut={text, _escaped(text)})
+            return cls(spellings, 0, cut=cut)
+        lines = {line for line in _lines_of(text) if len(line) >= _LINE_CHARS and _varied(line)}
+        return cls(spellings | lines, TEXT_PIECE_CHARS, cut=cut)
 
     @classmethod
     def of_strings(cls, strings: Collection[str]) -> "Finder":
@@ -56,11 +64,14 @@ class Finder:
         return cls(long | set(map(_escaped, long)), EVENT_PIECE_CHARS, alone=alone)
 
     def spans(self, string: str) -> list[Span]:
-        """In order, and apart."""
+        """Returns the places of the copies, sorted and disjoint."""
+        string = _folded(string)
         if string in self._alone:
             return [(0, len(string))]
         found = [(at, at + len(text)) for text in self._wholes if text in string for at in _places(string, text)]
-        return merged([*found, *self._pieces(string), *self._ends(string)])
+        if self._piece_chars:
+            found += [*self._pieces(string), *self._at_line_edges(string)]
+        return merged([*found, *self._truncated(string), *self._listed(string)])
 
     def _pieces(self, string: str) -> Iterator[Span]:
         seeds, reached = self._seeds, 0
@@ -79,19 +90,67 @@ class Finder:
                     if back + on == len(text) or _varied(string[hit - back : hit + on]):
                         yield hit - back, hit + on
 
-    def _ends(self, string: str) -> Iterator[Span]:
+    def _truncated(self, string: str) -> Iterator[Span]:
+        """Finds a text's start just before a mark of truncation, and its end just after one."""
         for text in self._cut:
-            for start in _places(string, text[:TEXT_CHARS_MIN]):
+            head, tail = text[:TEXT_CHARS_MIN], text[-TEXT_CHARS_MIN:]
+            if head not in string and tail not in string:
+                continue
+            marks = [(0, 0), *(mark.span() for mark in _CUT_MARK.finditer(string)), (len(string), len(string))]
+            for (_, start), (stop, _) in pairwise(marks):
+                if stop < len(string):
+                    before = string[max(start, stop - len(text) - _CUT_GAP_CHARS) : stop]
+                    if chars := _overlap(before, text):
+                        yield stop - chars, stop - (len(before) - len(before.rstrip()))
+                if start:
+                    after = string[start : min(stop, start + len(text) + _CUT_GAP_CHARS)]
+                    if chars := _overlap(after[::-1], text[::-1]):
+                        yield start + len(after) - len(after.lstrip()), start + chars
+
+    def _listed(self, string: str) -> Iterator[Span]:
+        """Finds all of a text's lines in order, each after a margin such as its line number."""
+        for first, *others in self._listings:
+            for at in _places(string, first):
+                spans = [(at, at + len(first))]
+                for line in others:
+                    end = spans[-1][1]
+                    start = string.find(line, end, end + _MARGIN_CHARS + len(line))
+                    if start < 0 or not re.match(r"[ \t\r]*\n", string[end:start]):
+                        break
+                    spans.append((start, start + len(line)))
+                else:
+                    yield from spans
+
+    def _at_line_edges(self, string: str) -> Iterator[Span]:
+        """Finds a text's start at the end of a line, and its end at the start of one."""
+        for text in self._cut:
+            for start in _places(string, text[:_LINE_CHARS]):
                 stop = start + _run_on(string, start, text[: self._piece_chars], 0)
-                ends_line = string[stop : stop + 1] in "\r\n" and stop - start >= _LINE_CHARS
-                if (ends_line or _CUT_AFTER.match(string, stop, stop + 8)) and string[start:stop].strip():
+                if string[stop : stop + 1] in "\r\n" and string[start:stop].strip():
                     yield start, stop
-            for at in _places(string, text[-TEXT_CHARS_MIN:]):
-                stop = at + TEXT_CHARS_MIN
+            for at in _places(string, tail := text[-_LINE_CHARS:]):
+                stop = at + len(tail)
                 start = stop - _run_back(string, stop, text, len(text), self._piece_chars)
-                starts_line = string[start - 1 : start] in "\n\t" and stop - start >= _LINE_CHARS
-                if (starts_line or string.endswith(_CUT_BEFORE, 0, start)) and string[start:stop].strip():
+                if string[start - 1 : start] in "\n\t" and string[start:stop].strip():
                     yield start, stop
+
+
+def _folded(text: str) -> str:
+    """Lowers a text's case and keeps its length, so that a place in the result is a place in the text."""
+    return text.replace("İ", "i").lower().replace("ς", "\N{GREEK SMALL LETTER SIGMA}")
+
+
+def _lines_of(text: str) -> list[str]:
+    return [line for line in map(str.strip, text.splitlines()) if line]
+
+
+def _overlap(string: str, text: str) -> int:
+    """Counts the characters at the end of `string`, white space included, that are the start of `text`."""
+    bare = string.rstrip()
+    at = bare.find(text[:TEXT_CHARS_MIN])
+    while at >= 0 and not text.startswith(bare[at:]):
+        at = bare.find(text[:TEXT_CHARS_MIN], at + 1)
+    return len(string) - at if at >= 0 else 0
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:

@@ -31,6 +31,8 @@ class Survey:
         self.history, self.session = history, history.head.session
         self.unprovable: list[int] = []
         self.spared: list[int] = []  # events that keep the text, as part of their structure
+        self.in_rules: list[int] = []  # events that keep it in a restriction
+        self.with_pieces: list[int] = []
         self._changes, self._hashes = changes, hashes
         self._mail = [(number, _placed(event, -number)) for number, event in history.log.inbox(self.session)]
 
@@ -61,13 +63,19 @@ class Survey:
             self._rewrite(rewriter, event)
 
     def _rewrite(self, rewriter: Rewriter, event: ev.Event) -> None:
-        spared = rewriter.spared
+        spared, in_rules, pieces_left = rewriter.spared, rewriter.in_rules, rewriter.pieces_left
+        config = event.config if isinstance(event, ev.Configured) else None
+        rules = (config.policy, config.options, config.overrides) if config else ()
         if not isinstance(event, RESPONSES):
             self._join(rewriter, [block for block in blocks_in(event) if block.content.seq == event.seq])
         for content in own_content(event):
-            self._set(content, rewriter.value(self._value(content)))
+            self._set(content, (rewriter.config if content in rules else rewriter.value)(self._value(content)))
         if rewriter.spared > spared and event.seq > 0:
             self.spared.append(event.seq)
+        if rewriter.in_rules > in_rules:
+            self.in_rules.append(max(event.seq, 0))
+        elif rewriter.pieces_left > pieces_left:
+            self.with_pieces.append(max(event.seq, 0))
 
     def _join(self, rewriter: Rewriter, blocks: Sequence[Block]) -> None:
         for _, run in groupby(blocks, key=lambda block: block.origin):

@@ -1,4 +1,4 @@
-"""A JSON value without what a finder finds, and still one that the API and the rules can take."""
+"""Rewrites a JSON value without what a finder finds, keeping it valid for the API and the rules."""
 
 import base64
 import binascii
@@ -22,6 +22,10 @@ _STAND_INS: dict[str, Json] = {
     "document": {"type": "text", "media_type": "text/plain", "data": MARK},
 }
 _NAMES = ("id", "tool_use_id", "name")
+# In a session's policy, options and settings, these restrict it. With a word replaced, one would stop matching.
+_RESTRICTIONS = frozenset(
+    {"deny", "ask", "hidden", "links", "hooks", "sandbox", "disallowedTools", "deniedMcpServers", "settings"}
+)
 _RAW_MATCH_CHARS = 16  # a shorter text turns up in a large file's base64 by chance
 _WORDS = """
     type text thinking redacted_thinking signature tool_use server_tool_use tool_result tool_use_id id name input
@@ -65,13 +69,35 @@ def _media_kind(value: Json) -> str:
 
 
 class Rewriter:
-    def __init__(self, finder: Finder) -> None:
-        self._finder = finder
-        self.spared = 0  # how often it has found something that it must leave
+    def __init__(self, finder: Finder, pieces: Finder | None = None) -> None:
+        """`pieces` finds what is only counted, in what `finder` leaves."""
+        self._finder, self._pieces = finder, pieces
+        self.spared = 0  # copies that give content its shape, and so must stay
+        self.in_rules = 0  # copies that are part of a restriction, and so must stay
+        self.pieces_left = 0
+
+    def config(self, value: Any) -> Any:
+        """Rewrites a policy or a layer of options, but for its restrictions."""
+        if not isinstance(value, dict):
+            return self.value(value)
+        new: Json = {}
+        for key, item in value.items():
+            if key in _RESTRICTIONS and not (key == "settings" and isinstance(item, dict)):
+                self.in_rules += Rewriter(self._finder).value(item) != item
+                new[key] = item
+            elif isinstance(item, dict) and key not in ("context", "env", "extra_body"):
+                new[self.value(key)] = self.config(item)
+            else:
+                new |= self._object({key: item})
+        return new
 
     def value(self, value: Any) -> Any:
         if isinstance(value, str):
-            return self._spare(value) if value in _vocabulary() else _without(value, self._finder.spans(value))
+            if value in _vocabulary():
+                return self._spare(value)
+            new = _without(value, self._finder.spans(value))
+            self.pieces_left += bool(self._pieces and self._pieces.spans(new))
+            return new
         if isinstance(value, dict):
             return self._object(value)
         if isinstance(value, list):
