@@ -148,8 +148,9 @@ class Runtime:
         head = None if create and self.log.backend.head(session) is None else self.log.head(session)
         if head and head.untrusted:
             raise ConfigError(
-                f"session {session} was imported with options or unfinished work that could run commands here: "
-                f"if you trust its source, run `turnlog trust --session {session}`"
+                f"session {session} was imported or restored from a backup, with options or unfinished work that "
+                f"could act here. If you trust its source, and that work has not been done elsewhere, run "
+                f"`turnlog trust --session {session}`, or `turnlog trust --all-sessions`"
             )
         if not (head and recent and recent.head == head.hash):
             state = self.log.fold(Reader(self.log.backend, head)) if head else State(session=session)

@@ -91,6 +91,12 @@ class Configured(Event, frozen=True, kw_only=True, tag="configured"):
     by: str = ""
 
 
+class SessionTrusted(Event, frozen=True, kw_only=True, tag="session_trusted"):
+    """Someone let a session that was imported, or restored from a backup, run in this store."""
+
+    by: str
+
+
 class MessagesSeeded(Event, frozen=True, kw_only=True, tag="messages_seeded"):
     blocks: tuple[Block, ...]
 

@@ -161,6 +161,6 @@ def _lookup_finished(state: State, event: ev.LookupFinished) -> State:
     return replace(state, material=(*state.material[1 - MATERIAL_WAITING_MAX :], event))
 
 
-@on(ev.TimePassed, ev.LookupRequested, ev.LateResult, ev.TaskStopRequested)
+@on(ev.TimePassed, ev.SessionTrusted, ev.LookupRequested, ev.LateResult, ev.TaskStopRequested)
 def _changes_nothing(state: State, event: ev.Event) -> State:
     return state

@@ -5,8 +5,9 @@ import stat
 import pytest
 from audit.scenes import BIG, OPTIONS, SECRET, decoded_bytes, exported, first, problems, table, turnlog
 
-from turnlog import ConfigError, Refused, audit, open_log
+from turnlog import ConfigError, Refused, audit, messages, open_log
 from turnlog.cli.flags import DEFAULT_OPTIONS
+from turnlog.store.log import os_user
 from turnlog.testing import call
 
 
@@ -134,3 +135,25 @@ def test_an_import_that_grants_nothing_runs_at_once(api, make_engine, log, other
     make_engine(**DEFAULT_OPTIONS, deny=["Bash"], permission_mode="plan").session("s").run("Go")
     audit.import_session(other_log, exported(log, "s"))
     assert make_engine(store=other_log).session("s").run("And?").text == "Done."
+
+
+def test_a_backups_unfinished_sessions_run_only_once_trusted(api, make_engine, log, tmp_path):
+    api.add("Done.", "Done.", call("refund", order=1), "Idle.", "Refunded.")
+    with make_engine(**OPTIONS, ask=["refund"]) as engine:
+        for id in ("idle", "has-input", "parked"):
+            engine.session(id).run("Go.")
+    log.post("has-input", messages.received("Pay."))
+    with open_log(audit.backup(log, tmp_path / "copy")) as copy:
+        assert (audit.untrusted(copy), audit.untrusted(log)) == (["has-input", "parked"], [])
+        restored = make_engine(store=copy, **OPTIONS, ask=["refund"])
+        assert restored.session("idle").run("And?").text == "Idle."
+        for id in ("has-input", "parked"):
+            with pytest.raises(ConfigError, match="trust --all-sessions"):
+                restored.session(id).resume()
+        assert turnlog(tmp_path / "copy", "trust", "--all-sessions")[0] == 0
+        assert audit.untrusted(copy) == problems(copy) == []
+        assert [event.by for event in audit.show(copy, "parked", types=["session_trusted"])] == [os_user()]
+        parked = restored.session("parked")
+        parked.approve(parked.pending[0])
+        assert parked.resume().text == "Refunded." and audit.replay(copy, "parked").difference is None
+        restored.close()

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from turnlog.audit.timing import Profile as Profile
     from turnlog.audit.timing import profile as profile
     from turnlog.audit.trusting import trust as trust
+    from turnlog.audit.trusting import untrusted as untrusted
     from turnlog.audit.verification import Verdict as Verdict
     from turnlog.audit.verification import verify as verify
     from turnlog.audit.verification import verify_all as verify_all
@@ -55,7 +56,7 @@ _MODULES = {
     "forks": ("fork",),
     "history": ("History",),
     "importing": ("Imported", "import_session"),
-    "trusting": ("trust",),
+    "trusting": ("trust", "untrusted"),
     "rebuilding": ("Rebuilt", "request", "requests"),
     "redaction.erasure": ("Redacted", "redact"),
     "replaying": ("Difference", "Replayed", "replay"),

@@ -64,5 +64,5 @@ def backup_command(args: argparse.Namespace) -> int:
     with store_of(args) as log, metered() as meter:
         meter("copying the store", 0, 0)
         target = audit.backup(log, args.folder)
-    note(f"Copied the store to {target}.")
+    note(f"Copied the store to {target}. Its unfinished sessions run only after `turnlog trust --all-sessions` there.")
     return 0

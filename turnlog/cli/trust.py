@@ -20,7 +20,9 @@ def trust_arguments(parser: argparse.ArgumentParser) -> None:
     choice.add_argument("-y", "--yes", action="store_true", help="do not ask first (it asks only at a terminal)")
     choice.add_argument("--revoke", action="store_true", help="take trust back, from the rules saved there too")
     choice.add_argument("--list", action="store_true", help="print the trusted folders")
-    parser.add_argument("--session", metavar="ID", help="trust this imported session, and no folder")
+    sessions = parser.add_mutually_exclusive_group()
+    sessions.add_argument("--session", metavar="ID", help="trust this imported or restored session, and no folder")
+    sessions.add_argument("--all-sessions", action="store_true", help="trust every such session in the store")
 
 
 def trust_command(args: argparse.Namespace) -> int:
@@ -28,8 +30,8 @@ def trust_command(args: argparse.Namespace) -> int:
     from turnlog.project import trust
     from turnlog.project.layout import Layout
 
-    if args.session:
-        return _trust_session(args)
+    if args.session or args.all_sessions:
+        return _trust_sessions(args)
     if args.list:
         for folder in trust.Trust.load().folders:
             say(folder)
@@ -48,19 +50,25 @@ def trust_command(args: argparse.Namespace) -> int:
     return 0
 
 
-def _trust_session(args: argparse.Namespace) -> int:
+def _trust_sessions(args: argparse.Namespace) -> int:
     from turnlog.audit import trusting
     from turnlog.events.errors import ConfigError
 
     if args.revoke or args.list:
         raise ConfigError("--revoke and --list are for folders")
     with store_of(args) as log:
-        say(f"Session {args.session} has {', '.join(trusting.powers(log, args.session)) or 'nothing to trust'}.")
+        sessions = [args.session] if args.session else trusting.untrusted(log)
+        if not sessions:
+            say("No session is waiting to be trusted.")
+            return 0
+        for session in sessions:
+            say(f"Session {session} has {', '.join(trusting.powers(log, session)) or 'nothing to trust'}.")
         if not (args.yes or _confirmed()):
             say("Nothing was changed.")
             return 1
-        trusting.trust(log, args.session)
-    say("It can now run here.")
+        for session in sessions:
+            trusting.trust(log, session)
+    say(f"{'It' if len(sessions) == 1 else 'They'} can now run here.")
     return 0
 
 

@@ -203,7 +203,9 @@ class _Simulation:
         self.machine = self._machine(state, self.log[-1].record.hash)
         if not self.fixed_agent and random.random() < 0.15:
             self.agent = draw(random)
-        self._commit(ev.WorkLost(cause=random.choice(("crash", "crash", "shutdown", "takeover"))), self._configured())
+        cause: ev.Loss = random.choice(("crash", "crash", "shutdown", "takeover"))
+        restored = [ev.SessionTrusted(by="operator")] if cause == "shutdown" else []  # as from a backup
+        self._commit(*restored, ev.WorkLost(cause=cause), self._configured())
 
     def _machine(self, state: State, head: bytes) -> Machine:
         return Machine(state, head, lambda: self.now, Sealer(bytes))
