@@ -8,6 +8,7 @@ from turnlog.events.content import Content
 from turnlog.events.value import Value
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
+RULES_VERSION = 2  # what a new `Configured` gets as `Config.rules_version`
 FORMER_NAMES = {"Task": "Agent", "BashOutput": "TaskOutput", "KillShell": "TaskStop"}  # of built-in tools
 
 _MOST = 2**31
@@ -154,6 +155,7 @@ class Config(Value, frozen=True, kw_only=True):
     folder: str = ""  # a digest of the working folder
     engine_version: str = ""
     app_version: str = ""
+    rules_version: int = 1  # a rule that has changed looks here, so that an old log replays as it was decided
 
     def tool(self, name: str) -> ToolSpec | None:
         for spec in self.tools:

@@ -20,7 +20,7 @@ from turnlog.events.content import Content, Json, contents_of, map_content
 from turnlog.events.errors import ConfigError
 from turnlog.events.models import model_id
 from turnlog.events.permissions import Policy, Rule, hides
-from turnlog.events.settings import Config, HookPoint, Settings
+from turnlog.events.settings import RULES_VERSION, Config, HookPoint, Settings
 from turnlog.events.state import State
 from turnlog.store import secrets
 from turnlog.tools.builtin import builtin
@@ -125,6 +125,7 @@ class ConfigBuilder:
             folder=folder_digest(options.cwd),
             engine_version=__version__,
             app_version=options.app_version,
+            rules_version=RULES_VERSION,
         )
         schema = options.output_schema
         return SessionResources(

@@ -11,7 +11,7 @@ from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Mode, Policy, Rule
-from turnlog.events.settings import Config, HookPoint, HookSpec, Settings, SideKind, ToolSpec
+from turnlog.events.settings import RULES_VERSION, Config, HookPoint, HookSpec, Settings, SideKind, ToolSpec
 
 _SCHEMA = {"type": "object", "properties": {}}
 
@@ -68,6 +68,7 @@ class Agent:
             prepares=self.reads_files,
             looks_up=self.reads_files,
             has_approver=self.approver,
+            rules_version=RULES_VERSION,
         )
 
 
