@@ -1,6 +1,7 @@
 """What is known of each model before its server has been asked."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 
 from turnlog.events.value import Value
@@ -16,13 +17,49 @@ class ModelLimits(Value, frozen=True):
     known: bool = True
 
 
-_ALIASES = {"sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6", "haiku": "claude-haiku-5-5"}
+NEWEST = {
+    "sonnet": "claude-sonnet-5-6",
+    "opus": "claude-opus-5-6",
+    "haiku": "claude-haiku-5-5",
+    "fable": "claude-fable-5-2",
+}
+_SYNONYMS = {"default": "sonnet", "best": "fable", "opusplan": "sonnet"}
+# What the aliases meant in the logs that do not list their own.
+_FIRST_ALIASES = {"sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6", "haiku": "claude-haiku-5-5"}
+_CLAUDE = re.compile(r"claude-[a-z0-9]+(?:[-.][a-z0-9]+)*")
+_RELEASE = re.compile(r"(-\d{8})?(-v\d+)?$")
 _SMALL = re.compile(r"claude-(haiku|opus|sonnet)-4-5")
 _LARGE = re.compile(r"claude-((opus|sonnet)-4-[6-9]|(opus|sonnet|haiku|fable|mythos)-5)")
 
 
-def model_id(name: str) -> str:
-    return _ALIASES.get(name.lower(), name)
+def model_id(name: str, aliases: Mapping[str, str] | None = None, *, planning: bool = False) -> str:
+    """Resolves a name, as a person writes it, to the id that is sent. `aliases` are a session's `model_aliases`."""
+    if not aliases:
+        return _FIRST_ALIASES.get(name.lower(), name)
+    name = _without_window(name)
+    alias = name.lower()
+    if alias not in aliases:
+        alias = "opus" if planning and alias == "opusplan" else _SYNONYMS.get(alias, alias)
+    return aliases.get(alias, name)
+
+
+def is_known(name: str) -> bool:
+    """Says whether a name is a built-in alias, or any platform's id for a Claude model."""
+    name = _without_window(name).lower()
+    return name in NEWEST or name in _SYNONYMS or name.startswith("arn:") or bool(_CLAUDE.search(name))
+
+
+@lru_cache(maxsize=256)
+def canonical(model: str) -> str:
+    """Returns Anthropic's undated id for a platform's or a gateway's id. Any other name stays as it is."""
+    found = _CLAUDE.search(model.rpartition("/")[2].lower())
+    return _RELEASE.sub("", found[0].replace(".", "-"), count=1) if found else model
+
+
+def _without_window(name: str) -> str:
+    """Drops "[1m]", since the models that have that window have it without being asked."""
+    name = name.strip()
+    return name[:-4] if name[1:].lower().endswith("[1m]") else name
 
 
 @lru_cache(maxsize=64)

@@ -1,4 +1,4 @@
-"""From whatever went wrong with a request, to the event that says so."""
+"""Turns whatever went wrong with a request into a `ModelFailed` event."""
 
 import email.utils
 import math
@@ -8,12 +8,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnlog.events.content import Content
 from turnlog.events.failures import Failure, classify, figures
 from turnlog.events.types import ModelFailed
 
 MESSAGE_CHARS_MAX = 2000
 _RETRY_AFTER_S_MAX = 366 * 86_400.0
+_PROXY_REFUSED = "the proxy wants credentials (407): give them in its URL, in HTTPS_PROXY or HTTP_PROXY"
 _PATH = re.compile(r"messages\.(\d{1,6})\.content\.(\d{1,6})")
 
 
@@ -21,8 +24,30 @@ def failed(request: int, failure: Failure, message: str) -> ModelFailed:
     return ModelFailed(request=request, failure=failure, message=Content.of(message), jitter=random.random())
 
 
+def unreachable(request: int, error: BaseException) -> ModelFailed:
+    """Describes a connection that failed. A bad certificate or a proxy's refusal is final: no retry can mend it."""
+    import ssl
+
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    for cause in reversed(causes):
+        if isinstance(cause, ssl.SSLCertVerificationError):
+            why = getattr(cause, "verify_message", None) or cause
+            return _final(request, f"the server's certificate was refused ({why}); SSL_CERT_FILE can name a private CA")
+        if type(cause).__name__.endswith("ProxyError") and str(cause).startswith("407"):
+            return _final(request, _PROXY_REFUSED)
+    return failed(request, "connection", str(error.__cause__ or error) or "the connection failed")
+
+
+def _final(request: int, message: str) -> ModelFailed:
+    return replace(failed(request, "connection", message), should_retry=False)
+
+
 def refused(request: int, status: int, body: Any, headers: Mapping[str, str], now: float) -> ModelFailed:
-    """For an error status, or an error event inside a 200."""
+    """Describes an error status, or an error event inside a 200."""
+    if status == 407:
+        return replace(_final(request, _PROXY_REFUSED), status=status)
     error = body.get("error", body) if isinstance(body, dict) else None
     error = error if isinstance(error, dict) else {"message": error or body}
     details = error["details"] if isinstance(error.get("details"), dict) else {}

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
+from turnlog.events.models import canonical
 from turnlog.events.usage import Ledger, Usage
 
 Prices = Mapping[str, Mapping[str, float]]
@@ -56,11 +57,20 @@ def charges(
     model: str, usage: Reported, given: Prices, now: float, cache_ttl: str | None = None, *, incomplete: bool = False
 ) -> Ledger:
     """Where a response lists its iterations, they are the bill: the top-level counts leave some out."""
-    found = [_counted(part.model or model, part, cache_ttl) for part in usage.iterations or [usage]]
+    parts = usage.iterations or [usage]
+    found = [_counted(billed_as(model, part.model, {}) if part.model else model, part, cache_ttl) for part in parts]
     searches = (usage.server_tool_use.web_search_requests if usage.server_tool_use else 0) or 0
     if searches or incomplete:
         found[-1] = replace(found[-1], web_searches=searches, incomplete=int(incomplete))
     return tuple(_priced(charge, usage, given, now) for charge in found)
+
+
+def billed_as(requested: str, answered: str, given: Prices) -> str:
+    """Returns the id to price. A platform answers with Anthropic's id for a model, but bills by its own."""
+    if requested in given:
+        return requested
+    is_platforms = not requested.startswith("claude-")
+    return requested if is_platforms and canonical(requested) == canonical(answered) else answered
 
 
 def context_tokens(usage: Reported) -> int:
@@ -123,11 +133,11 @@ def _rate_past(start: int, rate: Any) -> float:
 def _listed_price(model: str, speed: str, day: int) -> Any:
     import genai_prices
 
-    for provider in ("anthropic", "aws") if "claude" in model else ():
+    for provider, name in _listings(model):
         try:
             return genai_prices.calc_price(
                 genai_prices.Usage(input_tokens=0),
-                model,
+                name,
                 provider_id=provider,
                 genai_request_timestamp=datetime.fromtimestamp(day * _DAY_S, UTC),
                 price_context={"speed": speed} if speed else None,
@@ -135,3 +145,15 @@ def _listed_price(model: str, speed: str, day: int) -> Any:
         except LookupError:
             continue
     return None
+
+
+def _listings(model: str) -> list[tuple[str, str]]:
+    """Returns the price lists that may hold a model, with its name in each, the most exact first."""
+    name = model.rpartition("/")[2]  # after an ARN, or a gateway's name for the provider
+    if "claude" not in name.lower():
+        return []
+    if "anthropic." in name:
+        return [("aws", name)]
+    if model.startswith("anthropic/") and model.endswith(("-fast", ":batch")):
+        return [("openrouter", model)]
+    return [("anthropic", canonical(model)), ("anthropic", name), ("aws", name)]
