@@ -1,4 +1,4 @@
-"""What a permission decision is made from, and what it says."""
+"""The inputs and the result of a permission decision."""
 
 from typing import Literal, get_args
 
@@ -26,6 +26,7 @@ Effect = Literal[
     "inner",  # run by another part, such as sudo, which is the one that needs allowing
 ]
 
+UNKNOWN_WORD = "…"
 NARROW_MODES: tuple[Mode, ...] = ("plan", "dontAsk")
 _MODES: dict[str, Mode] = {mode: mode for mode in get_args(Mode)} | {"manual": "default"}
 
@@ -80,6 +81,10 @@ class Part(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     effect: Effect = "runs"
     uses: tuple[Use, ...] = ()
     dependent: bool = False  # what it does also depends on its input, a variable or an earlier `cd`
+    # Older logs lack the next three, so the rules that use them leave those logs' verdicts as they were.
+    words: tuple[str, ...] = ()  # its arguments, expanded, with UNKNOWN_WORD for one that could be anything
+    given: tuple[Place, ...] = ()  # paths handed to a program that may change them
+    replaces: tuple[Place, ...] = ()  # files that it would overwrite, and that the model has not read
 
 
 class Reach(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -91,6 +96,11 @@ class Reach(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     command: str = ""  # a shell command line, whose paths are in `parts`
     parts: tuple[Part, ...] = ()
     opaque: str = ""  # why `parts` may not be all that the command line does
+
+    def targets(self) -> "Reach":
+        """Returns what an approval is bound to. It leaves out the fields that an older request may lack."""
+        parts = tuple(msgspec.structs.replace(part, words=(), given=(), replaces=()) for part in self.parts)
+        return msgspec.structs.replace(self, parts=parts)
 
 
 class Verdict(msgspec.Struct, frozen=True):
