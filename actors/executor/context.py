@@ -77,7 +77,7 @@ class CallContext(ToolContext):
         self.call = call
         self.partial_output: Callable[[], str] = str  # what to show if the call is cut short
         self.detached = False
-        self.files: dict[str, str] = {}  # real path to digest, for each file that the model now knows
+        self.files: dict[str, tuple[str | int, ...]] = {}  # by real path: the digest, and the span if only part is seen
         self.shell_cwd: str | None = None
         self.todos: object = None
         self.notices: list[Block] = []
@@ -98,13 +98,11 @@ class CallContext(ToolContext):
     def in_thread(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
         return self.job.runtime.threads.run(function, *args)
 
-    def known_digest(self, path: str) -> str | None:
-        """Of the file as the model last read or wrote it."""
+    def sightings(self, path: str) -> list[list[Any]]:
+        """Returns what earlier calls put in `files` for this path, newest first."""
         prefix = Content.of([path]).data[:-1] + b","
-        for seen in reversed(self.state.workspace.files):
-            if seen.available and seen.data.startswith(prefix):
-                return str(seen.value[1])
-        return None
+        files = reversed(self.state.workspace.files)
+        return [seen.value[1:] for seen in files if seen.available and seen.data.startswith(prefix)]
 
     async def record(self, event: ev.Event) -> None:
         """Return once the event is on disk, so that what follows can be accounted for after a crash."""
@@ -131,7 +129,7 @@ class CallContext(ToolContext):
         if not (self.files or self.notices or self.shell_cwd or self.todos is not None):
             return None
         return ev.ToolEffects(
-            tuple(Content.of(seen) for seen in self.files.items()),
+            tuple(Content.of((path, *seen)) for path, seen in self.files.items()),
             Content.of(self.shell_cwd) if self.shell_cwd else None,
             None if self.todos is None else Content.of(self.todos),
             tuple(self.notices),

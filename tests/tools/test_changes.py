@@ -279,3 +279,25 @@ def test_a_link_that_moves_after_the_check_leads_nowhere(make_agent, tmp_path):
     agent = make_agent(hooks={"PreToolUse": [move]})
     assert "has changed" in agent.fails("Write", file_path="link", content="x")
     assert os.listdir(tmp_path) == ["link"]
+
+
+def test_write_needs_every_page_to_have_been_read(agent, tmp_path):
+    (path := tmp_path / "rows").write_text("".join(f"row {n}\n" for n in range(30)))
+    agent.step(call("Read", file_path="rows", limit=10), call("Read", file_path="rows", offset=21))
+    assert "offset=11" in agent.fails("Write", file_path="rows", content="x")
+    agent.ok("Edit", file_path="rows", old_string="row 3\n", new_string="")
+    assert "only part" in agent.fails("Write", file_path="rows", content="x")
+    assert len(path.read_text().splitlines()) == 29
+    agent.step(call("Read", file_path="rows", offset=8), call("Read", file_path="rows", limit=7))
+    agent.ok("Edit", file_path="rows", old_string="row 4\n", new_string="")
+    agent.ok("Write", file_path="rows", content="x")
+    assert path.read_text() == "x"
+
+
+def test_write_needs_the_rest_of_a_line_that_was_cut(make_agent, tmp_path):
+    (tmp_path / "line").write_text("x" * 2500)
+    agent = make_agent(result_chars_max=2000)
+    column = int(agent.ok("Read", file_path="line").rpartition("column=")[2].rstrip(".]"))
+    assert f"column={column}" in agent.fails("Write", file_path="line", content="y")
+    agent.ok("Read", file_path="line", column=column)
+    agent.ok("Write", file_path="line", content="y")

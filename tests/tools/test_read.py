@@ -181,3 +181,16 @@ def test_instructions_beside_a_file_come_with_it_once(make_agent, api, tmp_path)
     for _ in range(2):
         agent.ok("Read", file_path="sub/a.py")
         assert sum("seven spaces" in block.text for block in agent.session.state.view) == 1
+
+
+def test_a_missing_name_gets_its_look_alikes_unless_they_are_denied(make_agent, tmp_path):
+    typed = {"at 9 PM.png": "at 9\u202fPM.png", "Jo's/caf\u00e9": "Jo\u2019s/cafe\u0301", "readme": "README"}
+    for name in (*typed.values(), "Payroll\u00a0A"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("text")
+    agent = make_agent(deny=["Read(Payroll\u00a0A)"])
+    for name, real in typed.items():
+        text = agent.fails("Read", file_path=name)
+        assert f"Did you mean {tmp_path / real}" in text and ascii(real)[1:-1] in text
+    for name in ("Payroll A", "readme2"):
+        assert "No such file" in agent.fails("Read", file_path=name)

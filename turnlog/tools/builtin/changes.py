@@ -17,7 +17,7 @@ from turnlog.events import types as ev
 from turnlog.events.content import Content
 from turnlog.events.permissions import Place, Reach
 from turnlog.events.plans import WritePlan, digest, file_digest
-from turnlog.tools.builtin import files, paths
+from turnlog.tools.builtin import files, paths, seen
 
 
 class FileInput(msgspec.Struct, forbid_unknown_fields=True):
@@ -35,10 +35,11 @@ class Change:
 
 class FileChanger(StructTool[Args]):
     timeout_s = 120.0
+    replaces_all = False  # if so, the model must have read all of the file
 
     @abstractmethod
     def change(self, args: Args, old: bytes | None) -> Change:
-        """Pure. `old` is None if there is no such file."""
+        """Computes the new content, without I/O. `old` is None if there is no such file."""
 
     async def inspect(self, args: Args, call: CallContext) -> Inspection:
         if args.file_path.endswith("/"):
@@ -50,8 +51,10 @@ class FileChanger(StructTool[Args]):
         found, old, change, plan = await call.in_thread(self._prepare, args, call)
         if plan is None:
             return f"{found.path} has this content already, so it was left alone."
-        await call.record(ev.WritePlanned(call=call.call.number, plan=plan))
-        call.files[found.real] = await call.in_thread(_apply, found, old, change.data, call)
+        logged = await call.in_thread(Content.of, plan)
+        await call.record(ev.WritePlanned(call=call.call.number, plan=logged))
+        await call.in_thread(_apply, found, old, change.data, call)
+        _note_written(plan, call)
         return change.report
 
     async def reconcile(self, args: Args, call: CallContext) -> str:
@@ -59,20 +62,22 @@ class FileChanger(StructTool[Args]):
             raise NotApplied
         return await call.in_thread(self._settle, args, call.call.plan, call)
 
-    def _prepare(self, args: Args, call: CallContext) -> tuple[Place, bytes | None, Change, Content | None]:
+    def _prepare(self, args: Args, call: CallContext) -> tuple[Place, bytes | None, Change, WritePlan | None]:
         found = paths.judged(args.file_path, call)
         with paths.explaining("change", found.path):
             old = files.content_of(found.real)
         before = file_digest(old)
-        if old and (known := call.known_digest(found.real)) != before:
+        if old and (known := seen.last_digest(call, found.real)) != before:
             raise _stale(found) if known else ToolError(f"Read {found.path} before you change it.")
+        if old and self.replaces_all and (gap := seen.first_unread(call, found.real, before)) != seen.END:
+            raise _partly_read(found, gap)
         change = self.change(args, old)
         check_size(len(change.data))
         if change.data == old:
             return found, old, change, None
         if old and change.data.count(MASK.encode()) > old.count(MASK.encode()):
             _keep_secrets(old, change.data, call)
-        return found, old, change, Content.of(WritePlan.of(found.real, before, digest(change.data), old))
+        return found, old, change, WritePlan.of(found.real, before, digest(change.data), old)
 
     def _settle(self, args: Args, logged: Content, call: CallContext) -> str:
         plan = WritePlan.read(logged)
@@ -83,7 +88,7 @@ class FileChanger(StructTool[Args]):
             raise NotApplied
         if now != plan.after:
             raise ToolError(f"{plan.path} is neither as it was before this call nor as the call would leave it.")
-        call.files[plan.path] = plan.after
+        _note_written(plan, call)
         try:
             return self.change(args, plan.old).report
         except ToolError:  # the logged copy has been masked or redacted
@@ -95,7 +100,7 @@ def check_size(size: int) -> None:
         raise ToolError(f"The file would be over {files.EDITABLE_BYTES_MAX >> 20} MB, the most that this tool writes.")
 
 
-def _apply(found: Place, old: bytes | None, data: bytes, call: CallContext) -> str:
+def _apply(found: Place, old: bytes | None, data: bytes, call: CallContext) -> None:
     def guard() -> None:
         if call.cancelled.is_set():
             raise ToolError("The call was cancelled.")
@@ -104,7 +109,12 @@ def _apply(found: Place, old: bytes | None, data: bytes, call: CallContext) -> s
 
     with paths.explaining("write", found.path):
         files.replace_bytes(paths.judged(found.path, call).real, data, guard)
-    return digest(data)
+
+
+def _note_written(plan: WritePlan, call: CallContext) -> None:
+    """An edit of a partly read file does not make the rest of it known."""
+    whole = plan.before in (None, digest(b"")) or seen.first_unread(call, plan.path, plan.before) == seen.END
+    seen.note(call, plan.path, plan.after, seen.WHOLE if whole else seen.NOTHING)
 
 
 def _keep_secrets(old: bytes, new: bytes, call: CallContext) -> None:
@@ -116,3 +126,11 @@ def _keep_secrets(old: bytes, new: bytes, call: CallContext) -> None:
 
 def _stale(found: Place) -> ToolError:
     return ToolError(f"{found.path} has changed since you last read it, so it was left alone. Read it again.")
+
+
+def _partly_read(found: Place, gap: seen.Position) -> ToolError:
+    where = f"offset={gap[0]}" + (f" and column={gap[1]}" if gap[1] > 1 else "")
+    return ToolError(
+        f"You have read only part of {found.path}, and Write would discard the rest, so it was left alone. "
+        f"Use Edit, or first read on from {where} to the end."
+    )

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from turnlog.actors.executor.tool import ToolError
+from turnlog.tools.builtin.seen import END, WHOLE, Span
 from turnlog.tools.builtin.text import Format, escaped, has_undecoded
 
 _CHUNK_BYTES = 1 << 18
@@ -61,12 +62,12 @@ class Cursor:
         return bool(data or text)
 
 
-def page(cursor: Cursor, first: int, column: int, lines_max: int, chars_max: int, *, count: bool) -> str:
-    """`count`: whether the file is small enough to go on to its end, to say how long it is."""
+def page(cursor: Cursor, first: int, column: int, lines_max: int, chars_max: int, *, count: bool) -> tuple[str, Span]:
+    """Returns the page and the span that it shows. With `count`, it reads to the end to say how long the file is."""
     if not cursor.to_line(first):
         if cursor.line:
             raise ToolError(f"The file ends at line {cursor.line}, before line {first}.")
-        return "[The file is empty.]"
+        return "[The file is empty.]", WHOLE
     if not cursor.along_line(column - 1):
         raise ToolError(f"Line {first} ends before column {column}.")
     room = max(chars_max - _NOTES_CHARS, _NOTES_CHARS)
@@ -81,12 +82,15 @@ def page(cursor: Cursor, first: int, column: int, lines_max: int, chars_max: int
         shown.append(numbered)
 
     notes = [_NOT_UTF8] if has_undecoded("".join(lines[: len(shown) or 1])) else []
+    stop = END
     if not shown:
         width = (room - 20) // (4 if notes else 1)
         shown = [f"{first}\t{escaped(lines[0][:width])}"]
+        stop = (first, column + width)
         notes.append(f"[This line goes on. For more of it, use offset={first} and column={column + width}.]")
     elif len(shown) < len(lines):
         following = first + len(shown)
+        stop = (following, 1)
         total = f" of {cursor.line}" if count and not cursor.to_line(1 << 62) else ""
         notes.append(f"[Lines {first} to {following - 1}{total}. For more, use offset={following}.]")
-    return "\n".join(shown + notes)
+    return "\n".join(shown + notes), Span((first, column), stop)

@@ -13,7 +13,7 @@ from turnlog.events.content import Json
 from turnlog.events.permissions import Reach
 from turnlog.events.plans import digest
 from turnlog.events.settings import ToolSpec
-from turnlog.tools.builtin import files, media, paging, paths
+from turnlog.tools.builtin import files, media, paging, paths, seen
 from turnlog.tools.builtin.changes import FileInput
 from turnlog.tools.builtin.text import SNIFF_BYTES, Format
 
@@ -45,9 +45,9 @@ class Read(StructTool[ReadInput]):
 
 
 def attachment(path: str | os.PathLike[str], chars_max: int) -> list[Json]:
-    """The content blocks that Read would give. Blocks, checks no permission, and raises `ToolError`."""
+    """Returns the content blocks that Read would give. Blocks, checks no permission, and raises `ToolError`."""
     with paths.explaining("read", os.fspath(path)), files.open_regular(os.path.realpath(path)) as file:
-        shown = _show(file, os.fstat(file.fileno()).st_size, ReadInput(os.fspath(path)), chars_max, bool)
+        shown, _ = _show(file, os.fstat(file.fileno()).st_size, ReadInput(os.fspath(path)), chars_max, bool)
     return [{"type": "text", "text": shown}] if isinstance(shown, str) else shown
 
 
@@ -57,34 +57,39 @@ class _Binary(ToolError):
 
 def _read(args: ReadInput, call: CallContext) -> str | list[Json]:
     found = paths.judged(args.file_path, call)
-    seen: dict[str, str] = {}
+    if not os.path.lexists(found.real) and (names := paths.look_alikes(found, call.policy)):
+        raise ToolError(f"There is no file {found.path}. Did you mean {' or '.join(names)}?")
+    version = ""
     with paths.explaining("read", found.path), files.open_regular(found.real) as file:
         source, size = file, os.fstat(file.fileno()).st_size
         if size <= files.EDITABLE_BYTES_MAX:  # one copy, so that the digest is of the very bytes that are shown
             data = file.read(files.EDITABLE_BYTES_MAX + 1) or b""
-            source, size, seen = io.BytesIO(data), len(data), {found.real: digest(data)}
+            source, size, version = io.BytesIO(data), len(data), digest(data)
         try:
-            shown = _show(source, size, args, call.result_chars_max, call.cancelled.is_set)
+            shown, span = _show(source, size, args, call.result_chars_max, call.cancelled.is_set)
         except _Binary:
-            call.files |= seen  # that is all there is to know, and enough to let Write replace it
+            if version:  # that is all there is to know, and enough to let Write replace it
+                seen.note(call, found.real, version, seen.WHOLE)
             raise
     context = call.job.resources.context
     notices = context.instructions_near(call.state, [found.real]) if context else ()
     if not call.cancelled.is_set():
-        call.files |= seen
+        if version:
+            seen.note(call, found.real, version, span)
         call.notices += notices
     return shown
 
 
 def _show(
     file: BinaryIO, size: int, args: ReadInput, chars_max: int, cancelled: Callable[[], bool]
-) -> str | list[Json]:
+) -> tuple[str | list[Json], seen.Span]:
     head = file.read(SNIFF_BYTES)
     file.seek(0)
     if (kind := media.media_type(head[:1024])) == media.PDF:
-        return media.pdf(file, size, args.pages, chars_max)
+        blocks = media.pdf(file, size, args.pages, chars_max)
+        return blocks, seen.WHOLE if blocks[-1]["type"] == "document" else seen.NOTHING  # an excerpt ends in a note
     if kind:
-        return media.image(file, size, kind)
+        return media.image(file, size, kind), seen.WHOLE
     if (stored := Format.of(head)).binary:
         raise _Binary(
             f"{args.file_path} is a binary file of {size:,} bytes, or UTF-16 with no byte order mark: it holds NULs."

@@ -14,6 +14,7 @@ class WriteInput(FileInput):
 class Write(FileChanger[WriteInput]):
     Input = WriteInput
     spec = ToolSpec("Write", "builtin", inspects=True, reconciles=True)
+    replaces_all = True
     description = (
         "Create a file, with any missing folders, or replace all of one that you have read. A replaced file keeps "
         "its encoding and line endings. To change part of a file, use Edit."
