@@ -86,6 +86,22 @@ def test_after_a_compaction_the_model_sees_the_summary_and_what_was_preserved():
     assert transcript.skipped[0].reason == "before the last compaction"
 
 
+@pytest.mark.parametrize("listed", [False, True])
+@pytest.mark.parametrize(("tail_parent", "next_parent"), [("u3", "sum"), ("u3", "a4"), ("sum", "a4")])
+def test_every_preserved_message_is_kept_however_it_is_linked(listed, tail_parent, next_parent):
+    kept = {"preservedSegment": {"headUuid": "a2", "anchorUuid": "sum", "tailUuid": "a4"}}
+    kept |= {"preservedMessages": {"anchorUuid": "sum", "uuids": ["a2", "u3", "a4"]}} if listed else {}
+    before = [entry("u1", None, "user", "Old."), entry("a2", "u1", "assistant", "2"), entry("u3", "a2", "user", "3")]
+    compaction = [
+        {"type": "system", "subtype": "compact_boundary", "uuid": "b", "parentUuid": None, "compactMetadata": kept},
+        entry("sum", "b", "user", "Summary."),
+    ]
+    tail = [entry("a4", tail_parent, "assistant", "4")]
+    middle = compaction + tail if tail_parent == "sum" else tail + compaction
+    transcript = Transcript(lines(*before, *middle, entry("u5", next_parent, "user", "New.")))
+    assert [text for _, text in said(transcript)] == ["Summary.", "2", "3", "4", "New."]
+
+
 def test_a_missing_parent_a_cycle_and_a_repeated_line_lose_nothing():
     one, two = entry("u1", "a1", "user", "One."), entry("a1", "u1", "assistant", "Two.")
     transcript = Transcript(lines(one, two, two, entry("u2", "lost", "user", "Three.")))

@@ -34,8 +34,14 @@ class _Segment(msgspec.Struct, rename="camel"):
     tail_uuid: str
 
 
+class _Preserved(msgspec.Struct, rename="camel"):
+    anchor_uuid: str
+    uuids: list[str]
+
+
 class _Compaction(msgspec.Struct, rename="camel"):
     preserved_segment: _Segment | None = None
+    preserved_messages: _Preserved | None = None
 
 
 class _Fields(msgspec.Struct, rename="camel"):
@@ -156,14 +162,42 @@ class Transcript:
         """From the last message back to the start, or to the last compaction and what that preserved."""
         said = [entry for entry in self._entries if entry.blocks and not entry.fields.is_meta]
         leaf = next((entry for entry in reversed(said) if not entry.aside), said[-1] if said else None)
-        chain = self._ancestry(leaf)
-        segment = chain and (compaction := chain[0].fields.compact_metadata) and compaction.preserved_segment
-        if segment:
-            kept = self._ancestry(self._by_id.get(segment.tail_uuid), until=segment.head_uuid)
-            anchor = next((at for at, entry in enumerate(chain) if entry.fields.uuid == segment.anchor_uuid), 0)
-            if kept and kept[0].fields.uuid == segment.head_uuid:
-                chain[anchor + 1 : anchor + 1] = kept
-        return list(dict.fromkeys(chain))
+        chain = self._from_last_compaction(self._ancestry(leaf))
+        if not (chain and (compaction := chain[0].fields.compact_metadata)):
+            return chain
+        anchor_uuid, kept = self._preserved(compaction)
+        moved = set(kept)
+        chain = [entry for entry in chain if entry not in moved]
+        anchor = next((at for at, entry in enumerate(chain) if entry.fields.uuid == anchor_uuid), 0)
+        return [*chain[: anchor + 1], *dict.fromkeys(kept), *chain[anchor + 1 :]]
+
+    def _from_last_compaction(self, chain: list[_Entry]) -> list[_Entry]:
+        """What follows a compaction may name a preserved message as its parent, and so lead round the summary."""
+        on_chain = {entry.fields.uuid: at for at, entry in enumerate(chain)}
+        for boundary in reversed(self._entries):
+            compaction = boundary.fields.compact_metadata
+            if compaction and boundary.fields.uuid in on_chain:
+                break
+            if compaction and chain and boundary.aside == chain[-1].aside and boundary.line < chain[-1].line:
+                anchor_uuid, kept = self._preserved(compaction)
+                if kept and (tail := on_chain.get(kept[-1].fields.uuid)) is not None:
+                    opening = self._ancestry(self._by_id.get(anchor_uuid))
+                    return [*(opening or [boundary]), *chain[tail + 1 :]]
+        return chain
+
+    def _preserved(self, compaction: _Compaction) -> tuple[str, list[_Entry]]:
+        """Returns the entries that a compaction kept, and the id of the entry that they follow."""
+        if listed := compaction.preserved_messages:
+            return listed.anchor_uuid, [self._by_id[uuid] for uuid in listed.uuids if uuid in self._by_id]
+        segment = compaction.preserved_segment
+        if not (segment and (head := self._by_id.get(segment.head_uuid))):
+            return "", []
+        kept = self._ancestry(tail := self._by_id.get(segment.tail_uuid), until=segment.head_uuid)
+        if tail and kept[0] is not head:  # the tail hangs off the summary, so the order of the file decides
+            opening = set(self._ancestry(self._by_id.get(segment.anchor_uuid)))
+            between = (entry for entry in self._entries if head.line <= entry.line <= tail.line)
+            kept = [entry for entry in between if entry.aside == head.aside and entry not in opening]
+        return segment.anchor_uuid, kept
 
     def _ancestry(self, entry: _Entry | None, until: str = "") -> list[_Entry]:
         """Where a parent is missing, as is common, or no entry names one, the order of the file decides."""
