@@ -1,6 +1,7 @@
 """The layers that need no model: snipping dead weight, clearing old results, and dropping the oldest steps."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 
 import msgspec
 
@@ -14,6 +15,7 @@ from turnlog.events.view import STUB_TOKENS, Splice
 # A boundary makes the server cache everything after it again, which pays only if this much of the view goes.
 WORTHWHILE_SHARE = 0.3
 GIANT_SHARE_OF_WINDOW = 0.8
+MESSAGES_SHARE_OF_ROOM = 0.5
 
 
 def snip_or_clear(state: State, keep: int) -> ev.HistoryRewritten | None:
@@ -85,12 +87,24 @@ def drop_giants(state: State) -> ev.HistoryRewritten | None:
 
 
 def truncate(state: State, upto: int) -> ev.HistoryRewritten | None:
-    """The last resort. It keeps the latest summary if there is room for it."""
+    """Drops the oldest steps, as a last resort. The user's messages stay, and the latest summary if it fits."""
     blocks = list(state.view)
     summaries = [block for block in blocks[:upto] if block.origin == "summary"][-1:]
     gap = notice(prompts.steps_dropped(history.can_recall(state)), "dropped")
+    messages = _messages_to_keep(state, blocks, upto) if state.config.rules_version >= 2 else set()
     for account in ((*summaries, gap), (gap,)):
-        splice = history.replace_head(state, upto, *account)
+        splice = history.replace_head(state, upto, *account, keep=messages)
         if state.view.rewritten([splice]).tokens < state.view.tokens:
             return history.rewrite(state, "truncate", [splice])
     return None
+
+
+def _messages_to_keep(state: State, blocks: Sequence[Block], upto: int) -> set[int]:
+    """Picks the user's earlier messages. If they crowd out the work, the largest go: those are data, not orders."""
+    pins = history.pinned(state, blocks)
+    fixed = state.config.tokens + sum(block.tokens for block, pin in zip(blocks, pins, strict=True) if pin)
+    room = MESSAGES_SHARE_OF_ROOM * (state.window / state.density - fixed)
+    said = [index for index in range(upto) if blocks[index].origin == "input" and not pins[index]]
+    said.sort(key=lambda index: blocks[index].tokens)
+    totals = accumulate(blocks[index].tokens for index in said)
+    return {index for index, total in zip(said, totals, strict=True) if total <= room}

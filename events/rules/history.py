@@ -1,6 +1,6 @@
 """Ways to cut the view that leave it valid. The layers of compaction are built from these."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from turnlog.events import prompts
 from turnlog.events import types as ev
@@ -60,10 +60,11 @@ def pinned(state: State, blocks: Sequence[Block]) -> list[bool]:
     ]
 
 
-def replace_head(state: State, upto: int, *account: Block) -> Splice:
-    """Put an account of the first `upto` blocks in their place, around what is pinned."""
+def replace_head(state: State, upto: int, *account: Block, keep: Container[int] = ()) -> Splice:
+    """Put an account of the first `upto` blocks in their place, after those that are pinned or listed in `keep`."""
     blocks = list(state.view)
-    kept = [block for block, pin in zip(blocks[:upto], pinned(state, blocks), strict=False) if pin]
+    pins = pinned(state, blocks)
+    kept = [block for index, block in enumerate(blocks[:upto]) if pins[index] or index in keep]
     kept.sort(key=lambda block: block.origin == "input")
     todos = state.workspace.todos
     reminder = [notice(prompts.todo_list(todos.data.decode()), "todos")] if todos and todos.value else []

@@ -11,6 +11,7 @@ from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.blocks import text_block, text_of
 from turnlog.events.content import Content, Json
+from turnlog.events.failures import TRANSIENT
 from turnlog.events.rules import history, hooks, media, requests, responses
 from turnlog.events.rules.decision import Decision
 from turnlog.events.state import Attempt, State
@@ -130,7 +131,8 @@ def _judge(state: State, attempt: Attempt) -> Decision:
 
 def _failed(state: State, request: ev.ModelRequested, outcome: ev.ModelFailed) -> Decision:
     """In an outage the turn waits or ends as for any request. Dropping its history instead would gain nothing."""
-    too_long, outage = outcome.failure in ("too_long", "too_large"), outcome.failure in _OUTAGES
+    too_long = outcome.failure in ("too_long", "too_large")
+    outage = outcome.failure in _OUTAGES or (state.config.rules_version >= 2 and outcome.failure in TRANSIENT)
     failed = ev.SummaryFailed(request=request.request, why=outcome.message, too_long=too_long, outage=outage)
     if request.reason not in ("autocompact", "reactive") or state.turn is None or state.turn.stopping:
         return (failed,)

@@ -130,8 +130,29 @@ def test_collapse_summarises_in_the_background_and_the_turn_does_not_wait(api, m
     assert b"Staged ahead." in main(api)[-1].body
 
 
+@pytest.mark.parametrize("status", [500, 502, 503])
+def test_a_server_error_on_a_summary_is_an_outage_and_costs_no_history(api, make_engine, status):
+    api.window, api.summary = 10_000, HTTPError(status)
+    api.add(*talking(30))
+    session = make_engine(tools=[fetch], context_window=10_000, retries_max=4).session()
+    assert (session.run("Go").reason, boundaries(session)) == ("api_error", [])
+    api.summary = "So far, so good."
+    assert session.run("Again").text == "Done." and "truncate" not in boundaries(session)
+
+
+def test_truncation_keeps_the_users_messages_in_order_and_gives_up_only_bulk(api, make_engine):
+    api.window, api.summary = 10_000, ""
+    api.add("Yes.", "Read.", "Yes.", *talking(30))
+    session = make_engine(tools=[fetch], context_window=10_000).session()
+    for message in ("Never touch production.", "pasted " * 3200, "Answer in French.", "Go"):
+        assert not session.run(message).is_error
+    assert set(boundaries(session)) == {"truncate"}
+    last = main(api)[-1].body
+    assert re.search(rb"Never touch production.*Answer in French.*Go", last) and b"pasted" not in last
+
+
 @pytest.mark.parametrize(
-    "bad", ["", Reply("Cut", stop_reason="max_tokens"), Reply(stop_reason="refusal"), HTTPError(500)]
+    "bad", ["", Reply("Cut", stop_reason="max_tokens"), Reply(stop_reason="refusal"), HTTPError(400)]
 )
 def test_bad_summaries_replace_nothing_three_trip_the_breaker_and_the_oldest_steps_go(api, make_engine, bad):
     api.window, api.summary = 10_000, bad
