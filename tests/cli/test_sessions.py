@@ -1,4 +1,6 @@
-"""Carrying a session from one run to the next."""
+"""Carrying a session import os
+from turnlog.cli import main
+from one run to the next."""
 
 import json
 import threading
@@ -145,3 +147,34 @@ def test_a_session_that_another_engine_runs_is_refused_but_can_be_interrupted(cl
     assert cli("interrupt", "s").status == 0
     assert eventually(lambda: session.state.last).reason == "aborted_streaming"
     assert cli("interrupt", "s").out == "No turn is open.\n"
+
+
+def test_continue_goes_by_the_latest_input_at_the_command_line(cli, api, make_engine):
+    api.script = "Done."
+    cli("-p", "The password is hunter2hunter2", "--session-id=old")
+    cli("-p", "hi", "--session-id=today")
+    assert cli("redact", "old", "--text=hunter2hunter2").status == cli("fork", "today").status == 0
+    with make_engine() as engine:
+        engine.session("customer").run("Where is my order?")
+    cli("resume", "customer")
+    assert cli("-p", "again", "-c", *JSON).json["session_id"] == "today"
+    cli("-p", "back to this", "-r", "old")
+    assert cli("-p", "again", "-c", *JSON).json["session_id"] == "old"
+
+
+def test_slow_piped_input_is_waited_for(api, store, monkeypatch):
+    reading, writing = os.pipe()
+    notes = []
+
+    def write_once_told(note):
+        notes.append(note)
+        with open(writing, "w") as pipe:
+            pipe.write("the diff")
+
+    monkeypatch.setattr("turnlog.cli.prompt.SILENT_STDIN_S", 0)
+    monkeypatch.setattr("turnlog.cli.prompt.complain", write_once_told)
+    api.add("Fine.")
+    with open(reading) as stdin:
+        monkeypatch.setattr("sys.stdin", stdin)
+        assert main(["-p", "Review this", "--store", str(store)]) == 0
+    assert "waiting for stdin" in notes[0] and api.requests[0].text.endswith("the diff")

@@ -18,10 +18,12 @@ from turnlog.events.errors import ConfigError, TurnlogError
 
 if TYPE_CHECKING:
     from turnlog.events.state import State
+    from turnlog.events.types import Event
     from turnlog.session import Session
-    from turnlog.store import Log
+    from turnlog.store import Head, Log
 
 _ONE_RUN = ("on_ask", "output_schema", "max_turns", "max_budget_usd")
+_PAGE_EVENTS = 256
 _ONLY_GROW = ("deny", "ask")
 
 
@@ -33,7 +35,7 @@ def add_session_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("the session")
     which = group.add_mutually_exclusive_group()
     which.add_argument("-r", "--resume", metavar="ID", help="carry on with this one")
-    which.add_argument("-c", "--continue", dest="latest", action="store_true", help="or with this folder's newest")
+    which.add_argument("-c", "--continue", dest="latest", action="store_true", help="or with the one last used here")
     which.add_argument("--no-session-persistence", dest="temporary", action="store_true", help="keep nothing")
     group.add_argument("--session-id", metavar="ID", help="open this one, or create it")
     group.add_argument("--fork-session", action="store_true", help="carry on in a branch, under a new id")
@@ -140,15 +142,32 @@ def _check(args: argparse.Namespace) -> None:
 
 
 def _newest(log: "Log", cwd: str) -> str:
+    """Finds the session in this folder that was last given input at the command line."""
     from turnlog.config.builder import folder_digest
     from turnlog.store.log import SUBAGENT_MARK
 
     folder = folder_digest(os.path.expanduser(cwd))
-    here = (head for head in log.sessions() if head.folder == folder and head.turns)
-    roots = (head for head in here if SUBAGENT_MARK not in head.session)
-    if newest := max(roots, key=lambda head: head.updated_at, default=None):
-        return newest.session
-    raise NothingToContinue(f"there is no session to continue in {os.path.abspath(cwd)}")
+    here = [head for head in log.sessions() if head.folder == folder and SUBAGENT_MARK not in head.session]
+    latest_at, latest = 0.0, ""
+    for head in sorted(here, key=lambda head: -head.updated_at):
+        if head.updated_at < latest_at:
+            break
+        given = _last_input(log, head)
+        # Only the command line gives a session `this_run`.
+        if given and given.at > latest_at and "this_run" in own_options(log.state(head.session, given.seq)):
+            latest_at, latest = given.at, head.session
+    if not latest:
+        raise NothingToContinue(f"there is no session to continue in {os.path.abspath(cwd)}")
+    return latest
+
+
+def _last_input(log: "Log", head: "Head") -> "Event | None":
+    """Reads back from the end, as far as the session's own events go."""
+    for upto in range(head.seq, head.fork_seq, -_PAGE_EVENTS):
+        page = log.events(head.session, max(upto - _PAGE_EVENTS, head.fork_seq), upto, content=False)
+        if inputs := [event for event in page if event.type == "input_received"]:
+            return inputs[-1]
+    return None
 
 
 def _fork_point(log: "Log", session: str, uuid: str | None) -> int | None:

@@ -10,11 +10,11 @@ from turnlog.events.errors import Refused
 from turnlog.messages import Input, TypedWithData
 
 STDIN_BYTES_MAX = 10_000_000
-SILENT_STDIN_S = 10.0  # for a first byte, beside an argument: a parent may have left its pipe open
+SILENT_STDIN_S = 3.0  # until it says what it waits for: a parent may have left its pipe open
 
 
 def read_prompt(args: argparse.Namespace) -> Input:
-    typed, piped = args.prompt, _piped(optional=bool(args.prompt.strip()))
+    typed, piped = args.prompt, _piped()
     if not piped.strip():
         if not typed.strip():
             args.usage_error("give a prompt, as an argument or on stdin; after a flag that takes a list, put -- first")
@@ -24,14 +24,11 @@ def read_prompt(args: argparse.Namespace) -> Input:
     return TypedWithData({"type": "text", "text": text} for text in (typed, piped))
 
 
-def _piped(optional: bool) -> str:
+def _piped() -> str:
     if sys.stdin is None or sys.stdin.isatty():
         return ""
-    if optional and _stays_silent():
-        complain(
-            f"warning: nothing came on stdin in {SILENT_STDIN_S:g} s, so it is left out; </dev/null skips this wait"
-        )
-        return ""
+    if _stays_silent():
+        complain("waiting for stdin to end; if nothing is to be piped in, run it with </dev/null")
     data = sys.stdin.buffer.read(STDIN_BYTES_MAX + 1)
     if len(data) > STDIN_BYTES_MAX:
         raise Refused(
