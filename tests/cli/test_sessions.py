@@ -1,13 +1,13 @@
-"""Carrying a session import os
-from turnlog.cli import main
-from one run to the next."""
+"""Carrying a session from one run to the next."""
 
 import json
+import os
 import threading
 
 from support import eventually, result_texts
 
 from turnlog import open_log, tool
+from turnlog.cli import main
 from turnlog.testing import Stall, call
 
 JSON = ("--output-format", "json")
