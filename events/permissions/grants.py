@@ -1,12 +1,12 @@
-"""What lets a call run unasked, once nothing forbids it: its own harmlessness, the mode or allow rules."""
+"""Decides whether a call that nothing forbids may run unasked: as harmless, by the mode or by allow rules."""
 
 from collections.abc import Iterable
 
 from turnlog.events.permissions.grammar import BLANKS, INERT, WEB
 from turnlog.events.permissions.paths import inside
-from turnlog.events.permissions.restrictions import CHANGING, below, subject_of
+from turnlog.events.permissions.restrictions import CHANGING, below, is_bare, subject_of
 from turnlog.events.permissions.rules import Rules, ToolRules
-from turnlog.events.permissions.types import Part, Policy, Reach, Use, Verdict
+from turnlog.events.permissions.types import Part, Place, Policy, Reach, Use, Verdict
 from turnlog.events.settings import ToolSpec
 
 _FUNCTION = Verdict("allow", "function")
@@ -29,7 +29,7 @@ def is_inert(tool: ToolSpec) -> bool:
 
 
 def rule_for_line(allow: ToolRules, reach: Reach) -> str:
-    """The allow rule that spells out this very command line."""
+    """Returns the allow rule that spells out this very command line."""
     line = reach.command.strip(BLANKS)
     exact = (rule for rule in allow.subjects if rule.subjects[0].exact and rule.subjects[0].matches(line))
     return next((rule.text for rule in exact), "")
@@ -66,6 +66,8 @@ def grant_part(policy: Policy, rules: Rules, part: Part) -> Verdict:
     verdict = Verdict("ask", "mode", policy.mode)
     if part.effect in ("reads", "redirect") or (part.effect == "files" and policy.mode == "acceptEdits"):
         verdict = _together(grant_use(policy, rules, use) for use in part.uses)
+    if verdict.behavior == "allow" and (lost := [p for p in part.replaces if not _named_for_edits(rules.allow, p)]):
+        verdict = Verdict("ask", "unread", lost[0].path)
     if verdict.behavior == "allow" or part.effect == "redirect":
         return verdict
     rule = _rule_for_part(rules.allow, part)
@@ -91,6 +93,11 @@ def grant_use(policy: Policy, rules: Rules, use: Use) -> Verdict:
     return Verdict("ask", "mode", policy.mode) if at_home else _OUTSIDE
 
 
+def _named_for_edits(allow: ToolRules, place: Place) -> bool:
+    """Says whether an allow rule gives a path that covers the file. A bare `Edit` says no more than acceptEdits."""
+    return not all(map(is_bare, allow.edits.covering(place.real)))
+
+
 def _rule_for_part(allow: ToolRules, part: Part) -> str:
     for rule in allow.subjects:
         for pattern in rule.subjects if part.effect != "exact" or rule.subjects[0].exact else ():
@@ -104,7 +111,7 @@ def _rule_for_part(allow: ToolRules, part: Part) -> str:
 
 
 def _together(verdicts: Iterable[Verdict]) -> Verdict:
-    """The first that asks, or else the rules that it took."""
+    """Returns the first verdict that asks, or else one that names every rule that was needed."""
     result, rules = _READ_ONLY, dict[str, None]()
     for verdict in verdicts:
         if verdict.behavior != "allow":

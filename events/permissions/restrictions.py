@@ -1,8 +1,9 @@
-"""Which deny or ask rule a call falls under, for certain or for all we know."""
+"""Finds the deny or ask rule that a call certainly matches, or that it may match."""
 
 from collections.abc import Iterator, Sequence
 
 from turnlog.events.permissions.paths import PathRules
+from turnlog.events.permissions.resemblance import resembled
 from turnlog.events.permissions.rules import ToolRules
 from turnlog.events.permissions.texts import host_of, spaced
 from turnlog.events.permissions.types import Place, Reach, Use
@@ -24,7 +25,7 @@ def subject_of(tool: str, reach: Reach) -> str:
 
 
 def covering(paths: PathRules, place: Place) -> Iterator[str]:
-    """The link or its target is enough."""
+    """Yields the rules that cover the path as spelled, or the target of its links."""
     yield from paths.covering(place.path)
     yield from paths.covering(place.real)
 
@@ -41,7 +42,7 @@ def certain(rules: ToolRules, tool: str, reach: Reach, uses: Sequence[Use]) -> s
 
 
 def possible(rules: ToolRules, tool: str, reach: Reach, uses: Sequence[Use]) -> str:
-    if not (rules.subjects or uses or reach.opaque):
+    if not (rules.subjects or uses or reach.parts or reach.opaque):
         return ""
     return next(filter(None, _possible(rules, tool, reach, uses)), "")
 
@@ -74,6 +75,9 @@ def _possible(rules: ToolRules, tool: str, reach: Reach, uses: Sequence[Use]) ->
     for rule in rules.subjects:
         if not rule.line and any(pattern.may_match(start) for pattern in rule.subjects for start in starts):
             yield rule.text
+    for part in reach.parts:
+        yield from resembled(rules.subjects, part)
+        yield from (rule for place in part.given for rule in covering(rules.edits, place) if not is_bare(rule))
     for use in uses:
         if use.place is None:
             yield rules.edits.first if use.how in CHANGING else rules.reads.first if use.how != "list" else ""

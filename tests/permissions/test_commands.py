@@ -56,7 +56,32 @@ HARMLESS = [
     ),
     *("ls \\\n  -l", "echo héllo 日本語", "ls $PWD/src", "cat src/{a,b}.py", "git log HEAD@{1}", "ls\n\n# done\n"),
 ]
+HARMLESS += [
+    *(
+        "sed -n 1,20p README.md",
+        "sed -n '/^def /,/^$/{p;}' src/a.py",
+        "sed -ne 1p -e '$p' README.md",
+        "sed 5q src/a.py",
+    ),
+    *("ls | sed -E 's/[[:space:]]+w/ /g; s|a/b|c|'", "rg -n -g '*.py' TODO src", "rg --files", "rg -e a -e /etc/ -C2"),
+    *("ls | sort -rn -k2 | uniq -c", "uniq -d README.md", "cut -d: -f1,3 README.md", "nl -ba src/a.py", "date"),
+    *("date -u +%F", "date -d yesterday -Iseconds"),
+]
 ONLY_SEEMS_HARMLESS = [
+    *("sed -i s/a/b/ README.md", "sed -ni p README.md", "sed -n 'w f' README.md", "sed 's/a/b/w f'", "sed s/a/b/e"),
+    *("sed '1e ls'", "sed 'p;r ../outside/notes.txt'", "sed -f script", "sed -e p -e 'W f'", "sed 'w f' -e p"),
+    *("sed 's/[/]/g;s/w f/'", "sed -n '/a/{w f\n}'", "sed -n p ../outside/notes.txt", "sed --in-place=x p README.md"),
+    *(
+        "rg --pre x a",
+        "rg -z a",
+        "rg -L a",
+        "rg a ../outside",
+        "rg -f ../outside/notes.txt",
+        "rg -f=../outside/notes.txt",
+    ),
+    *("rg --hostname-bin x a", "sort -o f README.md", "sort -uof", "sort --compress-program=x", "sort --out=f"),
+    *("sort --files0-from=f", "sort ../outside/notes.txt", "uniq README.md f", "uniq - f", "nl ~/.bashrc"),
+    *("cut -c1 to_outside/x", "date -s 12:00", "date 01011200", "date -f ../outside/notes.txt", "date -r ~/.bashrc"),
     "'time' cd src; cat ../README.md",
     *(
         "./ls",
@@ -125,8 +150,8 @@ def test_commands_that_only_seem_to_look_ask(world):
 
 
 def test_every_part_must_be_allowed_and_the_verdict_names_the_rules(world):
-    allow = ["Bash(npm test *)", "Bash(sort *)"]
-    assert world.bash("npm test | sort -u | head", allow=allow) == Verdict("allow", "rule", ", ".join(allow))
+    allow = ["Bash(npm test *)", "Bash(awk *)"]
+    assert world.bash("npm test | awk 1 | head", allow=allow) == Verdict("allow", "rule", ", ".join(allow))
     others = ["npm test && make", "npm test $(make)", "npm test > log", "A=1 npm test", "sudo npm test", "npm tests"]
     assert world.otherwise("ask", others, allow=allow) == {}
     assert world.bash("npm test && rm x", allow=allow, deny=["Bash(rm:*)"]) == Verdict("deny", "rule", "Bash(rm:*)")
@@ -170,6 +195,94 @@ def test_allow_patterns(world, rule, allowed, not_allowed):
 def test_deny_patterns(world, rule, denied, unclear, free):
     for expected, commands in (("deny", denied), ("ask", unclear), ("allow", free)):
         assert world.otherwise(expected, commands, mode=BYPASS, deny=[f"Bash({rule})"]) == {}
+
+
+@pytest.mark.parametrize(
+    ("rule", "spellings", "others"),
+    [
+        (
+            "git push --force *",
+            "git push -f; git push origin main --force; git push -uf a; git push --forc; git push --force-with-lease; "
+            "git -C src push a -f; git push origin +main; git push origin $FLAG; sudo git push -f; git-push -f",
+            "git push; git push -u origin main; git push --follow-tags; git fetch -f; git commit -m 'push --force'; "
+            'echo git push -f; git log $X; git push origin "$(git branch --show-current)"',
+        ),
+        (
+            "rm -rf *",
+            "rm -fr a; rm -r -f a; rm a -rf; rm -Rfv a; rm --recursive --force a; /bin/rm -f --rec a; ssh h rm -fr a",
+            "rm a; rm -r a; rm -f a; rmdir -rf a",
+        ),
+        ("rm -rf /srv", "rm -fr /srv; rm -rf --verbose /srv/; rm -rf a /srv", "rm -rf /srv/a"),
+        ("rm -r data", "rm -r ./data/", "rm -r data2"),
+        (
+            "pip install:*",
+            "pip3 install a; pip3.12 -q install a; python -m pip install a; python3 -I -mpip install; uv pip install a",
+            "pip list; pipx install a; python install.py",
+        ),
+        ("pip *", "pip3 list; .venv/bin/python -m pip list", "python pip; man pip; python -m pytest"),
+        ("python -m pip install *", "pip install a; python3 -m pip install a", "python -m build"),
+        ("python2 *", "python2.7 a", "python3 a"),
+        ("python", "python3", "python a.py; python -V"),
+        ("kubectl delete *", "kubectl -n prod delete pod a; kubectl --context=a delete ns b", "kubectl get pods"),
+        ("kubectl * -n prod *", "kubectl --namespace=prod get a; kubectl get a -nprod", "kubectl get a -n test"),
+        ("npm install *", "npm i a; npm --global install a", "npm test; npm info a"),
+        ("docker-compose down *", "docker compose -f a down", "docker compose up"),
+        ("docker compose down *", "docker-compose down -v", "docker-compose up"),
+        ("prisma migrate reset *", "npx prisma@5 migrate reset", "npx prisma migrate dev"),
+        ("terraform apply -auto-approve *", "terraform apply a --auto-approve", "terraform apply"),
+    ],
+)
+def test_another_spelling_of_a_restricted_command_asks(world, rule, spellings, others):
+    for kind in ("deny", "ask"):
+        policy = {"allow": ["Bash"], kind: [f"Bash({rule})"]}
+        assert world.otherwise("ask", spellings.split("; "), **policy) == {}
+        assert world.otherwise("allow", others.split("; "), **policy) == {}
+
+
+def test_a_program_that_is_given_a_path_denied_to_edit_asks(world):
+    policy = {"allow": ["Bash"], "deny": ["Edit(src/**)", "Edit(*.lock)"]}
+    given = [
+        *("perl -pi -e s/a/b/ src/a.py", "git rm -r src", "git -C src checkout -- a.py", "tool --out=src/new"),
+        *("curl -o new.lock a", "uniq README.md src/a.py", "yq -i . src/a.py", "rsync -a build/ src", "x src/$Y"),
+    ]
+    assert world.otherwise("ask", given, **policy) == {}
+    free = ["cat src/a.py", "sha256sum src/a.py", "awk 1 src/a.py", "git add src", "src/a.py", "tool README.md"]
+    assert world.otherwise("allow", free, **policy) == {}
+    assert world.bash("sort -o src/a.py README.md", **policy).behavior == "deny"
+    assert world.bash("tool src/a.py", allow=["Bash"], deny=["Edit"]).behavior == "allow"
+
+
+def test_replacing_an_unread_file_asks(world):
+    replacing = [
+        *(
+            "echo a > README.md",
+            "ls >| README.md",
+            "ls &> README.md",
+            "ls 2> README.md",
+            "> to_env",
+            "cp .env src/deep",
+        ),
+        *("mv src/a.py src/b.py", "cp -t src/deep .env", "cd src && cp a.py b.py", "mv src/a.py c && mv src/b.py c"),
+        *("mv README.md c; echo a > c", "for f in src/*.py; do mv $f c; done"),
+    ]
+    assert {world.bash(command, mode="acceptEdits").basis for command in replacing} == {"unread"}
+    keeping = [
+        "echo a >> README.md",
+        "cp -n src/a.py src/b.py",
+        "mkdir c; mv src/a.py c; mv src/b.py c",
+        "ls >/dev/null",
+    ]
+    assert world.otherwise("allow", keeping, mode="acceptEdits") == {}
+    assert world.bash("ls > README.md", allow=["Edit"]) == Verdict("ask", "unread", f"{world.cwd}/README.md")
+    assert world.bash("ls > README.md", allow=["Edit(README.md)"]).behavior == "allow"
+    assert world.bash("mv src/a.py src/b.py", mode="acceptEdits", allow=["Bash(mv *)"]).behavior == "allow"
+
+
+def test_a_reach_from_an_older_log_keeps_its_verdict(world):
+    policy = world.policy(mode="acceptEdits", allow=["Bash(git *)"], deny=["Bash(git push --force *)", "Edit(src/**)"])
+    for command in ("git push -f", "git rm src/a.py", "ls > README.md"):
+        reach = world.reach(command)
+        assert [judge(policy, world.BASH, each).behavior for each in (reach, reach.targets())] == ["ask", "allow"]
 
 
 def test_commands_obey_read_denials(world):

@@ -8,7 +8,7 @@ def test_rules_decide_real_calls_and_the_log_names_them(api, make_engine, store,
     (tmp_path / ".env").write_text("needle=secret\n")
     (tmp_path / "a.txt").write_text("needle\n")
     calls = [
-        call("Bash", command="cat a.txt | sort"),
+        call("Bash", command="cat a.txt | awk 1"),
         call("Bash", command="ls && rm a.txt"),
         call("Bash", command="cat .e*"),
         call("Bash", command=f"ls {store}"),
@@ -17,14 +17,27 @@ def test_rules_decide_real_calls_and_the_log_names_them(api, make_engine, store,
         call("Grep", pattern="needle"),
     ]
     api.add(calls, "Done.")
-    rules = {"allow": ["Bash(sort *)"], "deny": ["Bash(rm *)", "Read(.env)"]}
+    rules = {"allow": ["Bash(awk *)"], "deny": ["Bash(rm *)", "Read(.env)"]}
     session = make_engine(tools=["Bash", "Read", "Grep"], on_ask="deny", **rules).session()
     session.run("Go")
 
-    sort, remove, glob, listing, touch, read, grep = result_texts(api.requests[-1])
-    assert (sort.strip(), grep.strip().splitlines()[-1]) == ("needle", "a.txt")
+    awk, remove, glob, listing, touch, read, grep = result_texts(api.requests[-1])
+    assert (awk.strip(), grep.strip().splitlines()[-1]) == ("needle", "a.txt")
     assert ".env" not in grep
     assert "Bash(rm *)" in remove and "Read(.env)" in glob and "Read(.env)" in read
     assert "turnlog's own store" in listing and "denied" in touch
     assert sorted(path.name for path in tmp_path.iterdir()) == [".env", "a.txt"]
-    assert of_type(session, ev.ToolStarted)[0].rule.value == "Bash(sort *)"
+    assert of_type(session, ev.ToolStarted)[0].rule.value == "Bash(awk *)"
+
+
+def test_accept_edits_replaces_only_files_that_were_read_whole_and_are_unchanged(api, make_engine, tmp_path):
+    for name in ("whole", "part", "stale", "a", "b"):
+        (tmp_path / name).write_text(f"{name}\nsecond line\n")
+    reads = [call("Read", file_path="whole"), call("Read", file_path="part", limit=1), call("Read", file_path="stale")]
+    commands = ["echo >> stale", "echo > whole", "echo > part", "echo > stale", "mv a c", "mv b c"]
+    api.add(reads, [call("Bash", command=command) for command in commands], "Done.")
+    make_engine(tools=["Bash", "Read"], permission_mode="acceptEdits", on_ask="deny").session().run("Go")
+
+    assert ["denied" in text for text in result_texts(api.requests[-1])[-6:]] == [False, False, True, True, False, True]
+    first_lines = {path.name: path.read_text().split("\n")[0] for path in tmp_path.iterdir()}
+    assert first_lines == {"whole": "", "part": "part", "stale": "stale", "b": "b", "c": "a"}

@@ -1,6 +1,7 @@
 """Bash: a command in the foreground, or as a task in the background."""
 
 import os
+from functools import partial
 from typing import Annotated
 
 import msgspec
@@ -13,7 +14,7 @@ from turnlog.events.content import clean
 from turnlog.events.permissions import Reach
 from turnlog.events.permissions.paths import inside
 from turnlog.events.settings import ToolSpec
-from turnlog.tools.builtin import background, paths
+from turnlog.tools.builtin import background, paths, seen
 from turnlog.tools.builtin.command import OUTPUT_BYTES_MAX, Ending, execute
 
 TIMEOUT_MS = 120_000
@@ -75,7 +76,7 @@ class Bash(StructTool[BashInput]):
 def _reach(command: str, call: CallContext) -> Reach:
     from turnlog.tools.shell import command_reach
 
-    return command_reach(command, _usable_directory(call)[0], call.policy.home)
+    return command_reach(command, _usable_directory(call)[0], call.policy.home, partial(seen.knows_whole, call))
 
 
 def _allowed(real: str, call: CallContext) -> bool:

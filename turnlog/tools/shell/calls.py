@@ -1,21 +1,22 @@
-"""One simple command, with its arguments expanded: the part that it becomes, and the commands that it runs."""
+"""Turns one simple command, with its arguments expanded, into a `Part`, and finds the commands that it runs."""
 
 import os
 import re
 import shlex
 from typing import NamedTuple, Protocol
 
-from turnlog.events.permissions.types import Effect, Part, Use
+from turnlog.events.permissions.types import UNKNOWN_WORD, Effect, Part, Use
 from turnlog.tools.shell.builtins import BUILTINS, builtin
 from turnlog.tools.shell.commands import ASSIGNMENT
 from turnlog.tools.shell.find import find
 from turnlog.tools.shell.folder import Folder
-from turnlog.tools.shell.git import without_globals
+from turnlog.tools.shell.git import implied_options, without_globals
 from turnlog.tools.shell.nodes import NOT_TEXT, UNKNOWN, Effort, is_known, known_start
 from turnlog.tools.shell.programs import PROGRAMS, other
 from turnlog.tools.shell.variables import Variables
 from turnlog.tools.shell.wrappers import SHELLS, Wrapped, script_of, unwrap
 
+WORD_CHARS_MAX = 200
 _RESERVED = re.compile(r"[!{}]|\]\]|if|then|elif|else|fi|do|done|while|until|for|select|case|esac|function|coproc")
 _ANYTHING = Part(effect="inner", starts=("",), uses=(Use("read"), Use("edit")))
 _NOT_A_SCRIPT = re.compile(r"/dev/|/proc/")
@@ -28,7 +29,7 @@ class Shell(Protocol):
     def add(self, part: Part, folder: Folder | None = None) -> None: ...
 
     def run_text(self, text: str, cwd: str | None, same_shell: bool) -> bool:
-        """Says whether it may change the folder."""
+        """Follows the commands in `text`, and says whether they may change the folder."""
 
 
 class Outcome(NamedTuple):
@@ -43,6 +44,7 @@ class Call:
         self.folder = Folder(cwd, shell.effort)
         self.views: list[str] = []
         self.starts: list[str] = []
+        self.words: list[str] = []
         self.goes_to: str | None = None  # the argument of `cd`; UNKNOWN if it moves in some other way
 
     def run(self, args: list[str], same_shell: bool = True) -> Outcome:
@@ -124,7 +126,7 @@ class Call:
                 self._shell.add(_ANYTHING)
         if wrapped.args is None:
             self._shell.add(_ANYTHING)
-            self.folder.name(args)
+            self.folder.give(args)
         else:
             self.folder.name(args[: max(0, len(args) - len(wrapped.args))])
             self._inner(wrapped.args, wrapped.moves)
@@ -139,6 +141,7 @@ class Call:
         self._shell.effort.spend("characters", sum(map(len, args)) // 4)
         name = os.path.basename(args[0]).lower()
         forms = [args, [name, *args[1:]], *([[name, *without_globals(args[1:])]] if name == "git" else [])]
+        self.words = [*args, *(implied_options(args[1:]) if name == "git" else ())]
         for view in map(" ".join, forms):
             self.views.append(loggable(view))
             if not is_known(view):
@@ -154,7 +157,14 @@ class Call:
             effect=effect,
             uses=tuple(dict.fromkeys(self.folder.uses)),
             dependent=dependent,
+            words=tuple(UNKNOWN_WORD if word.startswith(UNKNOWN) else _as_word(word) for word in self.words),
+            given=tuple(dict.fromkeys(self.folder.given)),
         )
+
+
+def _as_word(word: str) -> str:
+    """Shortens an argument, since a script or a message need not be logged once more to be told from an option."""
+    return NOT_TEXT.sub("_", word[:WORD_CHARS_MAX])
 
 
 def plainly(args: list[str]) -> str:

@@ -1,4 +1,4 @@
-"""git: the commands that only look, in a repository that does not tell git to run anything."""
+"""Recognises the git commands that only read, in a repository that does not tell git to run anything."""
 
 import glob
 import os
@@ -69,10 +69,16 @@ _RUNNING_KEY = re.compile(
 
 
 def without_globals(args: list[str]) -> list[str]:
-    """`git -C x push` is a push."""
+    """Drops the options before the subcommand, so that `git -C x push` is seen as a push."""
     options = read_options(_GLOBALS, args, leading=True)
     before = args[: len(args) - len(options.operands)]
     return next(([arg] for arg in before if not is_known(arg)), options.operands)
+
+
+def implied_options(args: list[str]) -> list[str]:
+    """Returns the options that a push's refspecs stand for: `+main` forces, and `:main` deletes."""
+    marks = {"+": "--force", ":": "--delete"}
+    return [marks[arg[0]] for arg in args if arg[:1] in marks] if "push" in args else []
 
 
 def git(args: list[str], outer: Folder) -> Effect:
@@ -80,7 +86,7 @@ def git(args: list[str], outer: Folder) -> Effect:
     if any(value.lower().startswith("alias.") for value in globals_.values("-c", "--config-env")):
         outer.effort.doubt("it defines a git alias")
     folder = Folder(outer.cwd, outer.effort)
-    folder.uses = outer.uses
+    folder.uses, folder.given = outer.uses, outer.given
     for path in globals_.values("-C"):
         found = folder.locate(path)
         folder.cwd = found.real if found else None
@@ -110,7 +116,8 @@ def _changing(command: str, args: list[str], folder: Folder) -> None:
     options = read_options("me= --message=", args)
     if command == "clean" and not options.has("-n", "--dry-run"):
         folder.use("sweep", options.operands or ["."])
-    folder.name([*options.operands, *(value for name, value in options.given if name not in ("-m", "--message"))])
+    record = folder.name if command in ("add", "commit") else folder.give  # these two leave the work tree alone
+    record([*options.operands, *(value for name, value in options.given if name not in ("-m", "--message"))])
 
 
 def _record(command: str, options: Options, root: str | None, folder: Folder) -> None:
@@ -145,7 +152,7 @@ def _record(command: str, options: Options, root: str | None, folder: Folder) ->
 
 
 def _root(cwd: str | None) -> str | None:
-    """The top of the work tree. None if git would first find a bare repository, which any edit could have made."""
+    """Returns the top of the work tree, or None if git would first find a bare repository, which an edit can make."""
     folder = cwd and os.path.realpath(cwd)
     while folder:
         if os.path.lexists(os.path.join(folder, ".git")):

@@ -1,4 +1,4 @@
-"""What a redirection reads or writes."""
+"""Finds what a redirection reads or writes."""
 
 import re
 
@@ -24,6 +24,8 @@ def redirect_part(redirect: Redirect, expander: Expander, folder: Folder) -> Par
         folder.use("read", targets)
     if operator != "<" or redirect.descriptor not in ("", "0"):
         folder.use("edit", targets)
+    if operator not in ("<", ">>", "&>>"):
+        folder.overwrites += [use.place for use in folder.uses if use.place and use.how == "edit"]
     if operator == ">&" and re.search("[$`]", "".join(targets)):  # bash expands this word a second time
         folder.effort.doubt("it has an unusual redirection")
     folder.use("list", expander.listed)

@@ -1,4 +1,4 @@
-"""Going through a command line in the order that it runs, keeping track of the folders that the shell may be in."""
+"""Follows a command line in the order that it runs, and tracks the folders that the shell may be in."""
 
 import os
 import re
@@ -63,7 +63,7 @@ class Walk:
         self.effort.spend("commands")
         self._undisturbed &= part.effect in ("reads", "redirect")
         part = replace(part, effect="inner") if self._inner else part
-        self.found.append(Found(part, folder.arrivals if folder else [], globs))
+        self.found.append(Found(part, folder or Folder(None, self.effort), globs))
 
     def run_text(self, text: str, cwd: str | None, same_shell: bool) -> bool:
         if not is_known(text):
@@ -77,7 +77,7 @@ class Walk:
 
     @contextmanager
     def _scope(self, inherits: bool = True) -> Iterator[None]:
-        """What is set inside may not have been set at all, so it is not known afterwards."""
+        """Forgets, on leaving, the variables that were set inside, since that code may not have run."""
         outer = self.variables.known
         self.variables.known = dict(outer if inherits else self.variables.inherited)
         with self.effort:
@@ -140,8 +140,9 @@ class Walk:
 
     def _redirect(self, redirect: Redirect, cwd: str | None) -> None:
         expander = Expander(cwd, self.variables, self.effort)
-        if part := redirect_part(redirect, expander, Folder(cwd, self.effort)):
-            self.add(part, globs=expander.globs)
+        folder = Folder(cwd, self.effort)
+        if part := redirect_part(redirect, expander, folder):
+            self.add(part, folder, expander.globs)
 
     def _simple(self, command: Simple, cwd: str | None, certain: bool) -> Exits:
         expander = Expander(cwd, self.variables, self.effort)
@@ -252,13 +253,13 @@ class Walk:
         return list(dict.fromkeys(values)) if known else [None]
 
     def _maybe(self, blocks: list[Block], folders: Folders) -> Folders:
-        """Any of the blocks may run or not."""
+        """Follows blocks of which each may or may not run."""
         for block in blocks:
             folders = _union(folders, self._block(block, folders))
         return folders
 
     def _function(self, function: Compound, folders: Folders) -> Folders:
-        """Its body is judged where it is defined, as if called from anywhere."""
+        """Follows a function's body where it is defined, as if it were called from any folder."""
         if function.name in PROGRAMS or function.name in BUILTINS:
             self.effort.doubt(f"it redefines {function.name}")
         self.add(Part(text=f"{function.name}()", effect="exact", dependent=True))
