@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from turnlog.actors.loop import LoopThread
 
 T = TypeVar("T")
-Late = Callable[[Any, BaseException | None], None]
+Abandoned = Callable[["asyncio.Future[Any]"], None]
 _Queue = queue.SimpleQueue[Callable[[], None] | None]
 IDLE_THREAD_S = 5.0
 
@@ -21,11 +21,10 @@ class UserCodeExited(Exception):
     """User code raised something that would otherwise end a loop or look like a cancellation."""
 
 
-def _settle(future: "asyncio.Future[Any]", late: Late | None, value: Any, error: BaseException | None) -> None:
+def _settle(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
     if future.done():
-        if late:
-            late(value, error)
-    elif error is None:
+        return
+    if error is None:
         future.set_result(value)
     elif isinstance(error, Exception) and not isinstance(error, StopIteration):
         future.set_exception(error)
@@ -33,9 +32,9 @@ def _settle(future: "asyncio.Future[Any]", late: Late | None, value: Any, error:
         future.set_exception(UserCodeExited(repr(error)))
 
 
-def _report(future: "asyncio.Future[Any]", late: Late | None, value: Any, error: BaseException | None) -> None:
+def _report(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
     with suppress(RuntimeError):  # the engine closed while this was running
-        future.get_loop().call_soon_threadsafe(_settle, future, late, value, error)
+        future.get_loop().call_soon_threadsafe(_settle, future, value, error)
 
 
 class Threads:
@@ -45,8 +44,8 @@ class Threads:
         self._lock = threading.Lock()
         self._idle: list[_Queue] = []  # the last to rest is the first to work, so that the others time out
 
-    def run(self, function: Callable[..., T], *args: Any, late: Late | None = None) -> "asyncio.Future[T]":
-        """A thread cannot be stopped: if the future is cancelled, `late` gets the outcome instead."""
+    def run(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
+        """A thread cannot be stopped, so the function runs on if the future is cancelled."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._lock:
             rested = self._idle.pop() if self._idle else None
@@ -59,7 +58,7 @@ class Threads:
                 value, error = None, raised
             with self._lock:
                 self._idle.append(own)
-            _report(future, late, value, error)
+            _report(future, value, error)
 
         own.put(work)
         if rested is None:
@@ -95,13 +94,14 @@ class UserCode:
         self._threads = threads
         self._own: LoopThread | None = None
 
-    async def call(self, function: Callable[..., Any], *args: Any, late: Late | None = None) -> Any:
+    async def call(self, function: Callable[..., Any], *args: Any, abandoned: Abandoned | None = None) -> Any:
+        """If the caller is cancelled, `abandoned` gets a future for the outcome, which may still come."""
         if inspect.iscoroutinefunction(function):
-            return await self._on_loop(partial(function, *args), late)
-        value = await self._threads.run(function, *args, late=late)
-        return await self._on_loop(lambda: value, late) if inspect.isawaitable(value) else value
+            return await self._on_loop(partial(function, *args), abandoned)
+        value = await _outcome(self._threads.run(function, *args), abandoned)
+        return await self._on_loop(lambda: value, abandoned) if inspect.isawaitable(value) else value
 
-    async def _on_loop(self, start: Callable[[], Awaitable[Any]], late: Late | None) -> Any:
+    async def _on_loop(self, start: Callable[[], Awaitable[Any]], abandoned: Abandoned | None) -> Any:
         loop = self.loop
         if loop is None:
             self._own = self._own or LoopThread("turnlog-tools")
@@ -114,11 +114,11 @@ class UserCode:
                 value, error = await start(), None
             except BaseException as raised:
                 value, error = None, raised
-            _report(future, None if isinstance(error, asyncio.CancelledError) else late, value, error)
+            _report(future, value, error)
 
         loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(guarded())))
         try:
-            return await future
+            return await _outcome(future, abandoned)
         except asyncio.CancelledError:
             with suppress(RuntimeError):
                 loop.call_soon_threadsafe(lambda: loop.call_soon(tasks[0].cancel))
@@ -127,3 +127,13 @@ class UserCode:
     def close(self) -> None:
         if self._own:
             self._own.stop()
+
+
+async def _outcome(running: "asyncio.Future[Any]", abandoned: Abandoned | None) -> Any:
+    if abandoned is None:
+        return await running
+    try:
+        return await asyncio.shield(running)
+    except asyncio.CancelledError:
+        abandoned(running)
+        raise

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from turnlog.events import types as ev
 from turnlog.events.errors import Refused
+from turnlog.events.rules import doubts
 from turnlog.events.state import State
 
 RESPONSES = (ev.BlocksReceived, ev.ModelResponded, ev.ModelFailed)
@@ -19,7 +20,10 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.ToolFinished():
             if _phase(state, event.call) in ("running", "reconciling"):
                 return event
-            return ev.LateResult(call=event.call, tool=event.tool, outcome=event.outcome, result=event.result)
+            late = ev.LateResult(call=event.call, tool=event.tool, outcome=event.outcome, result=event.result)
+            return doubts.with_notice(state, late)
+        case ev.LateResult():
+            return doubts.with_notice(state, event)
         case ev.CallChecked():
             wanted = _phase(state, event.call) == "checking"
         case ev.WritePlanned():
@@ -38,7 +42,7 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.InputPrepared():
             wanted = any(queued.received.seq == event.input and queued.preparing for queued in state.queue)
         case ev.InputReceived():
-            wanted = not (event.key and event.key in state.keys)
+            wanted = not state.keys.input_of(event.key)
             if wanted and len(state.queue) >= state.settings.queued_inputs_max:
                 raise Refused(f"{len(state.queue)} inputs are waiting already, which is the limit (queued_inputs_max)")
         case ev.ApprovalAnswered():

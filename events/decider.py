@@ -12,6 +12,7 @@ from turnlog.events.rules import (
     endings,
     hooks,
     inputs,
+    repeats,
     requests,
     responses,
     results,
@@ -51,6 +52,7 @@ _TURN: tuple[Rule, ...] = (
     endings.finish,  # the model has stopped
     requests.wait,  # from here on, the next request is being made ready
     commands.run,
+    repeats.check,
     inputs.deliver,
     requests.check_limits,
     compaction.fit,

@@ -20,6 +20,11 @@ OUTCOME_UNKNOWN = (
     "effect fully, partly or not at all. It was not run again. Check what happened before you repeat it."
 )
 TARGET_CHANGED = "This call was not run: what it would touch has changed since it was approved."
+TOOL_CHANGED = (
+    "This call was not run: the tool has been changed or removed since you made it, so its input may no longer mean "
+    "what you meant. Read the tool's present definition, and make a new call if one is still needed."
+)
+INPUT_REDACTED = "This call was not run: part of its input was erased while it waited."
 APPROVAL_EXPIRED = "Nobody answered the request for approval in time."
 NOBODY_TO_ASK = "It needs approval, and nobody is there to give it."
 RESULT_WITHHELD = "This call succeeded. Its output is withheld, as a hook that had to see it first did not finish."
@@ -104,6 +109,46 @@ def interrupted(how: str, changing: bool, output: str) -> str:
     if changing:
         text = f"Outcome unknown: this call {how}. It may have taken effect, so check before you repeat it."
     return f"{text}\nIts output until then:\n{output}" if output else text
+
+
+def in_doubt(error: str) -> str:
+    return f"Outcome unknown: {error}\nThe call may have taken effect before it failed, so check before you repeat it."
+
+
+def not_applied(error: str) -> str:
+    return f"{error}\nA check found that the call had no effect."
+
+
+def late_result(tool: str, id: str, succeeded: bool, output: str) -> str:
+    how = "it succeeded, so do not repeat it" if succeeded else "it failed"
+    said = f"\n{retold_result(output)}" if output else ""
+    return f"The {tool} call {id}, whose outcome was unknown, has now ended: {how}.{said}"
+
+
+def still_running(tool: str) -> str:
+    return (
+        f"This call was not run: an earlier {tool} call, which was given up, is still running and may yet take effect. "
+        "If you make this call again it will run, but that one could land after it."
+    )
+
+
+def key_reused(id: str) -> str:
+    return (
+        f"Call {id} repeated one whose outcome was unknown, so it had the same idempotency key. Where that key is "
+        "honoured, the two together took effect once."
+    )
+
+
+def input_edited(id: str, input: object) -> str:
+    used = json.dumps(input, ensure_ascii=False)
+    return f"A person or a hook changed the input of call {id}. In place of yours, it was given {used}"
+
+
+def repeating(times: int, limit: int) -> str:
+    return (
+        f"You have made the same call {times} times in a row, with the same result. Try another way, or stop and say "
+        f"what is in the way. At {limit} times the turn will be ended."
+    )
 
 
 def task_ended(task: int, how: str, output: str) -> str:

@@ -60,6 +60,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     max_budget_usd: Amount | None = None
     task_budget: Annotated[int, msgspec.Meta(ge=20_000, le=_MOST)] | None = None
     token_budget: Positive | None = None
+    repeats_max: Annotated[int, msgspec.Meta(ge=2, le=1000)] | None = 25
     parallel_calls_max: Positive = 10
     queued_inputs_max: Positive = 1000
     subagent_depth_max: Count = 3
@@ -81,6 +82,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     output_retries_max: Count = 5
     stop_blocks_max: Count = 8
     crashes_max: Positive = 5
+    late_call_wait_s: Amount = 60.0
 
     # Approvals
     on_ask: Literal["park", "deny"] = "park"
@@ -117,6 +119,7 @@ class ToolSpec(Value, frozen=True):
     reconciles: bool = False  # it can find out whether a lost call took effect
     delegates: bool = False  # it runs a subagent: beside others of its kind, and the turn waits for its tasks
     result_chars_max: int = 0  # 0: the setting
+    version: str = ""  # the program's own mark for a change of meaning that its schema does not show
 
     @property
     def repeatable(self) -> bool:

@@ -7,6 +7,7 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import IllegalEvent
+from turnlog.events.keys import InputKeys
 from turnlog.events.models import ModelLimits, assumed_limits
 from turnlog.events.settings import Config, Settings, ToolSpec
 from turnlog.events.usage import Ledger, total
@@ -53,12 +54,20 @@ class Call(Value, frozen=True):
     loss: ev.Loss | None = None  # kept until it starts again, or is known to have had no effect
     replacement: Block | None = None
     replaced_by: str = ""
+    made_under: Config | None = None  # the config that the model saw, once another has taken its place
+    redacted: bool = False  # its input is no longer what was asked for
 
     @property
     def input(self) -> Json:
         """What the tool gets. The model's own block goes back to it untouched."""
         content = (self.check and self.check.input) or self.given_input
         value: Json = content.value if content else self.block.content.value["input"]
+        return value
+
+    @property
+    def meant_input(self) -> Json:
+        """The model's input, or what a hook or a person put in its place."""
+        value: Json = self.given_input.value if self.given_input else self.block.content.value["input"]
         return value
 
     @property
@@ -115,6 +124,13 @@ class Counters(Value, frozen=True):
     tokens_rewritten: int = 0
 
 
+class Step(Value, frozen=True):
+    """The calls of one response, with their results as the tools gave them."""
+
+    calls: tuple[Block, ...]
+    results: tuple[Block, ...]
+
+
 class Turn(Value, frozen=True):
     started: ev.TurnStarted
     ledger_before: Ledger
@@ -143,6 +159,7 @@ class Turn(Value, frozen=True):
     parked: ev.TurnParked | None = None
     denials: tuple[Block, ...] = ()
     children: tuple[ev.SubagentSpent, ...] = ()
+    recent: tuple[Step, ...] = ()  # enough of the last steps to tell a loop
 
     @property
     def has_open_calls(self) -> bool:
@@ -165,11 +182,13 @@ class Compaction(Value, frozen=True):
     halvings: int = 0  # summary requests in a row that were themselves too long
 
 
-class Uncertain(Value, frozen=True):
-    """A changing call whose outcome nobody knows."""
+class Doubt(Value, frozen=True):
+    """A changing call whose outcome the model does not know."""
 
-    block: Block
+    call: Call
     key: str
+    since: float
+    settled: bool = False  # its late result is among the notices
 
 
 class State(Value, frozen=True):
@@ -199,8 +218,7 @@ class State(Value, frozen=True):
     workspace: Workspace = Workspace()
 
     queue: tuple[Queued, ...] = ()
-    keys: tuple[str, ...] = ()
-    keyed_inputs: tuple[int, ...] = ()  # the input that brought each key
+    keys: InputKeys = InputKeys()
     notices: tuple[Block, ...] = ()
     approvals: tuple[Approval, ...] = ()
     hooks: tuple[HookRun, ...] = ()
@@ -210,7 +228,8 @@ class State(Value, frozen=True):
     processes: tuple[ev.ProcessStarted, ...] = ()
     orphans: tuple[ev.ProcessStarted, ...] = ()
     reaping: bool = False
-    uncertain: tuple[Uncertain, ...] = ()
+    doubts: tuple[Doubt, ...] = ()
+    subagents: int = 0  # started in its whole life, at any depth
 
     @property
     def config(self) -> Config:

@@ -39,6 +39,7 @@ Reason = Literal[
     "invalid_output",
     "engine_error",
     "forked",
+    "repeated_calls",
 ]
 Rewrite = Literal[
     "snip", "microcompact", "collapse", "autocompact", "reactive", "manual", "truncate", "media", "repair", "clear",
@@ -444,15 +445,17 @@ class ToolFinished(Event, frozen=True, kw_only=True, tag="tool_finished"):
     rule: Content | None = None
     traces: ToolEffects | None = None
     detached: bool = False  # its work goes on as a task
+    keeps_key: bool = False  # it failed in a way that a repeat should not turn into a second effect
 
 
 class LateResult(Event, frozen=True, kw_only=True, tag="late_result"):
-    """A result for a call that has one, or was discarded. It is for auditors; the model never sees it."""
+    """A result for a call that has one, or was discarded. The model hears of it only if it settles a doubt."""
 
     call: int
     tool: str
     outcome: Outcome
     result: Block
+    notice: Block | None = None
 
 
 class WritePlanned(Event, frozen=True, kw_only=True, tag="write_planned"):
@@ -515,6 +518,7 @@ class SubagentSpent(Event, frozen=True, kw_only=True, tag="subagent_spent"):
     child: str
     usage: Ledger = ()
     denials: tuple[Block, ...] = ()
+    subagents: int = 0  # how many the child has started, at any depth
 
 
 # Approvals and hooks

@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from turnlog.actors.executor.context import ToolContext as ToolContext
+    from turnlog.actors.executor.tool import OutcomeUnknown as OutcomeUnknown
     from turnlog.actors.executor.tool import ToolError as ToolError
     from turnlog.actors.hooks.approver import Allow as Allow
     from turnlog.actors.hooks.approver import Deny as Deny
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from turnlog.engine import Engine as Engine
     from turnlog.events.errors import ConfigError as ConfigError
     from turnlog.events.errors import EngineClosed as EngineClosed
+    from turnlog.events.errors import KeyConflict as KeyConflict
     from turnlog.events.errors import Refused as Refused
     from turnlog.events.errors import TurnlogError as TurnlogError
     from turnlog.events.signals import SubagentEvent as SubagentEvent
@@ -37,11 +39,11 @@ _MODULES = {
     "actors.resources": ("MissingTools",),
     "actors.hooks.approver": ("Allow", "Deny", "Pending"),
     "actors.hooks.hook": ("Hook",),
-    "actors.executor.tool": ("ToolError",),
+    "actors.executor.tool": ("OutcomeUnknown", "ToolError"),
     "actors.executor.context": ("ToolContext",),
     "tools.functions": ("tool",),
     "engine": ("Engine",),
-    "events.errors": ("ConfigError", "EngineClosed", "Refused", "TurnlogError"),
+    "events.errors": ("ConfigError", "EngineClosed", "KeyConflict", "Refused", "TurnlogError"),
     "events.signals": ("SubagentEvent", "TextDelta", "ThinkingDelta", "ToolProgress"),
     "results": ("Result",),
     "session": ("Session",),

@@ -2,18 +2,20 @@
 
 import asyncio
 from contextlib import suppress
+from typing import cast
 
 from msgspec.structs import replace
 
 from turnlog.actors.feeds import Feed, Quiescent
-from turnlog.actors.handle import Events
+from turnlog.actors.handle import Events, Receipt
 from turnlog.actors.resources import MissingTools, NoCredentials
 from turnlog.actors.runtime import Runtime
 from turnlog.config.options import loggable
 from turnlog.events import types as ev
 from turnlog.events.admission import admit
-from turnlog.events.content import Json, map_content
-from turnlog.events.errors import Refused
+from turnlog.events.content import Content, Json, map_content
+from turnlog.events.errors import KeyConflict, Refused
+from turnlog.events.state import State
 from turnlog.store import SessionBusy, UnknownSession
 
 INTERRUPT_WAIT_S = 5.0
@@ -26,6 +28,7 @@ async def deliver(
     create = isinstance(event, ev.InputReceived)
     try:
         receipt = await runtime.submit(session, [*before, event], overrides=overrides, create=create)
+        await check_repeat(runtime, session, event, receipt)
         return any(type(logged) is type(event) for logged in receipt.events)
     except (SessionBusy, MissingTools) as obstacle:
         if isinstance(obstacle, NoCredentials) and create:
@@ -51,9 +54,35 @@ def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None
         if isinstance(event, ev.InterruptRequested) and state.turn:
             event = replace(event, turn=state.turn.started.turn)  # so that it cannot hit a later turn
         if admit(state, event) is None:
+            _check_key(runtime, state, event)
             return False
     log.post(session, map_content(replace(event, at=runtime.clock()), runtime.secrets.masked))
+    if isinstance(event, ev.InputReceived) and event.key:  # another sender may have got in first with this key
+        with suppress(UnknownSession):
+            _check_key(runtime, log.with_inbox(session, content=False), event)
     return True
+
+
+async def check_repeat(runtime: Runtime, session: str, event: ev.Event, receipt: Receipt) -> None:
+    """Raise `KeyConflict` if the event was dropped as the repeat of an input that said something else."""
+    if isinstance(event, ev.InputReceived) and not any(isinstance(e, ev.InputReceived) for e in receipt.events):
+        await runtime.threads.run(_check_key, runtime, receipt.state, event)
+
+
+def _check_key(runtime: Runtime, state: State, event: ev.Event) -> None:
+    if not isinstance(event, ev.InputReceived) or not (seq := state.keys.input_of(event.key)):
+        return
+    queued = (queued.received for queued in state.queue if queued.received.seq == seq)
+    first = next((received for received in queued if not received.blocks[0].content.seq), None)  # it is in the inbox
+    first = first or cast(ev.InputReceived, next(runtime.log.events(state.session, seq - 1, seq)))
+    said = [runtime.secrets.masked(block.content) for block in event.blocks]
+    if len(said) != len(first.blocks) or not all(map(_same, (block.content for block in first.blocks), said)):
+        raise KeyConflict(event.key)
+
+
+def _same(first: Content, again: Content) -> bool:
+    """Of erased content, only the size is known."""
+    return bool(first.value == again.value if first.available else first.size == again.size)
 
 
 async def interrupt(runtime: Runtime, session: str, by: str) -> bool:

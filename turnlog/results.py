@@ -100,7 +100,7 @@ class Watch:
         self._input = next((event.seq for event in receipt.events if isinstance(event, ev.InputReceived)), 0)
         self._from, self._output_type = receipt.state.seq, output_type
         if self._key and not self._input:  # a repeat: its answer is that of the first, which may be long past
-            self._input = receipt.state.keyed_inputs[receipt.state.keys.index(self._key)]
+            self._input = receipt.state.keys.input_of(self._key)
             self._backlog = [Lagged()]
             self.feed.wake()
         if receipt.state.status != "running":  # the commit may have logged nothing, and so told no feed

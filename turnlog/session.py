@@ -41,10 +41,14 @@ class Session:
 
     def stream(
         self, content: Input | None = None, *, when: When = "next", key: str = "", by: str = "", raw: bool = False,
-        force: bool = False,
+        force: bool = False, interrupt: bool = False,
     ) -> Stream:  # fmt: skip
-        """As `run`, or without content as `resume`, but item by item. `raw` adds the API's own stream events."""
-        events = _resumption(force) if content is None else [_input(content, when, key, by)]
+        """As `run`, or without content as `resume`, but item by item.
+
+        `raw` adds the API's own stream events. `interrupt` ends any open turn first, in the same commit.
+        """
+        events: list[ev.Event] = [ev.InterruptRequested(by=_author(by))] if interrupt else []
+        events += _resumption(force) if content is None else [_input(content, when, key, by)]
         return self._stream(events, Feed(raw=raw))
 
     astream = stream
@@ -148,6 +152,8 @@ class Session:
             return Receipt((), await runtime.threads.run(lambda: self.state))
         receipt = await runtime.submit(self.id, [*opening, *events], overrides=self._overrides, create=has_input)
         self._overrides = self._seed = None
+        for event in events:
+            await control.check_repeat(runtime, self.id, event, receipt)
         return receipt
 
     async def _deliver(self, event: ev.Event) -> bool:

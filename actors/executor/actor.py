@@ -4,8 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.output import as_result, explain
+from turnlog.actors.executor.stragglers import Stragglers
 from turnlog.actors.executor.tool import Interrupted, NotApplied, Tool, ToolError
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import prompts
@@ -13,12 +16,17 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import Block, notice, result_block
 from turnlog.events.content import Content
 from turnlog.events.errors import IllegalEvent
+from turnlog.events.rules.calls import remarks
 
 PROGRESS_EVERY_S = 5.0
 INSPECT_TIMEOUT_S = 30.0
 
 
 class ToolExecutor(Worker):
+    def __init__(self) -> None:
+        super().__init__()
+        self._stragglers = Stragglers()
+
     async def work(self, job: Job) -> ev.Event:
         event, state = job.event, job.state
         if isinstance(event, ev.ReapRequested):
@@ -30,7 +38,23 @@ class ToolExecutor(Worker):
         call = task.call if task else state.call(event.call)
         if call is None:
             raise IllegalEvent(f"call {event.call} is not open")
-        return await _WORK[type(event)](job.resources.tools.get(call.block.name), CallContext(job, call))
+        tool, context = job.resources.tools.get(call.block.name), CallContext(job, call)
+        if isinstance(event, ev.ToolStarted):
+            return await self._run_in_turn(tool, context)
+        return await _WORK[type(event)](tool, context)
+
+    async def _run_in_turn(self, tool: Tool | None, context: CallContext) -> ev.Event:
+        try:
+            if context.changing and tool and not tool.spec.delegates:
+                await self._stragglers.wait(context)
+        except ToolError as error:
+            return _finished(context, "error", _error(context, str(error)))
+        except asyncio.CancelledError:
+            return _finished(context, "cancelled", _error(context, prompts.CALL_NOT_RUN))
+        finished = await _run(tool, context)
+        if context.straggler:
+            self._stragglers.add(context.straggler, context)
+        return finished
 
 
 def _arguments(tool: Tool | None, context: CallContext) -> tuple[Tool, Any]:
@@ -59,20 +83,37 @@ async def _run(tool: Tool | None, context: CallContext) -> ev.Event:
     except Exception as error:
         return _finished(context, "invalid", _error(context, explain(error)))
     outcome, output = await _attempt(context, tool.timeout_s, lambda: tool.run(args, context))
+    if outcome == "error" and context.changing and not isinstance(output, ToolError):
+        return await _settle_doubt(tool, context, _words(output))
     if outcome != "ok":
-        return _finished(context, outcome, _error(context, str(output)))
+        return _finished(context, outcome, _error(context, _words(output)))
     try:
         return _finished(context, "ok", as_result(context.call_id, output))
     except Exception as error:
-        return _finished(
-            context, "error", _error(context, f"The tool ran, but its result is unusable: {explain(error)}")
-        )
+        unusable = _error(context, f"The tool ran, but its result is unusable: {explain(error)}")
+        return replace(_finished(context, "error", unusable), keeps_key=context.changing)
+
+
+async def _settle_doubt(tool: Tool, context: CallContext, error: str) -> ev.Event:
+    """A changing tool raised, perhaps after it had acted."""
+    if not tool.spec.reconciles:
+        return _finished(context, "unknown", _error(context, prompts.in_doubt(error)))
+    context.call = context.job.session.state.call(context.call.number) or context.call  # with any plan that it logged
+    checked = await _reconcile(tool, context, prompts.in_doubt(error))
+    if isinstance(checked, ev.ToolFinished):
+        return checked
+    # Its request may only be slow, so a repeat keeps the key.
+    return replace(_finished(context, "error", _error(context, prompts.not_applied(error))), keeps_key=True)
+
+
+def _words(output: object) -> str:
+    return explain(output) if isinstance(output, Exception) else str(output)
 
 
 async def _attempt(
     context: CallContext, timeout_s: float | None, work: Callable[[], Awaitable[object]]
 ) -> tuple[ev.Outcome, object]:
-    """The outcome, and the tool's output or the words that take its place."""
+    """The outcome, and the tool's output, or else its exception or the words that take its place."""
     loop = asyncio.get_running_loop()
 
     heartbeat: asyncio.TimerHandle
@@ -94,28 +135,28 @@ async def _attempt(
     except Exception as error:
         if limit.expired():
             return _cut_short(context, "timeout", f"timed out after {timeout_s:g} s")
-        return "error", explain(error)
+        return "error", error
     finally:
         heartbeat.cancel()
 
 
 def _cut_short(context: CallContext, outcome: ev.Outcome, how: str) -> tuple[ev.Outcome, str]:
     context.cancelled.set()
-    started = context.call.started
-    changing = not (started and started.read_only)
-    return "unknown" if changing else outcome, prompts.interrupted(how, changing, context.partial_output())
+    text = prompts.interrupted(how, context.changing, context.partial_output())
+    return "unknown" if context.changing else outcome, text
 
 
-async def _reconcile(tool: Tool | None, context: CallContext) -> ev.Event:
+async def _reconcile(tool: Tool | None, context: CallContext, doubt: str = prompts.OUTCOME_UNKNOWN) -> ev.Event:
     try:
         tool, args = _arguments(tool, context)
         async with asyncio.timeout(tool.timeout_s):
-            return _finished(context, "ok", as_result(context.call_id, await tool.reconcile(args, context)))
+            result = as_result(context.call_id, await tool.reconcile(args, context))
+        return replace(_finished(context, "ok", result), basis="reconciled")
     except NotApplied:
         return ev.CallReopened(call=context.call.number, why="not_applied")
     except (Exception, asyncio.CancelledError) as error:
         why = "" if isinstance(error, asyncio.CancelledError) else f"\nChecking it failed: {explain(error)}"
-        return _finished(context, "unknown", _error(context, prompts.OUTCOME_UNKNOWN + why))
+        return _finished(context, "unknown", _error(context, doubt + why))
 
 
 async def _run_task(tool: Tool | None, context: CallContext) -> ev.Event:
@@ -126,7 +167,7 @@ async def _run_task(tool: Tool | None, context: CallContext) -> ev.Event:
     outcome, output = await _attempt(context, None, work)
     number = context.call.number
     how = {"ok": "finished", "error": "failed"}.get(outcome, "was stopped")
-    limit, text, whole = context.result_chars_max, str(output), None
+    limit, text, whole = context.result_chars_max, _words(output), None
     if len(text) > limit:
         gap = prompts.result_cut(len(text), None, "TaskOutput" if context.state.config.tool("TaskOutput") else "")
         text, whole = text[: limit // 2] + gap + text[-(limit // 2) :], Content.of(text)
@@ -139,6 +180,7 @@ def _error(context: CallContext, text: str) -> Block:
 
 
 def _finished(context: CallContext, outcome: ev.Outcome, result: Block) -> ev.ToolFinished:
+    context.notices += [notice(remark, "remark") for remark in remarks(context.state, context.call)]
     return ev.ToolFinished(
         call=context.call.number,
         tool=context.call.block.name,
@@ -151,7 +193,6 @@ def _finished(context: CallContext, outcome: ev.Outcome, result: Block) -> ev.To
 
 _WORK: dict[type[ev.Event], Callable[[Tool | None, CallContext], Awaitable[ev.Event]]] = {
     ev.CheckRequested: _check,
-    ev.ToolStarted: _run,
     ev.ReconcileRequested: _reconcile,
     ev.TaskStarted: _run_task,
 }

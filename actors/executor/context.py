@@ -3,7 +3,7 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -77,6 +77,7 @@ class CallContext(ToolContext):
         self.call = call
         self.partial_output: Callable[[], str] = str  # what to show if the call is cut short
         self.detached = False
+        self.straggler: asyncio.Future[Any] | None = None  # user code that runs on after the call was given up
         self.files: dict[str, tuple[str | int, ...]] = {}  # by real path: the digest, and the span if only part is seen
         self.shell_cwd: str | None = None
         self.todos: object = None
@@ -86,6 +87,10 @@ class CallContext(ToolContext):
     def state(self) -> State:
         """As of the call's start, so with the traces of all that finished before it."""
         return self.job.state
+
+    @property
+    def changing(self) -> bool:
+        return not (self.call.started and self.call.started.read_only)
 
     @property
     def policy(self) -> Policy:
@@ -103,6 +108,10 @@ class CallContext(ToolContext):
         prefix = Content.of([path]).data[:-1] + b","
         files = reversed(self.state.workspace.files)
         return [seen.value[1:] for seen in files if seen.available and seen.data.startswith(prefix)]
+
+    def in_user_code(self, function: Callable[[], Any]) -> Awaitable[Any]:
+        """Run the call's own work, plain or async."""
+        return self.job.runtime.user_code.call(function, abandoned=lambda running: setattr(self, "straggler", running))
 
     async def record(self, event: ev.Event) -> None:
         """Return once the event is on disk, so that what follows can be accounted for after a crash."""

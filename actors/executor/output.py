@@ -1,7 +1,7 @@
 """From whatever a tool returned or raised, to the result that the model reads."""
 
 from turnlog.actors.executor.schema import to_json
-from turnlog.actors.executor.tool import ToolError
+from turnlog.actors.executor.tool import OutcomeUnknown, ToolError
 from turnlog.events.blocks import Block, result_block
 from turnlog.events.content import encode
 
@@ -25,7 +25,7 @@ def as_result(call_id: str, output: object) -> Block:
 
 def explain(error: BaseException) -> str:
     try:
-        return str(error) if isinstance(error, ToolError) else f"{type(error).__name__}: {error}"
+        return str(error) if isinstance(error, ToolError | OutcomeUnknown) else f"{type(error).__name__}: {error}"
     except Exception:  # its own __str__ failed
         return type(error).__name__
 

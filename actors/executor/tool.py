@@ -18,7 +18,11 @@ Args = TypeVar("Args")
 
 
 class ToolError(Exception):
-    """A failure whose message is meant for the model, as it stands."""
+    """The call failed and had no effect. The model gets the message as it stands."""
+
+
+class OutcomeUnknown(Exception):
+    """The call may or may not have taken effect. The model gets the message as it stands."""
 
 
 class Interrupted(Exception):

@@ -12,9 +12,9 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import result_block
 from turnlog.events.content import Content, Json
 from turnlog.events.permissions import Rule, Verdict, judge, policy_of, reach_of
-from turnlog.events.rules import approvals, hooks
+from turnlog.events.rules import approvals, doubts, hooks
 from turnlog.events.rules.decision import WAIT, Decision, Events
-from turnlog.events.settings import HookPoint, ToolSpec
+from turnlog.events.settings import Config, HookPoint, ToolSpec
 from turnlog.events.state import Call, State
 
 
@@ -63,7 +63,7 @@ def start_early(state: State) -> Decision:
 def finish(call: Call, outcome: ev.Outcome, text: str, basis: str = "", rule: str = "") -> ev.ToolFinished:
     """The result of a call that did not run, or never reported."""
     if call.loss and call.started and not call.started.read_only:  # whatever stops it now, its lost try may have acted
-        outcome, text = "unknown", prompts.OUTCOME_UNKNOWN
+        outcome, text = "unknown", "\n".join([prompts.OUTCOME_UNKNOWN, *_edits(call)])
     return ev.ToolFinished(
         call=call.number,
         tool=call.block.name,
@@ -72,6 +72,16 @@ def finish(call: Call, outcome: ev.Outcome, text: str, basis: str = "", rule: st
         basis=basis,
         rule=Content.of(rule) if rule else None,
     )
+
+
+def remarks(state: State, call: Call) -> list[str]:
+    """What the model must know about a call that ran, and cannot tell from its result."""
+    return _edits(call) + [prompts.key_reused(call.block.id)] * doubts.reuses_key(state, call)
+
+
+def _edits(call: Call) -> list[str]:
+    edited = call.given_input and call.meant_input != call.block.content.value["input"]
+    return [prompts.input_edited(call.block.id, call.meant_input)] if edited else []
 
 
 def hook_payload(call: Call) -> Json:
@@ -99,9 +109,11 @@ def _after(state: State, call: Call) -> Decision:
 
 def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
     if call.phase == "lost":
-        return WAIT if state.orphans else (_recover(call, spec),)
+        return WAIT if state.orphans else (_recover(call, None if _outdated(state, call) else spec),)
     if call.phase != "new":
         return WAIT
+    if why := _outdated(state, call):
+        return (finish(call, "invalid", why),)
     if spec is None:
         return (finish(call, "invalid", prompts.unknown_tool(call.block.name)),)
     if call.block.malformed:
@@ -127,6 +139,25 @@ def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
     return _seek_approval(
         state, call, spec, replace(verdict, basis="deferred") if guard.decision == "defer" else verdict
     )
+
+
+def _outdated(state: State, call: Call) -> str:
+    """Why the call no longer means what the model, and whoever approved it, meant; empty if it still does."""
+    if call.redacted:
+        return prompts.INPUT_REDACTED
+    name, then, now = call.block.name, call.made_under, state.config
+    if then is None or (old := then.tool(name)) is None:
+        return ""
+    new = now.tool(name)
+    if new is None or (old.source, old.version) != (new.source, new.version):
+        return prompts.TOOL_CHANGED
+    before, after = _schema(then, name), _schema(now, name)  # a tool that a rule hides has none
+    return prompts.TOOL_CHANGED if before and after and before != after else ""
+
+
+def _schema(config: Config, name: str) -> Json | None:
+    definitions = config.definitions.value if config.definitions else ()
+    return next((found.get("input_schema") for found in definitions if found.get("name") == name), None)
 
 
 def _obey(call: Call, hook: ev.HookFinished) -> Events:
@@ -188,22 +219,12 @@ def _start(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -> ev.Too
     return ev.ToolStarted(
         call=call.number,
         tool=spec.name,
-        key=_idempotency_key(state, call),
+        key=doubts.key_for(state, call),
         basis=verdict.basis,
         rule=Content.of(verdict.rule) if verdict.rule else None,
         read_only=spec.read_only,
         idempotent=spec.idempotent,
     )
-
-
-def _idempotency_key(state: State, call: Call) -> str:
-    if call.started:
-        return call.started.key
-    for earlier in state.uncertain:
-        block = earlier.block
-        if block.name == call.block.name and block.content.value["input"] == call.block.content.value["input"]:
-            return earlier.key
-    return f"{state.nonce}-{call.number}"
 
 
 def _recover(call: Call, spec: ToolSpec | None) -> ev.Event:

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from turnlog.events import types as ev
 from turnlog.events.errors import IllegalEvent
-from turnlog.events.state import Approval, Call, State, Task, Uncertain
+from turnlog.events.state import Approval, Call, Doubt, State, Step, Task
 from turnlog.events.transitions.table import on
 from turnlog.events.usage import add, since
 
 FILES_REMEMBERED = 512
-UNCERTAIN_CALLS_REMEMBERED = 64
+DOUBTS_MAX = 1024
+DOUBT_S = 24 * 3600.0
 DENIALS_LISTED = 1000
 
 
@@ -103,21 +104,32 @@ def _tool_finished(state: State, event: ev.ToolFinished) -> State:
         state = replace(state, turn=replace(turn, denials=(*turn.denials[1 - DENIALS_LISTED :], call.block)))
     elif turn.crashes and call.phase == "running" and turn.attempt is None:
         state = replace(state, turn=replace(turn, crashes=0))
-    if call.started and (state.uncertain or event.outcome == "unknown"):
-        state = _track_uncertainty(state, call.started, done)
+    if call.started and not call.started.read_only:
+        state = _track_doubt(state, call, call.started.key, event)
     if event.detached:
         spec = state.spec(call)
         state = replace(state, tasks=(*state.tasks, Task(done, delegates=bool(spec and spec.delegates))))
     return state if turn.attempt else settle(state, done)
 
 
-def _track_uncertainty(state: State, started: ev.ToolStarted, call: Call) -> State:
-    """A repeat keeps the key of an unknown outcome until one of its tries has succeeded."""
-    outcome = call.finished and call.finished.outcome
-    others = tuple(entry for entry in state.uncertain if entry.key != started.key)
-    if outcome == "unknown":
-        return replace(state, uncertain=(*others[1 - UNCERTAIN_CALLS_REMEMBERED :], Uncertain(call.block, started.key)))
-    return replace(state, uncertain=others) if outcome == "ok" else state
+def _track_doubt(state: State, call: Call, key: str, event: ev.ToolFinished) -> State:
+    """A doubt begins when a try may have acted, and ends when one with the same key succeeds."""
+    begins = event.outcome == "unknown" or event.keeps_key
+    if not (begins or (state.doubts and event.outcome == "ok")):
+        return state
+    doubts = [doubt for doubt in state.doubts if doubt.key != key and event.at < doubt.since + DOUBT_S]
+    if begins:
+        doubts.append(Doubt(Call(call.number, call.block, given_input=call.given_input), key, event.at))
+    return replace(state, doubts=tuple(doubts[-DOUBTS_MAX:]))
+
+
+@on(ev.LateResult)
+def _late_result(state: State, event: ev.LateResult) -> State:
+    """The doubt lasts until the notice is delivered, since the model may be repeating the call just now."""
+    if event.notice is None:
+        return state
+    doubts = (replace(doubt, settled=True) if doubt.call.number == event.call else doubt for doubt in state.doubts)
+    return replace(state, doubts=tuple(doubts), notices=(*state.notices, event.notice))
 
 
 def settle(state: State, *finished: Call) -> State:
@@ -129,7 +141,10 @@ def settle(state: State, *finished: Call) -> State:
     for call in calls:
         if call.finished is None:
             return state
-    return replace(state, view=state.view.extended([call.result for call in calls]))
+    turn, results = state.open_turn, tuple(call.result for call in calls)
+    if steps := state.settings.repeats_max:
+        turn = replace(turn, recent=(*turn.recent[1 - steps :], Step(tuple(call.block for call in calls), results)))
+    return replace(state, turn=turn, view=state.view.extended(results))
 
 
 def _leave_traces(state: State, traces: ev.ToolEffects) -> State:
@@ -178,10 +193,12 @@ def _task_finished(state: State, event: ev.TaskFinished) -> State:
 @on(ev.SubagentSpent)
 def _subagent_spent(state: State, event: ev.SubagentSpent) -> State:
     turn = state.open_turn
-    before = next((child.usage for child in turn.children if child.child == event.child), ())
-    children = (*(child for child in turn.children if child.child != event.child), event)
+    last = next((child for child in turn.children if child.child == event.child), None)
+    before, counted = (last.usage, last.subagents + 1) if last else ((), 0)
+    children = (*(child for child in turn.children if child is not last), event)
     turn = replace(turn, children=children, crashes=0 if event.usage != before else turn.crashes)
-    return replace(state, turn=turn, ledger=add(state.ledger, since(event.usage, before)))
+    subagents = state.subagents + event.subagents + 1 - counted
+    return replace(state, turn=turn, ledger=add(state.ledger, since(event.usage, before)), subagents=subagents)
 
 
 @on(ev.ApprovalRequested)

@@ -1,10 +1,13 @@
 """The life of a session: its start, its settings, its crashes, and the hooks around it."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from turnlog.events import types as ev
 from turnlog.events.content import Content, contents_of, map_content
 from turnlog.events.errors import IllegalEvent
+from turnlog.events.keys import InputKeys
 from turnlog.events.state import Attempt, Call, Compaction, HookRun, State
 from turnlog.events.transitions.history import after_boundary
 from turnlog.events.transitions.table import on
@@ -35,8 +38,7 @@ def _forked(state: State, event: ev.SessionForked) -> State:
         forked=True,
         ledger=(),
         queue=(),
-        keys=(),
-        keyed_inputs=(),
+        keys=InputKeys(),
         approvals=(),
         hooks=(),
         material=(),
@@ -53,7 +55,15 @@ def _configured(state: State, event: ev.Configured) -> State:
     )
     if old and old.settings.context_window != new.settings.context_window:  # the server may have changed too
         state = replace(state, limits=())
+    state = _with_open_calls(state, lambda call: replace(call, made_under=call.made_under or old))
     return replace(state, logged_config=new, prompt_changed=state.prompt_changed or (changed and state.view.length > 0))
+
+
+def _with_open_calls(state: State, change: Callable[[Call], Call]) -> State:
+    if state.turn is None:
+        return state
+    calls = tuple(call if call.finished else change(call) for call in state.turn.calls)
+    return replace(state, turn=replace(state.turn, calls=calls))
 
 
 @on(ev.MessagesSeeded)
@@ -119,6 +129,12 @@ def _erased(state: State, event: ev.ContentErased) -> State:
     def erased(content: Content) -> bool:
         return (content.seq, content.slot) in replacements
 
+    def marked(call: Call) -> Call:
+        approval = state.approval_for(call.number)
+        inputs = (call.block, call.given_input, approval and approval.answer and approval.answer.input)
+        return replace(call, redacted=call.redacted or any(map(erased, contents_of(inputs))))
+
+    state = _with_open_calls(state, marked)
     config = state.logged_config
     prompt = (config.system, config.definitions, config.recall) if config else ()
     in_prompt = any(map(erased, contents_of(prompt)))
@@ -161,6 +177,6 @@ def _lookup_finished(state: State, event: ev.LookupFinished) -> State:
     return replace(state, material=(*state.material[1 - MATERIAL_WAITING_MAX :], event))
 
 
-@on(ev.TimePassed, ev.SessionTrusted, ev.LookupRequested, ev.LateResult, ev.TaskStopRequested)
+@on(ev.TimePassed, ev.SessionTrusted, ev.LookupRequested, ev.TaskStopRequested)
 def _changes_nothing(state: State, event: ev.Event) -> State:
     return state

@@ -8,8 +8,6 @@ from turnlog.events.errors import IllegalEvent
 from turnlog.events.state import Queued, State, Turn
 from turnlog.events.transitions.table import on
 
-KEYS_REMEMBERED = 4096
-
 
 def _queued(state: State, input: int) -> Queued:
     for queued in state.queue:
@@ -36,8 +34,7 @@ def _append(state: State, blocks: tuple[Block, ...]) -> State:
 @on(ev.InputReceived)
 def _received(state: State, event: ev.InputReceived) -> State:
     if event.key:
-        kept = slice(1 - KEYS_REMEMBERED, None)
-        state = replace(state, keys=(*state.keys[kept], event.key), keyed_inputs=(*state.keyed_inputs[kept], event.seq))
+        state = replace(state, keys=state.keys.adding(event.key, event.seq))
     return replace(state, queue=(*state.queue, Queued(event)))
 
 
@@ -61,7 +58,7 @@ def _delivered(state: State, event: ev.InputDelivered) -> State:
     turn = state.open_turn
     if prepared := queued.prepared:
         turn = replace(turn, model=prepared.model or turn.model, allow=prepared.allow or turn.allow)
-    return replace(state, turn=replace(turn, inputs=(*turn.inputs, event.input)))
+    return replace(state, turn=replace(turn, inputs=(*turn.inputs, event.input), recent=()))
 
 
 @on(ev.InputReturned)
@@ -78,7 +75,8 @@ def _notices_queued(state: State, event: ev.NoticesQueued) -> State:
 def _notices_delivered(state: State, event: ev.NoticesDelivered) -> State:
     # Calls that ran side by side may each have found the same instruction file.
     once = {block.id if block.origin == "instructions" else index: block for index, block in enumerate(state.notices)}
-    return replace(_append(state, tuple(once.values())), notices=())
+    doubts = tuple(doubt for doubt in state.doubts if not doubt.settled)
+    return replace(_append(state, tuple(once.values())), notices=(), doubts=doubts)
 
 
 @on(ev.TurnStarted)

@@ -10,6 +10,7 @@ from turnlog import audit
 from turnlog.events import decider, prompts
 from turnlog.events.chain import GENESIS, Sealer
 from turnlog.events.content import Content, map_content
+from turnlog.events.rules import responses
 from turnlog.events.types import ModelSwitched
 from turnlog.store import Batch
 from turnlog.testing import Reply, Stall, call, simulate
@@ -50,8 +51,10 @@ def test_a_changed_rule_shows_at_its_first_decision(api, engine, log, monkeypatc
     api.add(Reply("Half", stop_reason="max_tokens"), Reply("Half", stop_reason="max_tokens"), " done.")
     engine.session("s").run("Go.")
     monkeypatch.setattr(prompts, "CONTINUE", "Go on.")
+    assert audit.replay(log, "s").difference is None  # other words are no other decision
+    monkeypatch.setattr(responses, "_cut_off", lambda state, attempt, discarded: (ModelSwitched(model="other"),))
     difference = audit.replay(log, "s").difference
-    assert (difference.seq, difference.replayed.type) == (first(log, "s", "model_prompted").seq, "model_prompted")
+    assert (difference.seq, difference.replayed.type) == (first(log, "s", "response_discarded").seq, "model_switched")
 
 
 def test_a_rule_that_acts_where_the_record_waited_shows(session, log, monkeypatch):

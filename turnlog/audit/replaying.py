@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from turnlog.audit.formatting import CHARS_MAX, clip, format_event
 from turnlog.audit.history import History, tree
@@ -17,11 +17,13 @@ from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.replay_overrides import ReplayOverrides
 from turnlog.audit.selection import call_of
 from turnlog.events import types as ev
+from turnlog.events.blocks import Block
 from turnlog.events.content import Content, encode
 from turnlog.events.decider import decide
 from turnlog.events.reducer import reduce
 from turnlog.events.rules import calls
 from turnlog.events.state import State
+from turnlog.events.value import Value
 from turnlog.store import Log
 
 _OBJECTIONS = {"deny": "denied", "ask": "held for approval"}
@@ -47,17 +49,17 @@ def replay(
     log: Log, session: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
 ) -> Replayed:
     """A session and its subagents. With `options`, as if it had been given those too."""
-    supposition = ReplayOverrides(options) if options else None
-    runs = [_Run(History(log, head), supposition) for head in tree(log, session)]
+    overrides = ReplayOverrides(options) if options else None
+    runs = [_Run(History(log, head), overrides) for head in tree(log, session)]
     differences = [difference for run in runs if (difference := run.first_difference(progress))]
     earliest = min(differences, key=lambda difference: difference.at, default=None)
     return Replayed(len(runs), sum(run.decisions for run in runs), earliest)
 
 
 class _Run:
-    def __init__(self, history: History, supposition: ReplayOverrides | None) -> None:
+    def __init__(self, history: History, overrides: ReplayOverrides | None) -> None:
         self.decisions = 0
-        self._history, self._supposition = history, supposition
+        self._history, self._overrides = history, overrides
 
     def first_difference(self, progress: Progress) -> Difference | None:
         head, state, deciding = self._history.head, State(), False
@@ -71,8 +73,8 @@ class _Run:
                 if not self._same(recorded, replayed):
                     return self._difference(state, recorded, replayed)
                 self.decisions += event.decided
-            if self._supposition and isinstance(event, ev.Configured):
-                event = replace(event, config=self._supposition.over(event.config))
+            if self._overrides and isinstance(event, ev.Configured):
+                event = replace(event, config=self._overrides.over(event.config))
             state, deciding = reduce(state, event), event.decided
         if deciding and (more := expected or decide(state)):
             return self._difference(state, None, more[0])
@@ -81,17 +83,18 @@ class _Run:
     def _same(self, recorded: ev.Event | None, replayed: ev.Event | None) -> bool:
         if recorded is None or replayed is None or type(recorded) is not type(replayed):
             return recorded is replayed
+        same = self._essence(recorded, recorded.seq) == self._essence(replayed, 0)
         if isinstance(recorded, ev.ModelRequested) and not recorded.extra:  # erased or not, it has only its digest
-            return self._essence(recorded) == self._essence(replayed)
-        return self._essence(recorded) == self._essence(replayed) or recorded.seq in self._history.erased
+            return same
+        return same or recorded.seq in self._history.erased
 
-    def _essence(self, event: ev.Event) -> bytes:
+    def _essence(self, event: ev.Event, seq: int) -> bytes:
         event = replace(event, seq=0, at=0.0, decided=False)
         if isinstance(event, ev.ModelRequested):
             event = replace(event, renderer=0, digest=None)
-        if self._supposition:
+        if self._overrides:
             event = _without_reasons(event)
-        return msgspec.msgpack.encode(event, enc_hook=lambda content: content.data)
+        return msgspec.msgpack.encode(_without_wording(event, seq), enc_hook=lambda content: content.data)
 
     def _difference(self, state: State, recorded: ev.Event | None, replayed: ev.Event | None) -> Difference:
         seq = state.seq + 1
@@ -101,15 +104,30 @@ class _Run:
         return Difference(self._history.head.session, seq, at, summary, recorded, replayed, redacted)
 
 
+def _without_wording(value: object, seq: int) -> object:
+    """The decision less the engine's own words in it, which a release may change. `seq` is where they are held."""
+    match value:
+        case Block(content=content) if content.seq == seq:
+            return value.origin, value.kind, value.id
+        case ev.TurnEnded(is_error=True) | ev.TurnEnded(steps=0):
+            value = replace(value, text=Content.of(""))
+        case ev.InputReturned() | ev.SummaryFailed():
+            value = replace(value, why=Content.of(""))
+        case ev.TurnStopping():
+            value = replace(value, detail=None)
+        case ev.ApprovalAnswered():
+            value = replace(value, message=None)
+    parts = astuple(value) if isinstance(value, Value) else value
+    return [_without_wording(part, seq) for part in parts] if isinstance(parts, tuple) else parts
+
+
 def _without_reasons(event: ev.Event) -> ev.Event:
     """Under other options, the same act may have another rule behind it, or another figure in its message."""
     match event:
         case ev.ToolStarted() | ev.ApprovalRequested():
             return replace(event, basis="", rule=None)
         case ev.ToolFinished(outcome="denied"):
-            return replace(event, basis="", rule=None, result=replace(event.result, content=Content.of(""), tokens=0))
-        case ev.TurnStopping():
-            return replace(event, detail=None)
+            return replace(event, basis="", rule=None)
         case ev.RetryScheduled():
             return replace(event, attempts_max=0)
     return event

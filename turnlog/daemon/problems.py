@@ -9,7 +9,7 @@ from starlette.responses import Response
 from turnlog.actors.resources import MissingTools
 from turnlog.daemon.shapes import Error, Failure
 from turnlog.events.content import encode
-from turnlog.events.errors import ConfigError, EngineClosed, Refused, TurnlogError
+from turnlog.events.errors import ConfigError, EngineClosed, KeyConflict, Refused, TurnlogError
 from turnlog.store import Conflict, Damaged, SessionBusy, StoreError, UnknownSession
 
 RETRY_AFTER_S = 1
@@ -19,6 +19,7 @@ _MEANINGS: tuple[tuple[type[TurnlogError], int, str], ...] = (
     (SessionBusy, 409, "session_busy"),
     (Conflict, 409, "session_busy"),
     (MissingTools, 409, "missing_tools"),
+    (KeyConflict, 409, "key_conflict"),
     (Refused, 409, "refused"),
     (ConfigError, 422, "bad_configuration"),
     (Damaged, 500, "damaged_log"),
@@ -63,5 +64,7 @@ def refusal_means(status: int, type: str) -> Iterator[None]:
     """The engine has one error for all that it refuses; only the caller knows which was possible."""
     try:
         yield
+    except KeyConflict:
+        raise
     except Refused as refusal:
         raise Problem(status, type, str(refusal)) from None

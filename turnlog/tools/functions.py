@@ -10,14 +10,11 @@ from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 import msgspec
 
 from turnlog.actors.executor.context import CallContext, ToolContext
-from turnlog.actors.executor.output import as_result, explain
 from turnlog.actors.executor.schema import PROPERTY_NAME, schema_of
 from turnlog.actors.executor.tool import NotApplied, Tool, convert_input
-from turnlog.events.blocks import result_block
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.settings import ToolSpec
-from turnlog.events.types import LateResult
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -39,6 +36,7 @@ class FunctionTool(Tool, Generic[P, R]):
         needs_approval: bool = False,
         reconcile: Callable[..., Any] | None = None,
         timeout: float | None = TIMEOUT_S,
+        version: str = "",
     ) -> None:
         name = name or str(getattr(function, "__name__", ""))
         if not TOOL_NAME.fullmatch(name):
@@ -49,7 +47,15 @@ class FunctionTool(Tool, Generic[P, R]):
             raise ConfigError(f"the timeout of {name} must be a positive number of seconds, or None")
         functools.update_wrapper(self, function, updated=())
         self.function = function
-        self.spec = ToolSpec(name, "function", read_only, idempotent, needs_approval, reconciles=reconcile is not None)
+        self.spec = ToolSpec(
+            name,
+            "function",
+            read_only,
+            idempotent,
+            needs_approval,
+            reconciles=reconcile is not None,
+            version=str(version),
+        )
         self.timeout_s = timeout
         self._reconcile = reconcile
         summary, notes = _read_docstring(inspect.getdoc(function) or "")
@@ -80,16 +86,7 @@ class FunctionTool(Tool, Generic[P, R]):
         return msgspec.structs.asdict(convert_input(input, self._input))
 
     async def run(self, args: Json, call: CallContext) -> object:
-        def late(value: object, error: BaseException | None) -> None:
-            result = (
-                result_block(call.call_id, explain(error), is_error=True) if error else as_result(call.call_id, value)
-            )
-            event = LateResult(
-                call=call.call.number, tool=self.spec.name, outcome="error" if error else "ok", result=result
-            )
-            call.job.runtime.scheduler.audit(call.session_id, event)
-
-        return await call.job.runtime.user_code.call(_bind(self.function, args, self._wants_context, call), late=late)
+        return await call.in_user_code(_bind(self.function, args, self._wants_context, call))
 
     async def reconcile(self, args: Json, call: CallContext) -> object:
         assert self._reconcile is not None
@@ -168,6 +165,7 @@ def tool(
     needs_approval: bool = False,
     reconcile: Callable[..., Any] | None = None,
     timeout: float | None = TIMEOUT_S,
+    version: str = "",
 ) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function, plain or async, into a tool.
@@ -175,7 +173,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     read_only: it changes nothing, so it may run early, beside others, and again after a crash.
     idempotent: running it twice is the same as once, so it may run again after a crash.
     needs_approval: each call waits for the approver or a person.
-    reconcile: after a crash, gets the lost call's arguments and returns its result if it took effect, else None.
+    reconcile: gets the arguments of a call that is in doubt, and returns its result if it took effect, else None.
     timeout: seconds until the call is given up.
+    version: change it when the arguments change their meaning. A call that waited meanwhile is not run.
     """
     return FunctionTool(function, **options) if function else functools.partial(FunctionTool, **options)

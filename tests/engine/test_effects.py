@@ -1,0 +1,190 @@
+"""An effect happens once, in its order, and as it was approved."""
+
+import threading
+import time
+
+import pytest
+from support import eventually, of_type, result_texts
+
+from turnlog import KeyConflict, OutcomeUnknown, ToolContext, ToolError, audit, tool
+from turnlog import events as ev
+from turnlog.events.keys import InputKeys
+from turnlog.testing import Stall, call
+
+
+class Gateway:
+    """Pays once for each key, and then fails as it is told to."""
+
+    def __init__(self, *failures):
+        self.paid, self.failures = {}, list(failures)
+
+    def tool(self, **options):
+        def pay(cents: int, context: ToolContext) -> str:
+            self.paid.setdefault(context.idempotency_key, cents)
+            if self.failures:
+                raise self.failures.pop(0)
+            return "Paid."
+
+        return tool(**options)(pay)
+
+
+def outcomes(session):
+    return [event.outcome for event in of_type(session, ev.ToolFinished)]
+
+
+@pytest.mark.parametrize("error", [TimeoutError("read timed out"), OutcomeUnknown("the gateway hung up"), SystemExit()])
+def test_a_tool_that_raises_after_acting_keeps_its_key_until_a_repeat_succeeds(api, make_engine, error):
+    gateway = Gateway(error)
+    api.add(call("pay", cents=5), call("pay", cents=5), call("pay", cents=5), "Done.")
+    session = make_engine(tools=[gateway.tool()]).session()
+    session.run("Pay twice.")
+    assert outcomes(session) == ["unknown", "ok", "ok"] and len(gateway.paid) == 2
+    assert ["same idempotency key" in request.text for request in api.requests] == [False, False, True, False]
+
+
+def test_a_tool_error_leaves_no_doubt(api, make_engine):
+    gateway = Gateway(ToolError("Declined."))
+    api.add(call("pay", cents=5), call("pay", cents=5), "Done.")
+    session = make_engine(tools=[gateway.tool()]).session()
+    session.run("Pay.")
+    assert outcomes(session) == ["error", "ok"] and len(gateway.paid) == 2
+
+
+@pytest.mark.parametrize(("found", "first", "keys"), [("Found it.", "ok", 2), (None, "error", 1), (1j, "unknown", 1)])
+def test_reconcile_is_asked_about_an_exception(api, make_engine, found, first, keys):
+    gateway = Gateway(TimeoutError())
+    api.add(call("pay", cents=5), call("pay", cents=5), "Done.")
+    session = make_engine(tools=[gateway.tool(reconcile=lambda: found + "" if found else None)]).session()
+    session.run("Pay.")
+    assert outcomes(session) == [first, "ok"] and len(gateway.paid) == keys
+
+
+@pytest.mark.parametrize(("hours", "payments"), [(23, 1), (25, 2)])
+def test_a_doubt_lasts_a_day(api, make_engine, hours, payments):
+    gateway, skew = Gateway(TimeoutError()), [0]
+    api.add(call("pay", cents=5), "Unsure.", call("pay", cents=5), "Done.")
+    session = make_engine(tools=[gateway.tool()], clock=lambda: time.time() + skew[0]).session()
+    session.run("Pay.")
+    skew[0] = hours * 3600
+    session.run("Pay.")
+    assert len(gateway.paid) == payments
+
+
+def slow_tool(release, landed):
+    @tool(timeout=0.05)
+    def set_price(cents: int, context: ToolContext) -> str:
+        if not landed and cents == 1:
+            release.wait(60)
+        landed.append((cents, context.idempotency_key))
+        return f"Set to {cents}."
+
+    return set_price
+
+
+def test_a_late_result_reaches_the_model_and_ends_the_doubt(api, make_engine):
+    release, landed = threading.Event(), []
+    api.add(call("set_price", cents=1), "Unsure.", call("set_price", cents=1), "Done.")
+    session = make_engine(tools=[slow_tool(release, landed)]).session()
+    session.run("Set it.")
+    release.set()
+    eventually(lambda: of_type(session, ev.LateResult))
+    session.run("Again.")
+    assert "it succeeded" in api.requests[2].text and "Set to 1." in api.requests[2].text
+    assert landed[0][1] != landed[1][1]
+
+
+def test_a_correction_waits_for_the_call_that_was_given_up(api, make_engine):
+    release, landed = threading.Event(), []
+    api.add(call("set_price", cents=1), call("set_price", cents=100), "Done.")
+    session = make_engine(tools=[slow_tool(release, landed)]).session()
+    session.send("Set it.")
+    eventually(lambda: len(of_type(session, ev.ToolStarted)) == 2)
+    release.set()
+    session.resume()
+    eventually(lambda: len(landed) == 2)
+    assert [cents for cents, _ in landed] == [1, 100]
+
+
+def test_a_thread_that_never_ends_refuses_one_call_and_no_more(api, make_engine):
+    release, landed = threading.Event(), []
+    api.add(call("set_price", cents=1), call("set_price", cents=100), call("set_price", cents=100), "Done.")
+    session = make_engine(tools=[slow_tool(release, landed)], late_call_wait_s=0.01).session()
+    session.run("Set it.")
+    assert "is still running" in result_texts(api.requests[2])[0]
+    assert eventually(lambda: [cents for cents, _ in landed]) == [100]
+    release.set()
+
+
+def refund_in(unit, ran, **options):
+    def refund(amount: unit, note: str = "") -> str:
+        ran.append(amount)
+        return "Refunded."
+
+    return tool(needs_approval=True, **options)(refund)
+
+
+@pytest.mark.parametrize(
+    ("unit", "options", "runs"),
+    [(float, {}, False), (int, {"version": "2"}, False), (int, {"description": "Reworded."}, True)],
+)
+def test_an_approval_does_not_outlive_its_tool(api, make_engine, unit, options, runs):
+    ran = []
+    api.add(call("refund", amount=2500), "Done.")
+    [pending] = make_engine(tools=[refund_in(int, ran)]).session("s").run("Refund.").pending
+    session = make_engine(tools=[refund_in(unit, ran, **options)]).session("s")
+    session.approve(pending)
+    assert session.resume().text == "Done." and ran == [2500] * runs
+    assert ("has been changed" in api.requests[1].text) != runs
+
+
+def test_a_waiting_call_whose_input_was_redacted_does_not_run(api, make_engine):
+    ran = []
+    api.add(call("refund", amount=1, note="to NO9386011117947"), "Done.")
+    engine = make_engine(tools=[refund_in(int, ran)])
+    session = engine.session("s")
+    session.run("Refund.")
+    audit.redact(engine.log, "s", "NO9386011117947")
+    assert session.resume().text == "Done." and not ran
+    assert "erased while it waited" in api.requests[1].text
+
+
+def test_the_model_is_told_of_an_edited_input(api, make_engine):
+    api.add(call("refund", amount=2500), "Done.")
+    session = make_engine(tools=[refund_in(int, [])]).session()
+    session.approve(session.run("Refund.").pending[0], input={"amount": 100})
+    session.resume()
+    assert 'it was given {"amount": 100}' in api.requests[1].text
+
+
+def test_a_key_with_other_content_is_refused_by_the_owner_and_through_the_inbox(api, make_engine):
+    api.add("Seven.", Stall())
+    session, elsewhere = make_engine().session("s"), make_engine().session("s")
+    session.run("Where is order 7?", key="a")
+    assert session.run("Where is order 7?", key="a").text == "Seven."
+    for give in (session.run, session.send):
+        with pytest.raises(KeyConflict):
+            give("Cancel order 8", key="a")
+    session.send("Hold on.")
+    assert elsewhere.send("By post.", key="b") and not elsewhere.send("By post.", key="b")
+    for key in "ab":
+        with pytest.raises(KeyConflict):
+            elsewhere.send("Cancel order 8", key=key)
+
+
+def test_keys_are_never_forgotten():
+    keys = InputKeys()
+    for seq in range(1, 10_001):
+        keys = keys.adding(f"key-{seq}", seq)
+    assert [keys.input_of(key) for key in ("key-1", "key-10000", "key-0", "")] == [1, 10_000, 0, 0]
+
+
+@pytest.mark.parametrize(("width", "same", "steps"), [(1, True, 25), (2, True, 25), (1, False, 30)])
+def test_a_model_that_repeats_itself_is_told_and_then_stopped(api, make_engine, width, same, steps):
+    @tool(read_only=True)
+    def look(at: int) -> str:
+        return "Nothing." if same else f"Poll {len(api.requests)}."
+
+    api.script = lambda request: [call("look", at=at) for at in range(width)]
+    result = make_engine(tools=[look], max_turns=30).session().run("Find it.")
+    assert (result.reason, result.steps) == ("repeated_calls" if same else "max_turns", steps)
+    assert [n for n, request in enumerate(api.requests) if "times in a row" in request.text] == [5] * same
