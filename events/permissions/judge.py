@@ -7,6 +7,7 @@ import msgspec
 
 from turnlog.events.content import Content
 from turnlog.events.permissions.grants import changes_nothing, grant, is_inert, rule_for_line
+from turnlog.events.permissions.only import exceeded
 from turnlog.events.permissions.protected import protected_name
 from turnlog.events.permissions.restrictions import below, certain, covering, possible, uses_of
 from turnlog.events.permissions.rules import Rules, rules_for
@@ -47,6 +48,8 @@ def _weigh(policy: Policy, tool: ToolSpec, reach: Reach, hook: str) -> Verdict:
         return Verdict("deny", "store", cause)
     if rule := certain(rules.deny, name, reach, uses):
         return Verdict("deny", "rule", rule)
+    if policy.only and (patterns := exceeded(policy, tool, reach)):
+        return Verdict("deny", "agent_tools", f"this agent may use only {patterns}")
     if mode == "plan" and not (tool.read_only or is_inert(tool) or changes_nothing(reach)):
         return Verdict("deny", "mode", mode)
 

@@ -60,6 +60,7 @@ class Policy(msgspec.Struct, frozen=True, kw_only=True, cache_hash=True):
     folders: tuple[str, ...] = ()  # the working folders, `cwd` among them, with symlinks resolved
     hidden: tuple[str, ...] = ()  # the store: out of reach in every mode
     links: tuple[Place, ...] = ()  # paths that the rules name and that lead through a symlink
+    only: tuple[tuple[str, ...], ...] = ()  # a subagent's limits: each lists the rules that one tool's calls must match
 
     def __post_init__(self) -> None:
         msgspec.structs.force_setattr(self, "mode", parse_mode(self.mode))

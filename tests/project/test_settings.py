@@ -17,7 +17,7 @@ def hook(command, event="PreToolUse"):
 
 
 def survey(project):
-    return Survey.of(Layout.of(project.root), ("user", "project", "local"), trusted=True)
+    return Survey.of(Layout.of(project.root), ("user", "project", "local"))
 
 
 def test_each_layer_beats_those_below_it_and_lists_add_up(project):

@@ -78,7 +78,7 @@ def test_a_broken_skill_is_left_out_by_name(project, header, cause):
 
 def test_fields_that_have_no_effect_are_named(project):
     skill(project, "a", "---\nlicense: MIT\nhooks:\n  Stop: []\neffort: max\n---\nBody.")
-    assert project.warnings.endswith("SKILL.md: turnlog does not act on hooks, effort")
+    assert project.warnings.endswith("SKILL.md: turnlog does not act on effort, hooks")
 
 
 def test_a_command_lends_its_tools_and_model_to_one_turn(project):
@@ -194,7 +194,7 @@ def test_a_forking_skill_is_handed_to_a_subagent(project):
     sent = project.say("/audit src")
     assert 'Call Agent with subagent_type "Explore"' in sent and "Audit src." in sent
     project.open(tools=["Read"])
-    assert "Call Agent" not in project.say("/audit src") and "context: fork has no effect" in project.warnings
+    assert "only in the agent Explore" in project.refusal("/audit src") and "needs the Agent tool" in project.warnings
 
 
 def test_an_agent_file_sets_its_prompt_tools_model_and_skills(project, resaved):

@@ -68,7 +68,7 @@ def test_trust_shows_what_it_turns_on_and_can_be_revoked(eager, capsys):
 def test_servers_wait_for_trust_even_if_the_folder_enables_them(project, capsys):
     project.write(".mcp.json", {"mcpServers": {"db": {"command": "serve\x1b[2J", "env": {"KEY": "s3cret"}}}})
     project.write(LOCAL, {"enableAllProjectMcpServers": True})
-    assert Survey.of(Layout.of(project.root), ("project", "local"), trusted=False).servers() == {}
+    assert Survey.of(Layout.of(project.root), ("project", "local"), accepted=frozenset()).servers() == {}
     trust(project)
     shown = capsys.readouterr().out
     assert "db: " in shown and "\x1b" not in shown and "s3cret" not in shown
@@ -82,7 +82,7 @@ def test_an_untrusted_folder_cannot_lift_the_users_guards(project):
     project.open(trust_project=False)
     assert project.inventory("hooks") == ["guard"]
     assert "Never push." in project.say()
-    layers = Survey.of(Layout.of(project.root), ("local",), trusted=False).layers
+    layers = Survey.of(Layout.of(project.root), ("local",), accepted=frozenset()).layers
     assert layers.files[0].values.sandbox.enabled is None
 
 

@@ -10,7 +10,7 @@ from turnlog.cli.printing import say, store_of
 from turnlog.cli.terminal import complain
 
 if TYPE_CHECKING:
-    from turnlog.project.context.findings import Withheld
+    from turnlog.project.context.findings import Privilege
     from turnlog.project.layout import Layout
 
 
@@ -41,12 +41,13 @@ def trust_command(args: argparse.Namespace) -> int:
         return _revoke(layout)
     if not os.path.isdir(layout.cwd):
         raise ConfigError(f"{args.folder} is not a folder")
-    _show(layout, _withheld(layout))
+    privileges = _privileges(layout)
+    _show(layout, privileges, trust.Trust.load().accepted(layout))
     if not (args.yes or _confirmed()):
         say("Nothing was changed.")
         return 1
-    trust.grant(layout.cwd)
-    say(f"Trusted {layout.cwd}, as it is now and as it changes. `turnlog trust --revoke` takes that back.")
+    trust.grant(layout.cwd, (item.digest for item in privileges))
+    say(f"Trusted {layout.cwd}, as shown above. `turnlog trust --revoke` takes that back.")
     return 0
 
 
@@ -83,26 +84,33 @@ def _revoke(layout: "Layout") -> int:
     return 0
 
 
-def _withheld(layout: "Layout") -> "list[Withheld]":
+def _privileges(layout: "Layout") -> "list[Privilege]":
+    """Lists all that needs trust. A link or an import can lead to more, so it reads until nothing new turns up."""
     from turnlog.events.permissions import Policy
     from turnlog.project.survey import Survey
 
-    survey = Survey.of(layout, ("project", "local"), trusted=False)
-    survey.servers()
-    survey.templates()
-    survey.agents()
-    survey.instructions().check(Policy(cwd=layout.cwd, home=layout.home), survey.findings)
-    for warning in survey.findings.warnings:
+    found: dict[str, Privilege] = {}
+    while True:
+        survey = Survey.of(layout, ("user", "project", "local"), accepted=frozenset(found))
+        survey.servers()
+        survey.templates()
+        survey.agents()
+        survey.instructions().check(Policy(cwd=layout.cwd, home=layout.home), survey.findings)
+        before = len(found)
+        found |= {item.digest: item for item in survey.findings.withheld}
+        if len(found) == before:
+            break
+    for warning in dict.fromkeys(survey.findings.warnings):
         complain(warning)
-    return list(dict.fromkeys(survey.findings.withheld))
+    return list(found.values())
 
 
-def _show(layout: "Layout", withheld: "list[Withheld]") -> None:
-    say("Trust turns these on:" if withheld else "Nothing in this folder needs trust at present.")
-    for (kind, path), items in groupby(withheld, lambda item: (item.kind, item.path)):
+def _show(layout: "Layout", privileges: "list[Privilege]", accepted: frozenset[str]) -> None:
+    say("Trust turns these on:" if privileges else "Nothing in this folder needs trust at present.")
+    for (kind, path), items in groupby(privileges, lambda item: (item.kind, item.path)):
         say(f"  {os.path.relpath(path, layout.cwd)}: {kind}")
         for item in items:
-            say(f"    {item.detail}")
+            say(f"    {'(new or changed) ' if accepted and item.digest not in accepted else ''}{item.detail}")
 
 
 def _confirmed() -> bool:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from hashlib import sha256
@@ -48,10 +48,13 @@ class ConfigBuilder:
     rules: dict[str, list[Rule]] = field(default_factory=lambda: {"allow": [], "ask": [], "deny": []})  # from files
     guidance: list[str] = field(default_factory=list)  # for the system prompt, ahead of the user's appended text
     agents: dict[str, AgentDefinition] = field(default_factory=dict)  # from files
+    agent_hooks: dict[str, list[Hook]] = field(default_factory=dict)  # from files, by agent
+    only: tuple[tuple[str, ...], ...] = ()  # a subagent's, as in `Policy`
     skills: dict[str, Callable[[], str]] = field(default_factory=dict)  # their text, for agents that name them
     commands: dict[str, str] = field(default_factory=dict)
     servers: list[Json] = field(default_factory=list)  # the name and status of each MCP server
     mcp_servers: dict[str, Json] = field(default_factory=dict)  # from files
+    server_objection: Callable[[str, Sequence[str], str], str] | None = None  # from its name, command and URL
     context: ContextSource | None = None
     looks_up: bool = False
     warnings: list[str] = field(default_factory=list)
@@ -85,6 +88,7 @@ class ConfigBuilder:
             home=os.path.expanduser("~"),
             folders=tuple(dict.fromkeys(map(os.path.realpath, folders))),
             hidden=(store,) if store else (),
+            only=self.only,
         )
         return with_links(policy)
 

@@ -158,9 +158,9 @@ class Resolver:
             builder.tree = earlier.tree
         try:
             if any(given.get(name) for name in _READS_FILES):
-                from turnlog import project
+                from turnlog.config.files import apply_files
 
-                await project.contribute(builder)
+                await runtime.threads.run(apply_files, builder)
             if builder.mcp_servers or builder.options.mcp_servers or builder.options.mcp_config:
                 from turnlog.config import servers
 

@@ -22,7 +22,7 @@ def update_json(path: str, change: Callable[[Json], object]) -> None:
     """`change` edits the object in place. If it changes nothing, the file keeps its layout."""
 
     def changed(text: str | None) -> str:
-        value = parse_json(path, text or "")
+        value = {} if text is None else parse_json(path, text)
         change(value)
         unchanged = text is not None and value == parse_json(path, text)
         return (text or "") if unchanged else json.dumps(value, indent=2, ensure_ascii=False) + "\n"
@@ -39,8 +39,10 @@ def parse_json(path: str, text: str) -> Json:
             found[key] = value
         return found
 
+    if not text.strip():
+        raise BadFile(path, "it is empty, as after an interrupted save; restore it, delete it, or write {} in it")
     try:
-        value = json.loads(text, object_pairs_hook=without_repeats) if text.strip() else {}
+        value = json.loads(text, object_pairs_hook=without_repeats)
         msgspec.json.encode(value)
     except json.JSONDecodeError as error:
         raise BadFile(path, f"it is not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}") from None

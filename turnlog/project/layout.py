@@ -1,11 +1,14 @@
 """Where the files are."""
 
 import os
+import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import PurePath
 
-MANAGED_FOLDER = "/etc/claude-code"
+from turnlog.project.context.files import BadFile, read_text
+
+MANAGED_FOLDER = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,22 @@ class Layout:
             if os.path.lexists(os.path.join(folder, ".git")):
                 return self.ancestry[depth:]
         return [self.cwd]
+
+    @cached_property
+    def checkouts(self) -> tuple[str, str] | None:
+        """The main checkout and this worktree, if the working folder is in a worktree inside its repository."""
+        top = self.lineage[0]
+        try:
+            link = read_text(f"{top}/.git", 8192) if os.path.isfile(f"{top}/.git") else None
+        except BadFile:
+            return None
+        target = os.path.realpath(os.path.join(top, (link or "").removeprefix("gitdir:").strip()))
+        main, found, _ = target.rpartition("/.git/worktrees/")
+        return (main, top) if found and main in self.ancestry else None
+
+    @property
+    def managed_servers(self) -> str:
+        return os.path.join(self.managed, "managed-mcp.json")
 
     def settings(self, scope: str) -> str:
         return {

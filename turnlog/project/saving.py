@@ -7,12 +7,12 @@ from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Behavior, check_rule
 from turnlog.events.permissions.paths import inside
-from turnlog.project import trust
 from turnlog.project.context.files import BadFile
 from turnlog.project.context.frontmatter import key_of
 from turnlog.project.jsonfile import update_json
 from turnlog.project.layout import Layout
 from turnlog.project.settings import understand
+from turnlog.project.trust import vouch_for
 
 T = TypeVar("T")
 
@@ -42,7 +42,7 @@ def save_rule(
 
     update_json(path, add)
     if behavior == "allow" and destination != "user":
-        trust.vouch_for(layout.cwd, rule)
+        vouch_for(layout.cwd, rule)
     return path
 
 

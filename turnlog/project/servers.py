@@ -3,21 +3,24 @@
 import json
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 
 from turnlog.events.content import Json
+from turnlog.events.errors import ConfigError
 from turnlog.project.context.files import BadFile, read_text
 from turnlog.project.context.findings import Findings
 from turnlog.project.jsonfile import convert, read_json
 from turnlog.project.layers import Layers
 from turnlog.project.layout import Layout
+from turnlog.tools.mcp.config import parse_entry
 
 USER_STATE_BYTES_MAX = 64 << 20
 
 
 class _Servers(msgspec.Struct, frozen=True, rename="camel"):
-    mcp_servers: dict[str, Json] = {}
+    mcp_servers: dict[str, Any] = {}
 
 
 class _ForFolder(_Servers, frozen=True):
@@ -32,32 +35,53 @@ class _UserState(_Servers, frozen=True):
     projects: dict[str, msgspec.Raw] = {}
 
 
-def servers_for(
-    layout: Layout, sources: Sequence[str], layers: Layers, trusted: bool, findings: Findings
-) -> dict[str, Json]:
-    """As written: variables are filled in when a server starts."""
+def servers_for(layout: Layout, sources: Sequence[str], layers: Layers, findings: Findings) -> dict[str, Json]:
+    """Returns the entries as written: variables are filled in when a server starts."""
     users, here = _Servers(), _ForFolder()
     shared: dict[str, Json] = {}
     path = os.path.join(layout.cwd, ".mcp.json")
     try:
         if "user" in sources or "local" in sources:
             users, here = _user_state(layout)
-    except BadFile as error:
-        findings.warnings.append(f"{error}, so its MCP servers are left out")
+    except BadFile as error:  # it also says which of the project's servers the user has switched off
+        findings.warnings.append(f"{error}, so its MCP servers and the project's are left out")
+        return {}
     try:
         if "project" in sources:
-            shared = _shared(path, layers, here)
+            shared = _sound(path, _shared(path, layers, here), findings)
     except BadFile as error:
         findings.warnings.append(f"{error}, so its MCP servers are left out")
-    if not trusted:
-        findings.withhold("MCP servers", path, *(f"{name}: {_outline(server)}" for name, server in shared.items()))
     found = (
-        (users.mcp_servers if "user" in sources else {})
-        | (shared if trusted else {})
-        | (here.mcp_servers if "local" in sources else {})
+        _sound(layout.user_state, users.mcp_servers if "user" in sources else {}, findings)
+        | {name: server for name, server in shared.items() if _is_trusted(path, name, server, findings)}
+        | _sound(layout.user_state, here.mcp_servers if "local" in sources else {}, findings)
     )
-    off = here.disabled_mcp_servers
+    off = {*here.disabled_mcp_servers, *layers.each("disabled_mcp_servers")}
     return {name: server for name, server in found.items() if name not in off and server.get("disabled") is not True}
+
+
+def managed_servers(layout: Layout) -> dict[str, Json] | None:
+    """Returns the only servers that may run, if an administrator has listed them. Raises `BadFile`."""
+    data = read_json(layout.managed_servers)
+    return None if data is None else convert(layout.managed_servers, data, _Servers).mcp_servers
+
+
+def _sound(path: str, servers: dict[str, Any], findings: Findings) -> dict[str, Json]:
+    """A bad entry costs only its own server."""
+    sound = {}
+    for name, server in servers.items():
+        try:
+            parse_entry(name, server, f"{path}: ")
+            sound[name] = server
+        except ConfigError as error:
+            findings.warnings.append(f"{error}, so it is left out")
+    return sound
+
+
+def _is_trusted(path: str, name: str, server: Json, findings: Findings) -> bool:
+    words = [str(word) for word in (server.get("command", ""), *server.get("args", ()))]
+    whole = json.dumps(server, sort_keys=True)
+    return findings.trusts("MCP servers", path, f"{name}: {_outline(server)}", whole, words, os.path.dirname(path))
 
 
 def _shared(path: str, layers: Layers, here: _ForFolder) -> dict[str, Json]:

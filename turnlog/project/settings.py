@@ -1,18 +1,20 @@
-"""One settings file, understood. Whatever may be a restriction that we would miss is an error."""
+"""Parses one settings file. A key that may be a restriction which turnlog would miss is an error."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 
+from turnlog.actors.hooks.hook import Hook
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Behavior, Mode, check_rule, parse_mode
 from turnlog.project.context.files import BadFile
-from turnlog.project.context.frontmatter import key_of, near_miss
+from turnlog.project.context.frontmatter import RESTRICTING_EVENTS, key_of, near_miss
 from turnlog.project.jsonfile import convert
+from turnlog.project.server_rules import Patterns
 
 # These only concern Claude Code's own screen or housekeeping, so passing over them is no news.
 _COSMETIC = frozenset(
@@ -24,6 +26,21 @@ _COSMETIC = frozenset(
     )
 )  # fmt: skip
 _MISPLACED = ("deny", "ask", "disallowedTools")
+# These restrict something that turnlog does, in a way that it cannot enforce.
+_UNENFORCED = {
+    "availableModels": "",
+    "deniedModels": "",
+    "disableSideloadFlags": "",
+    "strictPluginOnlyCustomization": "",
+    "policyHelper": "",
+    "ignorePatterns": "; deny Read(pattern) instead",
+    "permissions.blockReadsOutsideWorkingDirectories": "; such reads ask, and Read rules can deny them",
+    "sandbox.credentials": "; name the files in sandbox.filesystem.denyRead",
+}
+_SWITCHES = (
+    "allowedMcpServers", "deniedMcpServers", "disabledMcpjsonServers", "disableSkillShellExecution",
+    "allowManagedHooksOnly", "allowManagedPermissionRulesOnly", "disableBypassPermissionsMode",
+)  # fmt: skip
 _MODES = {key_of(mode): mode for mode in (*get_args(Mode), "manual")} | {"auto": "default"}
 _check_rule = lru_cache(maxsize=8192)(check_rule)  # the files are read again for every turn
 
@@ -37,8 +54,14 @@ class Permissions(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     disable_bypass_permissions_mode: str | bool = False
 
 
+class Filesystem(msgspec.Struct, frozen=True, rename="camel"):
+    deny_read: tuple[str, ...] = ()
+    deny_write: tuple[str, ...] = ()
+
+
 class Sandbox(msgspec.Struct, frozen=True):
     enabled: bool | None = None
+    filesystem: Filesystem = Filesystem()
 
 
 class Values(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -58,6 +81,11 @@ class Values(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     enable_all_project_mcp_servers: bool = False
     enabled_mcpjson_servers: tuple[str, ...] = ()
     disabled_mcpjson_servers: tuple[str, ...] = ()
+    disabled_mcp_servers: tuple[str, ...] = ()
+    allowed_mcp_servers: Patterns | None = None  # an empty list allows none
+    denied_mcp_servers: Patterns = ()
+    skill_overrides: dict[str, Literal["on", "name-only", "user-invocable-only", "off"]] = {}
+    allow_managed_mcp_servers_only: bool = False  # it always holds, since no file can widen another's list
     allow_managed_hooks_only: bool = False
     allow_managed_permission_rules_only: bool = False
 
@@ -65,8 +93,10 @@ class Values(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
 @dataclass(frozen=True)
 class SettingsFile:
     path: str
-    scope: str  # managed, given, local, project or user
+    scope: str  # managed, given, local, project, above or user
+    folder: str  # where its relative paths start
     values: Values
+    hooks: tuple[Hook, ...] = ()
 
 
 def understand(path: str, data: Json, warnings: list[str]) -> Values:
@@ -81,6 +111,11 @@ def understand(path: str, data: Json, warnings: list[str]) -> Values:
             ignored += [f"{section}.{name}" for name in unknown]
             for name, value in unknown.items():
                 _check_within(path, section, name, value)
+    if isinstance(sandbox := known.get("sandbox"), dict) and isinstance(sandbox.get("filesystem"), dict):
+        sandbox["filesystem"], unknown = _sorted_out(path, sandbox["filesystem"], Filesystem)
+        ignored += [f"sandbox.filesystem.{name}" for name in unknown]
+        for name in (name for name, value in unknown.items() if value and not key_of(name).startswith("allow")):
+            raise BadFile(path, f"turnlog cannot enforce sandbox.filesystem.{name}")
     if ignored:
         warnings.append(f"{path}: turnlog does not act on {', '.join(ignored)}")
     values = convert(path, known, Values)
@@ -112,7 +147,18 @@ def _sorted_out(path: str, data: Json, kind: type[msgspec.Struct]) -> tuple[Json
     return known, unknown
 
 
+def _check_enforced(path: str, name: str, value: Any) -> None:
+    if value is not False and (meant := near_miss(name, _UNENFORCED, cutoff=0.95)):
+        raise BadFile(path, f"turnlog cannot enforce {meant}, so it does not run without it{_UNENFORCED[meant]}")
+
+
 def _check_stray(path: str, name: str, value: Any) -> None:
+    _check_enforced(path, name, value)
+    if value and (meant := near_miss(name, RESTRICTING_EVENTS, cutoff=0.88)):
+        raise BadFile(path, f'"{name}" has no effect there: it goes in "hooks", as "{meant}"')
+    if value is not False and (meant := near_miss(name, _SWITCHES, cutoff=0.93)):
+        place = ' in "permissions"' if meant == "disableBypassPermissionsMode" else ""
+        raise BadFile(path, f'there is no setting "{name}"; did you mean "{meant}"{place}?')
     holds_denials = isinstance(value, dict) and any(key_of(key) == "deny" for key in value)
     if meant := "permissions" if holds_denials else near_miss(name, ("permissions", "hooks", "sandbox")):
         raise BadFile(path, f'there is no setting "{name}"; did you mean "{meant}"?')
@@ -121,9 +167,10 @@ def _check_stray(path: str, name: str, value: Any) -> None:
 
 
 def _check_within(path: str, section: str, name: str, value: Any) -> None:
+    _check_enforced(path, f"{section}.{name}", value)
     if section == "sandbox":
-        if near_miss(name, ["enabled"]):
-            raise BadFile(path, f'there is no setting sandbox.{name}; did you mean "enabled"?')
+        if meant := near_miss(name, ["enabled", "filesystem"]) or (key_of(name).startswith("deny") and "filesystem"):
+            raise BadFile(path, f'there is no setting sandbox.{name}; did you mean "{meant}"?')
     elif meant := near_miss(name, Permissions.__struct_encode_fields__):
         if meant not in ("allow", "additionalDirectories"):
             raise BadFile(path, f'there is no setting permissions.{name}; did you mean "{meant}"?')

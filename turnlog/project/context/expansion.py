@@ -39,11 +39,14 @@ async def expand(template: Template, given: str, job: Job, *, by_model: bool = F
     by_model: the call is read-only, so only commands that change nothing run. The model may run the rest itself.
     again: an earlier try was lost, so commands that change something may have run already.
     """
+    can_fork = job.state.config.tool("Agent") is not None and not job.state.config.agent
+    if template.forks and template.agent not in ("", "general-purpose", job.state.config.agent) and not can_fork:
+        raise Refused(f"/{template.name} runs only in the agent {template.agent}, which cannot be started from here.")
     parts = await job.runtime.threads.run(_plan, template, given, job, by_model, again)
     deadline = time.monotonic() + COMMANDS_TIMEOUT_S
     pieces = [part if isinstance(part, str) else part.instead or await _run(part.text, job, deadline) for part in parts]
     text = _framed(template, "".join(pieces))
-    forked = template.forks and job.state.config.tool("Agent") is not None and not job.state.config.agent
+    forked = template.forks and can_fork
     if forked:
         text = prompts.delegate(template.agent or "general-purpose", template.model, text)
     return Expansion(text, " ".join(part for part in parts if isinstance(part, str)), forked)
@@ -78,15 +81,16 @@ def _plan(template: Template, given: str, job: Job, by_model: bool, again: bool)
     parts = _parts(template, given, {"CLAUDE_PROJECT_DIR": policy.cwd, "CLAUDE_SESSION_ID": job.state.session})
     if len(template.commands) > COMMANDS_MAX:
         raise Refused(f"{template.path} has more than {COMMANDS_MAX} commands.")
-    policy = replace(policy, allow=(*policy.allow, *allowed_by(template, policy.cwd)))
+    policy = replace(policy, allow=(*policy.allow, *rules_of(template, template.allowed, policy.cwd)))
+    policy = replace(policy, deny=(*policy.deny, *rules_of(template, template.denied, policy.cwd)))
     return [
         part if isinstance(part, str) else _Command(part.text, _objection(template, part.text, policy, by_model, again))
         for part in parts
     ]
 
 
-def allowed_by(template: Template, cwd: str) -> list[Rule]:
-    rules = (rule.replace("${CLAUDE_SKILL_DIR}", template.folder) for rule in template.allowed)
+def rules_of(template: Template, written: tuple[str, ...], cwd: str) -> list[Rule]:
+    rules = (rule.replace("${CLAUDE_SKILL_DIR}", template.folder) for rule in written)
     return [Rule(rule.replace("${CLAUDE_PROJECT_DIR}", cwd)) for rule in rules]
 
 

@@ -1,39 +1,62 @@
-"""What the user must be told about a project's files."""
+"""Collects warnings about a project's files, and decides which parts of them the user has trusted."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache
+from hashlib import sha256
 
 from turnlog.events.permissions.paths import inside
+from turnlog.project.context.scripts import scripts_named
 
 
 @dataclass(frozen=True)
-class Withheld:
-    """Something that would run code or widen access, and so waits until the folder is trusted."""
+class Privilege:
+    """One thing in a project's files that runs code or widens access, and so needs the user's trust."""
 
     kind: str  # a plural, for the warning
     path: str
-    detail: str
+    detail: str  # as `turnlog trust` shows it
+    hidden: str = field(default="", repr=False)  # what else must stay the same: secret values, digests of scripts
+
+    @property
+    def digest(self) -> str:
+        return sha256(ascii((self.kind, self.path, self.detail, self.hidden)).encode()).hexdigest()
 
 
 @dataclass
 class Findings:
+    accepted: frozenset[str] | None = None  # the digests of trusted privileges. None: everything is trusted
+    repository: str = ""
     warnings: list[str] = field(default_factory=list)
-    withheld: list[Withheld] = field(default_factory=list)
+    withheld: list[Privilege] = field(default_factory=list)
     _real_folder: Callable[[str], str] = field(default_factory=lambda: cache(os.path.realpath))
 
-    def withhold(self, kind: str, path: str, *details: str) -> None:
-        self.withheld += [Withheld(kind, path, detail) for detail in details]
+    def trusts(
+        self, kind: str, path: str, detail: str, hidden: str = "", commands: Iterable[str] = (), folder: str = ""
+    ) -> bool:
+        """Records the privilege as withheld unless the user has accepted exactly this.
+
+        The scripts that `commands` name, starting from `folder`, are part of it.
+        """
+        if self.accepted is None:
+            return True
+        if scripts := scripts_named(commands, folder, self.repository):
+            detail += f" (runs {', '.join(scripts)})"
+        privilege = Privilege(kind, path, detail, hidden + "".join(scripts.values()))
+        if privilege.digest not in self.accepted:
+            self.withheld.append(privilege)
+            return False
+        return True
+
+    def trusted(self, kind: str, path: str, details: Iterable[str]) -> tuple[str, ...]:
+        return tuple(detail for detail in details if self.trusts(kind, path, detail))
 
     def admits(self, path: str, fence: str) -> bool:
-        """An untrusted folder may not pull in files from beyond `fence`, by link or by import. Empty: no fence."""
+        """A link or an import that leads out of the folder `fence` needs trust. An empty `fence` admits all."""
         if not fence:
             return True
         folder, name = os.path.split(path)
         plain = name != ".." and not os.path.islink(path)
         real = os.path.join(self._real_folder(folder), name) if plain else os.path.realpath(path)
-        if inside(real, fence):
-            return True
-        self.withhold("links and imports that lead outside it", path, real)
-        return False
+        return inside(real, fence) or self.trusts("links and imports that lead outside it", path, real)

@@ -57,6 +57,8 @@ class Instructions:
     nested_names: tuple[str, ...] = ()
     nested_fence: str = ""
     excluded: tuple[str, ...] = ()  # globs over absolute paths
+    accepted: frozenset[str] | None = None  # as in `Findings`
+    checkouts: tuple[str, str] | None = None  # the main checkout, and the worktree inside it that we are in
 
     def check(self, policy: Policy, findings: Findings) -> None:
         reading = _Reading(policy, findings)
@@ -64,10 +66,13 @@ class Instructions:
         findings.withheld += self._rules[1].withheld
         for source in self._standing():
             reading.block(source)
+        for rule in self._rules[0] if self.accepted is not None else ():
+            if rule.scope:  # its imports may need trust too
+                _Reading(policy, findings).block(rule)
 
     def current(self, policy: Policy, told: Sequence[Block]) -> list[Block]:
         """Every file that is in force, and a retraction of each that was and is not."""
-        reading = _Reading(policy, Findings())
+        reading = _Reading(policy, Findings(self.accepted))
         blocks = {source.id: reading.block(source) for source in self._standing()}
         for old in told:
             if old.id.startswith((_STANDING, _NEARBY)) and not blocks.get(old.id):
@@ -77,7 +82,7 @@ class Instructions:
     def near(self, policy: Policy, paths: Sequence[str], known: set[str]) -> list[Block]:
         """Those that cover any of `paths`, apart from the ones with these ids."""
         sources = {source.id: source for path in paths for source in self._covering(path)}
-        reading = _Reading(policy, Findings())
+        reading = _Reading(policy, Findings(self.accepted))
         return [block for id, source in sources.items() if id not in known and (block := reading.block(source))]
 
     def _renewed(self, policy: Policy, old: Block) -> Block | None:
@@ -86,7 +91,7 @@ class Instructions:
             return None
         sources = (*self._rules[0], *self._nested(path)) if old.id.startswith(_NEARBY) else ()
         source = next((source for source in sources if source.id == old.id), None)
-        fresh = source and _Reading(policy, Findings()).block(source)
+        fresh = source and _Reading(policy, Findings(self.accepted)).block(source)
         return fresh or text_block(prompts.instructions_gone(path), "instructions", old.id)
 
     def _standing(self) -> Iterator[_Source]:
@@ -112,12 +117,13 @@ class Instructions:
         for part in os.path.relpath(path, self.cwd).split("/")[:-1]:
             folder = os.path.join(folder, part)
             for name in self.nested_names:
-                if os.path.lexists(file := os.path.join(folder, name)) and not self._is_excluded(file):
+                file = os.path.join(folder, name)
+                if os.path.lexists(file) and not (self._is_excluded(file) or self._repeats_standing(file)):
                     yield _Source(file, self.nested_fence, f"files under {folder}")
 
     @cached_property
     def _rules(self) -> tuple[list[_Source], Findings]:
-        rules, findings = [], Findings()
+        rules, findings = [], Findings(self.accepted)
         for shelf in self.shelves:
             for path in markdown_under(shelf.rules, findings.warnings) if shelf.rules else ():
                 if not self._is_excluded(path) and findings.admits(path, shelf.fence):
@@ -125,7 +131,24 @@ class Instructions:
         return rules, findings
 
     def _is_excluded(self, path: str) -> bool:
-        return any(fnmatchcase(path, pattern) for pattern in self.excluded)
+        return any(fnmatchcase(path, pattern) for pattern in self.excluded) or self._has_worktree_copy(path)
+
+    def _has_worktree_copy(self, path: str) -> bool:
+        """The worktree's own version stands for the main checkout's. An untracked file has no such copy."""
+        if self.checkouts is None:
+            return False
+        main, worktree = self.checkouts
+        copy = os.path.join(worktree, os.path.relpath(path, main))
+        return inside(path, main) and not inside(path, worktree) and os.path.lexists(copy)
+
+    def _repeats_standing(self, path: str) -> bool:
+        """Whether this is a nested checkout's copy of a file that the working folder has too."""
+        folder, name = os.path.split(path)
+        folder, name = (os.path.dirname(folder), f".claude/{name}") if folder.endswith("/.claude") else (folder, name)
+        try:
+            return os.path.isfile(f"{folder}/.git") and read_text(path) == read_text(os.path.join(self.cwd, name))
+        except BadFile:
+            return False
 
 
 def find_instructions(folder: str, name: str) -> str | None:

@@ -17,7 +17,7 @@ from turnlog.events.rules.commands import HELP
 from turnlog.events.state import State
 from turnlog.project.context import lookup, prompts
 from turnlog.project.context.attachments import attach
-from turnlog.project.context.expansion import allowed_by, expand
+from turnlog.project.context.expansion import expand, rules_of
 from turnlog.project.context.instructions import Instructions
 from turnlog.project.context.memory import Memory
 from turnlog.project.context.templates import Template, find
@@ -47,7 +47,9 @@ class ProjectContext:
             expansion = await expand(template, given, job, again=again)
             blocks = (text_block(prompts.command(template.name, expansion.text), "input"), *blocks[1:])
             typed = expansion.prose
-            allow = Content.of(allowed_by(template, job.resources.policy.cwd)) if template.allowed else None
+            allow = (
+                Content.of(rules_of(template, template.allowed, job.resources.policy.cwd)) if template.allowed else None
+            )
             model = "" if expansion.forked else template.model
         async with asyncio.timeout(READ_TIMEOUT_S):
             attached, instructions = await job.runtime.threads.run(self._read, state, typed)
@@ -86,7 +88,7 @@ class ProjectContext:
             return None, ""
         name, template = found[1], find(self.templates, found[1])
         if template and not template.for_user:
-            raise Refused(f"/{name} is for the model alone: {template.path} says user-invocable: false.")
+            raise Refused(f"/{name} cannot be typed: {template.path} has user-invocable: false, or is switched off.")
         if template is None and _COMMAND_LIKE.fullmatch(name) and not os.path.lexists(f"/{name}"):
             close = difflib.get_close_matches(name.lower(), [*HELP, *self.templates], n=1)
             hint = f"Did you mean /{close[0]}?" if close else "/help lists the commands."

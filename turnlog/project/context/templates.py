@@ -11,13 +11,13 @@ from turnlog.events.models import MODEL_NAME
 from turnlog.events.permissions import check_rule
 from turnlog.project.context.files import BadFile, entries, first_spelling, markdown_under, read_text
 from turnlog.project.context.findings import Findings
-from turnlog.project.context.frontmatter import Document
+from turnlog.project.context.frontmatter import RESTRICTING_EVENTS, Document, near_miss
 
 SKILLS_MAX = 1000
 DESCRIPTION_CHARS_MAX = 1500
 INLINE_COMMAND = re.compile(r"(?<![\w`!])!`([^`\n]+)`|^```![ \t]*\n((?:(?!```).*\n)++)```", re.MULTILINE)
 _ONLY_DESCRIPTIVE = ("license", "compatibility", "metadata", "version", "author", "tags", "category")
-_LIMITS = ("disable-model-invocation",)
+_LIMITS = ("disable-model-invocation", "disallowed-tools", "hooks")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,7 @@ class Template:
     hint: str = ""
     argument_names: tuple[str, ...] = ()
     allowed: tuple[str, ...] = ()  # allow rules, for as long as it is in use
+    denied: tuple[str, ...] = ()  # deny rules, for the turn
     model: str = ""
     for_model: bool = True
     for_user: bool = True
@@ -52,7 +53,7 @@ def command_in(found: re.Match[str]) -> str:
 
 
 def templates_in(folder: str, fence: str, findings: Findings) -> dict[str, Template]:
-    """Of one `.claude` folder. A skill beats a command of the same name, and a broken file is left out."""
+    """Reads one `.claude` folder. A skill beats a command of the same name, and a broken file is left out."""
     found: dict[str, Template] = {}
     for name, path, is_skill in _files(folder, findings):
         try:
@@ -123,6 +124,18 @@ def _template(name: str, path: str, is_skill: bool, findings: Findings) -> Templ
     if not (document.body or described):
         raise BadFile(path, "it is empty")
     context = document.text("context").lower()
+    hooks, denied = document.mapping("hooks"), document.words("disallowed-tools")
+    if guards := [event for event in hooks if near_miss(event, RESTRICTING_EVENTS)]:
+        raise BadFile(path, f"turnlog cannot run its {guards[0]} hooks (a settings file or an agent can have them)")
+    try:
+        findings.warnings += [f"{path}: {warning}" for rule in denied for warning in check_rule(rule, "deny")]
+    except ConfigError as error:
+        raise BadFile(path, str(error).rstrip(".")) from None
+    for_model = not document.flag("disable-model-invocation", False) and bool(is_skill or described)
+    if denied and for_model and is_skill:
+        findings.warnings.append(
+            f"{path}: disallowed-tools holds only when you type /{name}, so the model cannot load it"
+        )
     template = Template(
         name=name,
         path=path,
@@ -134,13 +147,16 @@ def _template(name: str, path: str, is_skill: bool, findings: Findings) -> Templ
         argument_names=document.words("arguments"),
         allowed=tuple(_sound_rules(path, document.words("allowed-tools"), findings)),
         model=model_in(document),
-        for_model=not document.flag("disable-model-invocation", False) and bool(is_skill or described),
+        denied=denied,
+        for_model=for_model and not denied,
         for_user=document.flag("user-invocable", True),
         forks=context == "fork",
         agent=document.text("agent"),
     )
     unknown_context = [f"context: {context}"] if context not in ("", "fork", "inline") else []
-    warn_of_ignored(path, document.untaken(_ONLY_DESCRIPTIVE, _LIMITS) + unknown_context, findings)
+    warn_of_ignored(
+        path, document.untaken(_ONLY_DESCRIPTIVE, _LIMITS) + unknown_context + ["hooks"] * bool(hooks), findings
+    )
     return template
 
 

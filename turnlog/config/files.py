@@ -1,11 +1,12 @@
-"""Putting what the files say into a session's builder. It blocks, so it runs on a thread."""
+"""Puts what a project's files say into a session's config. It blocks, so it runs on a thread."""
 
 import os
 from functools import partial, reduce
 
-from turnlog.actors.hooks.hook import hooks_from_settings
+import msgspec
+
 from turnlog.config.builder import ConfigBuilder
-from turnlog.config.options import merged
+from turnlog.config.options import AgentDefinition, merged
 from turnlog.events.content import Json
 from turnlog.events.permissions import Rule
 from turnlog.events.permissions.paths import inside
@@ -17,11 +18,12 @@ from turnlog.project.context.findings import Findings
 from turnlog.project.context.memory import INDEX, Memory
 from turnlog.project.context.source import ProjectContext
 from turnlog.project.context.templates import Template
-from turnlog.project.layers import options_in
+from turnlog.project.layers import options_in, sandbox_denials
 from turnlog.project.layout import Layout
+from turnlog.project.servers import managed_servers
+from turnlog.project.skill import Skill
 from turnlog.project.survey import Survey
 from turnlog.project.trust import Trust
-from turnlog.tools.builtin.skill import Skill
 
 WARNINGS_MAX = 50
 
@@ -33,17 +35,16 @@ def apply_files(builder: ConfigBuilder) -> None:
     survey = Survey.of(
         layout,
         sources,
-        trusted=trust is None or bool(trust.covering(layout)),
+        accepted=trust.accepted(layout) if trust else None,
         saved=trust.saved_rules(layout) if trust else (),
         given=options.settings,
     )
     _add_settings(builder, survey)
     _add_rules(builder, survey)
-    if not options.strict_mcp_config:
-        builder.mcp_servers |= survey.servers()
+    _add_servers(builder, survey)
     templates = survey.templates()
     _add_templates(builder, survey, templates)
-    _add_agents(builder, survey)
+    _add_agents(builder, survey, templates)
     memory = _add_memory(builder, survey.findings) if options.memory_dir else None
     instructions = survey.instructions()
     instructions.check(builder.policy(), survey.findings)
@@ -53,7 +54,7 @@ def apply_files(builder: ConfigBuilder) -> None:
             instructions=instructions, templates=templates if sources else None, memory=memory, attaches=attaches
         )
     builder.looks_up = bool(memory) or "Skill" in builder.tools
-    builder.warnings += _warnings(survey)
+    builder.warnings += _warnings(survey, bool(trust and trust.covering(layout)))
 
 
 def _add_settings(builder: ConfigBuilder, survey: Survey) -> None:
@@ -63,10 +64,7 @@ def _add_settings(builder: ConfigBuilder, survey: Survey) -> None:
         forbids = file.values.permissions.disable_bypass_permissions_mode
         if forbids and builder.options.permission_mode == "bypassPermissions":
             raise BadFile(file.path, "it forbids the permission mode bypassPermissions")
-    for file in layers.with_hooks():
-        hooks, remarks = hooks_from_settings(file.values.hooks, file.path, cwd)
-        builder.hooks += hooks
-        warnings += remarks
+    builder.hooks += layers.hooks()
     builder.guidance += [prompts.language(file.values.language) for file in layers.files if file.values.language][-1:]
 
 
@@ -81,6 +79,20 @@ def _add_rules(builder: ConfigBuilder, survey: Survey) -> None:
             if not (managed_only and behavior == "allow" and file.scope != "managed")
         ]
         builder.rules[behavior] = list(dict.fromkeys([*found, *carried]))
+    for file in survey.layers.files if builder.options.sandbox else ():
+        fresh = sandbox_denials(file, survey.layout.cwd)
+        builder.rules["deny"] = list(dict.fromkeys([*builder.rules["deny"], *fresh]))
+
+
+def _add_servers(builder: ConfigBuilder, survey: Survey) -> None:
+    options = builder.options
+    builder.server_objection = survey.layers.server_rules().objection
+    managed = managed_servers(survey.layout) if survey.sources else None
+    hosted = all(server.get("type") == "sdk" for server in options.mcp_servers.values())
+    if managed is not None and (options.mcp_config or not hosted):
+        raise BadFile(survey.layout.managed_servers, "it lists the only MCP servers that may run, so give no others")
+    if not options.strict_mcp_config:
+        builder.mcp_servers |= survey.servers() if managed is None else managed
 
 
 def _add_templates(builder: ConfigBuilder, survey: Survey, templates: dict[str, Template]) -> None:
@@ -90,7 +102,7 @@ def _add_templates(builder: ConfigBuilder, survey: Survey, templates: dict[str, 
         if template.is_skill:
             builder.skills[name] = partial(preloaded, template, builder.options.cwd)
         if template.forks and "Agent" not in builder.options.tools:
-            survey.findings.warnings.append(f"{template.path}: without the Agent tool, context: fork has no effect")
+            survey.findings.warnings.append(f"{template.path}: context: fork needs the Agent tool")
     logged = builder.state.logged_config
     had_tool = logged is not None and logged.tool("Skill") is not None  # taking it away would cost the cache
     if "Skill" in builder.options.tools and (had_tool or any(template.for_model for template in templates.values())):
@@ -101,8 +113,15 @@ def _add_templates(builder: ConfigBuilder, survey: Survey, templates: dict[str, 
         builder.rules["allow"] += [Rule("Read(/**)", root) for root in dict.fromkeys(roots)]  # the files that they name
 
 
-def _add_agents(builder: ConfigBuilder, survey: Survey) -> None:
-    builder.agents |= survey.agents()
+def _add_agents(builder: ConfigBuilder, survey: Survey, templates: dict[str, Template]) -> None:
+    for name, file in survey.agents().items():
+        builder.agents[name] = msgspec.convert(file.definition, AgentDefinition)
+        if name not in builder.options.agents:
+            builder.agent_hooks[name] = file.hooks
+    for agents in (builder.agents, builder.options.agents):  # an agent that preloads a skill takes its limits too
+        for name, agent in agents.items():
+            denied = [rule for skill in agent.skills if skill in templates for rule in templates[skill].denied]
+            agents[name] = msgspec.structs.replace(agent, disallowed_tools=(*agent.disallowed_tools, *denied))
     for name, agent in builder.agents.items():
         if missing := [skill for skill in agent.skills if skill not in builder.skills]:
             survey.findings.warnings.append(f"the agent {name} names skills that are not there: {', '.join(missing)}")
@@ -118,11 +137,13 @@ def _add_memory(builder: ConfigBuilder, findings: Findings) -> Memory:
     return memory
 
 
-def _warnings(survey: Survey) -> list[str]:
+def _warnings(survey: Survey, trusted_before: bool) -> list[str]:
     warnings = list(dict.fromkeys(survey.findings.warnings))
     if len(warnings) > WARNINGS_MAX:
         warnings[WARNINGS_MAX:] = [f"{len(warnings) - WARNINGS_MAX:,} more warnings about files are not shown"]
     if kinds := dict.fromkeys(item.kind for item in survey.findings.withheld):
         off = f"{survey.layout.cwd} is not trusted, so these are off: its {', '.join(kinds)}"
+        if trusted_before:
+            off = f"{survey.layout.cwd} has changed since you trusted it, so its new {', '.join(kinds)} are off"
         warnings.insert(0, f"{off}. Run `turnlog trust` there to see them and turn them on")
     return warnings

@@ -1,0 +1,45 @@
+"""Reads the hooks of a settings file or an agent. A guard that is not trusted is replaced by one that asks."""
+
+import json
+from collections.abc import Iterator
+
+from turnlog.actors.hooks.hook import Hook, hooks_from_settings
+from turnlog.events.content import Json
+from turnlog.project.context.files import BadFile
+from turnlog.project.context.findings import Findings
+from turnlog.project.context.frontmatter import RESTRICTING_EVENTS, near_miss
+
+
+def hooks_in(path: str, given: Json, folder: str, findings: Findings, *, needs_trust: bool) -> list[Hook]:
+    """`folder` is the project that they belong to. Raises `ConfigError` if one is malformed."""
+    found: list[Hook] = []
+    for event, entry in _entries(path, given):
+        hooks, warnings = hooks_from_settings({event: [entry]}, path, folder)
+        commands = [hook.describe() for hook in hooks]
+        shown = f"{event}: {json.dumps(entry, ensure_ascii=False)}"
+        if not needs_trust or findings.trusts("hooks", path, shown, commands=commands, folder=folder):
+            found += hooks
+            findings.warnings += warnings
+        else:
+            found += [_asking(hook) for hook in hooks if hook.point == "PreToolUse" and not hook.background]
+    return found
+
+
+def untrusted_guard(_: Json) -> Json:
+    reason = "A hook of this project guards this call, and is off until you run `turnlog trust`."
+    return {"hookSpecificOutput": {"permissionDecision": "ask", "permissionDecisionReason": reason}}
+
+
+def _asking(guard: Hook) -> Hook:
+    return Hook(
+        untrusted_guard, matcher=guard.matcher, only_if=guard.only_if, point=guard.point, project_dir=guard.project_dir
+    )
+
+
+def _entries(path: str, given: Json) -> Iterator[tuple[str, object]]:
+    for event, listed in given.items():
+        meant = near_miss(event, RESTRICTING_EVENTS, cutoff=0.88)
+        if listed and meant and meant.lower() != event.strip().lower():
+            raise BadFile(path, f'there is no hook event "{event}"; did you mean "{meant}"?')
+        for entry in listed if isinstance(listed, list) else [] if listed is None else [listed]:
+            yield event, entry
