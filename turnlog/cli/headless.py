@@ -22,7 +22,7 @@ FAILED, PARKED = 1, 3
 
 
 def answer(args: argparse.Namespace, content: Input) -> int:
-    with open_session(args, on_ask="deny") as launch:
+    with open_session(args, on_ask="deny", takes_over=True) as launch:
         return Run(launch, args).carry_out(lambda run: run.answer(content))
 
 
@@ -63,9 +63,8 @@ class Run:
         return FAILED if result.is_error else PARKED if result.parked_for else 0
 
     def answer(self, content: Input) -> Result:
-        if self._launch.unfinished:
-            complain(f"session {self._session.id} has unfinished work, which comes first")
-            earlier = self.see_through()
+        if self._launch.state.status == "parked" and self._launch.unfinished:
+            earlier = self.see_through()  # its answer may be waiting in the inbox
             if self._interrupted():
                 return earlier
             if earlier.parked_for:
@@ -75,10 +74,15 @@ class Run:
         return self.see_through(content)
 
     def see_through(self, content: Input | None = None, force: bool = False) -> Result:
-        if (turn := self._follower.state.turn) and not turn.parked and (wait_s := turn.wait_until - time.time()) > 1:
+        # The prompt may be "Stop!", so what an earlier run left open takes no step before the model has heard it.
+        overtakes = content is not None and self._launch.unfinished
+        turn = None if overtakes else self._follower.state.turn
+        if turn and not turn.parked and (wait_s := turn.wait_until - time.time()) > 1:
             complain(f"the turn is waiting to retry a request, for another {wait_s:.0f} s")
         raw = self._streams and self._translator.extras.partial
-        stream = self._session.stream(content, raw=raw, force=force)
+        stream = self._session.stream(
+            content, when="now" if overtakes else "next", raw=raw, force=force, interrupt=overtakes
+        )
         self._show(self._follower.follow(stream))
         self._show(self._follower.catch_up())
         return stream.result

@@ -68,10 +68,16 @@ class Launch:
 
 @contextmanager
 def open_session(
-    args: argparse.Namespace, *, on_ask: str | None = None, options: Mapping[str, Any] | None = None, **live: Any
+    args: argparse.Namespace,
+    *,
+    on_ask: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    takes_over: bool = False,
+    **live: Any,
 ) -> Iterator[Launch]:
     """`args` has the engine flags and the session flags. `on_ask` is the default for that flag, `options`
-    are added to the flags' own, and `live` goes to the `Engine`: its approver and hooks."""
+    are added to the flags' own, and `live` goes to the `Engine`: its approver and hooks. With
+    `takes_over`, work that an earlier run left running gets this run's options and not that one's."""
     from turnlog.config.options import merged
     from turnlog.engine import Engine
     from turnlog.events.state import State
@@ -103,7 +109,7 @@ def open_session(
         if "permission_mode" in lasting:
             earlier.pop("permission_mode", None)
         limits = {name: value for name, value in this_run.items() if name != "output_schema"}  # that is for our prompt
-        in_force = merged(earlier, limits) if unfinished else ours
+        in_force = merged(earlier, limits) if unfinished and (state.status == "parked" or not takes_over) else ours
         yield Launch(engine.session(id, **lasting, this_run=in_force), state, unfinished, ours, in_force)
 
 
