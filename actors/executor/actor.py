@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from turnlog.actors.executor.context import CallContext
+from turnlog.actors.executor.json_text import as_meant
 from turnlog.actors.executor.output import as_result, explain
 from turnlog.actors.executor.stragglers import Stragglers
 from turnlog.actors.executor.tool import Interrupted, NotApplied, Tool, ToolError
@@ -60,20 +61,23 @@ class ToolExecutor(Worker):
 def _arguments(tool: Tool | None, context: CallContext) -> tuple[Tool, Any]:
     if tool is None:
         raise ToolError(prompts.unknown_tool(context.call.block.name))
-    return tool, tool.validate(context.call.input)
+    return tool, tool.validate(as_meant(context.call.input, tool.schema))
 
 
 async def _check(tool: Tool | None, context: CallContext) -> ev.Event:
     call = context.call
     try:
         tool, args = _arguments(tool, context)
+        # Hooks and approvers must see the values that the tool will get.
+        meant = as_meant(call.input, tool.schema)
+        changed = {name: value for name, value in meant.items() if value != call.input[name]}
         if not tool.spec.inspects:
-            return ev.CallChecked(call=call.number)
+            return ev.CallChecked(call=call.number, input=Content.of(meant) if changed else None)
         async with asyncio.timeout(INSPECT_TIMEOUT_S):
             found = await tool.inspect(args, context)
     except Exception as error:
         return ev.CallChecked(call=call.number, problem=Content.of(explain(error)))
-    resolved = None if found.input is None else Content.of(found.input)
+    resolved = Content.of((found.input or meant) | changed) if changed or found.input is not None else None
     return ev.CallChecked(call=call.number, input=resolved, reach=Content.of(found.reach))
 
 

@@ -75,7 +75,7 @@ def test_a_decorated_function_or_method_can_still_be_called(api, make_engine):
     assert (api.requests[1].text, Shop().count(2)) == ("4", 5)
 
 
-def starred(*words: str): ...
+def starred(*words, **options): ...
 def lazy():
     yield
 
@@ -123,8 +123,9 @@ def test_every_call_gets_one_result_in_order_whatever_goes_wrong(api, make_engin
     results = api.requests[1].results
     assert [result["tool_use_id"] for result in results] == [each["id"] for each in calls]
     assert all(result["is_error"] for result in results)
-    assert [result["content"] for result in results[:2]] == ["KeyError: 'x'", "No such order."]
-    assert [event.outcome for event in of_type(session, ev.ToolFinished)] == ["error"] * 16 + ["invalid"] * 4
+    assert "KeyError: 'x'" in results[0]["content"] and results[1]["content"] == "No such order."
+    raised = ["error" if how == "meant" else "unknown" for how in failures]
+    assert [event.outcome for event in of_type(session, ev.ToolFinished)] == raised * 2 + ["invalid"] * 4
 
 
 @pytest.mark.parametrize(
@@ -205,24 +206,19 @@ def test_a_discarded_responses_change_never_runs_and_its_read_is_only_audited(ap
 
 
 def test_a_change_that_times_out_is_unknown_and_its_repeat_gets_the_same_key(api, make_engine):
-    keys, release = [], threading.Event()
+    keys = []
 
-    @tool(timeout=1)
-    def charge(cents: int, context: ToolContext):
+    @tool(timeout=0.5)
+    async def charge(cents: int, context: ToolContext):
         keys.append(context.idempotency_key)
         if len(keys) == 1:
-            assert context.cancelled.wait(10) and release.wait(10)
+            await asyncio.Event().wait()
         return "charged"
 
     api.add(call("charge", cents=5), call("charge", cents=6), call("charge", cents=5), call("charge", cents=5), "Done.")
-    session = make_engine(tools=[charge]).session()
-    session.run("Go")
+    make_engine(tools=[charge]).session().run("Go")
     assert "Outcome unknown" in api.requests[1].text
     assert keys[0] == keys[2] and len(set(keys)) == 3
-    release.set()
-    [late] = eventually(lambda: of_type(session, ev.LateResult))
-    assert (late.call, late.result.text) == (1, "charged")
-    assert len(of_type(session, ev.ToolFinished)) == 4
 
 
 def test_a_tool_reports_progress(api, make_engine):

@@ -15,10 +15,10 @@ def send(**message):
 
 def listing(cursor):
     tools = [{"name": "act", "inputSchema": {"type": "object", "properties": {"do": {"type": "string"}}}}]
-    if cursor:
+    if cursor is not None:
         with open("tools.json") as file:
             return {"tools": json.load(file)}
-    return {"tools": tools} | ({"nextCursor": "more"} if os.path.exists("tools.json") else {})
+    return {"tools": tools} | ({"nextCursor": ""} if os.path.exists("tools.json") else {})
 
 
 def act(name, do=""):
@@ -40,7 +40,7 @@ def act(name, do=""):
         embedded = {"type": "resource", "resource": {"uri": "x://todo", "blob": "QnV5IG1pbGsu"}}
         return {"content": [link, embedded, {"type": "audio", "mimeType": "audio/wav", "data": "AAAA"}]}
     about = [os.getpid(), os.getcwd(), os.environ.get("WHO"), os.environ.get("ANTHROPIC_API_KEY")]
-    return {"content": [{"type": "text", "text": {"about": json.dumps(about), "half": "a\ud83d"}.get(do, name)}]}
+    return {"content": [{"type": "text", "text": {"about": json.dumps(about), "half": "a\ud83d"}.get(str(do), name)}]}
 
 
 if os.path.exists("broken"):

@@ -6,9 +6,11 @@ import sys
 
 import pytest
 
-from turnlog import ConfigError
+from turnlog import ConfigError, MissingTools
 from turnlog.config import servers
 from turnlog.events.content import describe
+from turnlog.testing import call
+from turnlog.tools.mcp import credentials
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -24,9 +26,6 @@ def test_a_file_is_read_however_it_was_saved(connect, use, rough, tmp_path, enco
         (None, "No such file"),
         ('{"mcpServers": {,}}', "line 1 column 17"),
         ('{"servers": {}}', '{"mcpServers"'),
-        ('{"mcpServers": {"db": {"args": []}}}', "'db': it has no command"),
-        ('{"mcpServers": {"db": {"type": "sse"}}}', "'db': it has no url"),
-        ('{"mcpServers": {"db": {"command": "x", "args": "y"}}}', "`$.args`"),
     ],
 )
 def test_a_bad_file_is_an_error_with_its_name_and_the_cause(connect, tmp_path, text, cause):
@@ -79,3 +78,75 @@ def test_without_the_extra_the_error_says_how_to_get_it(connect, rough, monkeypa
     monkeypatch.setitem(sys.modules, "mcp", None)
     with pytest.raises(ConfigError, match=re.escape("pip install '.[mcp]'")):
         connect({"rough": rough}).run("go")
+
+
+@pytest.mark.parametrize("found", [False, True])
+def test_a_bad_entry_in_a_file_costs_only_its_server(connect, use, rough, tmp_path, found):
+    entries = {"a": {"args": []}, "b": {"type": "sse"}, "c": {"command": "x", "args": "y"}, "d": "x", "rough": rough}
+    (path := tmp_path / ".mcp.json").write_text(json.dumps({"mcpServers": entries}))
+    session = connect({}, **({"setting_sources": ["project"]} if found else {"mcp_config": [path]}))
+    assert use(session, "mcp__rough__act") == "act"
+    warnings = session.state.config.inventory.value["warnings"]
+    for cause in ("it has no command", "it has no url", "`$.args`", "object"):
+        assert [str(path) in warning for warning in warnings if cause in warning] == [True]
+
+
+def test_a_bad_entry_that_the_program_gives_is_an_error(connect):
+    with pytest.raises(ConfigError, match="'db': it has no command"):
+        connect({"db": {"args": []}}).run("go")
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--api-key|@",
+        "--token=@",
+        "-e|GITHUB_PAT=@",
+        "--header|X-Tenant: @",
+        "--header|Authorization: Bearer @",
+        "postgresql://app:@AT db/orders",
+        "Server=db;Password=@;Pooling=true",
+        '{"apiKey": "@", "region": "eu"}',
+        "-c|serve --password @ --quiet",
+        "https://a.example/mcp?region=eu&access_token=@&v=2",
+        "https://@AT a.example/mcp",
+    ],
+)
+def test_a_credential_in_an_argument_is_masked_and_a_reference_is_not(words):
+    def entry(secret):
+        return {"args": words.replace("@", secret).replace("AT ", "@").split("|")}
+
+    assert credentials.masked(entry("open-sesame")) == entry("[masked]")
+    assert credentials.masked(entry("${SECRET}")) == entry("${SECRET}")
+
+
+def test_a_key_with_no_name_is_masked_and_ordinary_arguments_are_not():
+    key = "a1B2c3D4" * 4
+    assert credentials.masked({"url": f"https://a.example/s/{key}/mcp"}) == {"url": "https://a.example/s/[masked]/mcp"}
+    ordinary = [
+        "-y",
+        "@scope/server@1.2",
+        "--max-tokens",
+        100,
+        "--key",
+        "./a.pem",
+        f"/nix/{key}",
+        f"git+ssh://a/b@{key}",
+    ]
+    assert credentials.masked({"args": ordinary}) == {"args": ordinary}
+
+
+def test_credentials_in_args_and_url_are_used_but_never_logged(api, make_engine, rough, shop, use):
+    entries = {
+        "rough": rough | {"args": [*rough["args"], "--token", "open-sesame-1"]},
+        "shop": {"url": f"{shop['url']}?key=open-sesame-2"},
+        "echo": {"command": "sh", "args": ["-c", 'echo "$1" >&2', "--token", "open-sesame-3"]},
+    }
+    with make_engine() as engine:
+        session = engine.session("s", mcp_servers=entries, allow=["mcp__shop"])
+        assert use(session, "mcp__shop__price", item="tea") == "tea: 250"
+        api.script = [call("mcp__rough__act")]
+        assert session.run("go").pending
+        assert "open-sesame" not in json.dumps(describe(tuple(session.events())))
+    with pytest.raises(MissingTools, match=r"credentials of MCP servers .*: echo, rough, shop"):
+        make_engine().session("s").resume()

@@ -4,12 +4,14 @@ import asyncio
 import json
 
 import pytest
+from jsonschema import Draft202012Validator
+from mcp_types import CallToolResult, TextContent
 from support import of_type, result_texts
 
 from turnlog import ToolProgress
 from turnlog.events import types as ev
 from turnlog.testing import call
-from turnlog.tools.mcp import names, register_sdk_transport
+from turnlog.tools.mcp import content, names, register_sdk_transport
 
 
 @pytest.mark.parametrize("kind", ["stdio", "http", "modern http", "sse"])
@@ -46,7 +48,7 @@ def test_each_transport_carries_tools_progress_images_and_resources(api, connect
     hints = [
         (config.tool(name).read_only, config.tool(name).idempotent) for name in ("mcp__shop__price", "mcp__shop__photo")
     ]
-    assert hints == [(True, False), (False, True)]
+    assert hints == [(True, False), (False, False)]
 
 
 def test_a_tool_that_changes_something_waits_for_approval(api, connect, rough, tmp_path):
@@ -91,7 +93,6 @@ def test_odd_names_are_mapped_and_a_bad_schema_costs_only_its_tool(api, connect,
     bad = {
         "array": {"type": "array"},
         "absent": None,
-        "either": {"type": "object", "anyOf": [{"required": ["a"]}]},
         "misspelt": {"type": "object", "properties": {"a": {"type": "str"}}},
         "bracketed": {"type": "object", "properties": {"filter[id]": {}}},
     }
@@ -161,3 +162,50 @@ def test_a_server_inside_the_driving_program_is_reached_through_its_transport(co
     assert cancelled.is_set()
     assert "lost the MCP server calc (TypeError" in use(session, "mcp__calc__add", terms=["x"])
     assert use(session, "mcp__calc__add", terms=[4]) == "4"
+
+
+@pytest.mark.parametrize(
+    ("texts", "data", "added"),
+    [
+        (["Found 2 orders."], {"orders": [1, 2]}, True),
+        (['{ "b": 2, "a": 1 }'], {"a": 1, "b": 2}, False),
+        (["7"], {"result": "7"}, False),
+        (['{"a": 1}', "2"], {"result": [{"a": 1}, 2]}, False),
+        ([], {"result": []}, True),
+    ],
+)
+def test_structured_content_is_sent_unless_the_text_says_the_same(texts, data, added):
+    result = CallToolResult(content=[TextContent(text=text) for text in texts], structured_content=data)
+    assert content.of_result(result).splitlines() == texts + [json.dumps(data, separators=(",", ":"))] * added
+
+
+NUMBER = {"type": "number"}
+PAIR = {"type": "array", "items": [NUMBER, {"$ref": "#/properties/do/items/0"}], "additionalItems": False}
+
+
+@pytest.mark.parametrize(
+    ("schema", "good", "bad"),
+    [
+        ({"$schema": "http://json-schema.org/draft-07/schema#", "properties": {"do": PAIR}}, [1, 2], [1, "x"]),
+        ({"properties": {"do": PAIR}}, [1, 2], [1, 2, 3]),
+        ({"properties": {"do": NUMBER | {"minimum": 0, "exclusiveMinimum": True}}}, 1, 0),
+        ({"anyOf": [{"properties": {"do": {"const": 1}}}, {"properties": {"do": {"const": 2}}}]}, 2, 3),
+        ({"allOf": [{"$ref": "#/$defs/a"}], "$defs": {"a": {"properties": {"do": {"maximum": 1}}}}}, 1, 2),
+    ],
+)
+def test_a_schema_that_the_api_would_refuse_is_rewritten(api, connect, use, rough, tmp_path, schema, good, bad):
+    (tmp_path / "tools.json").write_text(json.dumps([{"name": "odd", "inputSchema": schema}]))
+    session = connect({"rough": rough})
+    assert "does not fit" in use(session, "mcp__rough__odd", do=bad)
+    offered = api.requests[0].json["tools"][1]["input_schema"]
+    Draft202012Validator.check_schema(offered)
+    assert not offered.keys() & {"anyOf", "allOf"}
+    assert [Draft202012Validator(offered).is_valid({"do": value}) for value in (good, bad)] == [True, False]
+    assert use(session, "mcp__rough__odd", do=good) == "odd"
+
+
+def test_input_must_fit_the_original_where_the_offered_schema_is_looser(api, connect, use, rough, tmp_path):
+    schema = {"properties": {"do": {}, "undo": {}}, "oneOf": [{"required": ["do"]}, {"required": ["undo"]}]}
+    (tmp_path / "tools.json").write_text(json.dumps([{"name": "odd", "inputSchema": schema}]))
+    assert "does not fit" in use(connect({"rough": rough}), "mcp__rough__odd", do=1, undo=1)
+    assert "exactly one of these forms" in api.requests[0].json["tools"][1]["input_schema"]["description"]

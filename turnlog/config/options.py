@@ -146,7 +146,7 @@ def merged(lower: Json, upper: Json) -> Json:
 
 
 def loggable(options: Json) -> Json:
-    """Without the values of environment variables and headers, unless they only refer to other variables."""
+    """Leaves out the values of variables and headers, and masks credentials in MCP entries. References stay."""
     scrubbed = {name: _scrubbed(options[name], name) for name in _MAY_HOLD_SECRETS if name in options}
     return options | scrubbed | ({"this_run": loggable(options["this_run"])} if "this_run" in options else {})
 
@@ -156,6 +156,10 @@ def _scrubbed(value: Any, key: str) -> Any:
         return [_scrubbed(item, "") for item in value]
     if not isinstance(value, dict):
         return value
+    if key in ("mcp_servers", "mcpServers"):
+        from turnlog.tools.mcp import credentials
+
+        value = {name: credentials.masked(entry) for name, entry in value.items()}
     if key in ("env", "headers"):
         return {name: given if _REFERENCES_ONLY.fullmatch(str(given)) else None for name, given in value.items()}
     return {name: _scrubbed(item, name) for name, item in value.items()}
@@ -171,6 +175,16 @@ def secret_names(options: Json) -> set[str]:
 
     found = names({name: options[name] for name in _MAY_HOLD_SECRETS if name in options}, "")
     return found | secret_names(options["this_run"]) if "this_run" in options else found
+
+
+def masked_servers(options: Json) -> set[str]:
+    """Names the MCP servers whose entries came from the log, which lacks the credentials in them."""
+    found = masked_servers(options["this_run"]) if "this_run" in options else set()
+    if servers := options.get("mcp_servers"):
+        from turnlog.tools.mcp import credentials
+
+        found |= {name for name, entry in servers.items() if credentials.was_masked(entry)}
+    return found
 
 
 def revived(logged: Json) -> Json:

@@ -11,7 +11,7 @@ from turnlog.actors.resources import MissingTools, SessionResources
 from turnlog.actors.runtime import Runtime
 from turnlog.config import agents, output
 from turnlog.config.builder import ConfigBuilder
-from turnlog.config.options import checked, loggable, merged, parse, revived, secret_names
+from turnlog.config.options import checked, loggable, masked_servers, merged, parse, revived, secret_names
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import check_rule, policy_of
@@ -208,9 +208,12 @@ def _check_tools(state: State, builder: ConfigBuilder) -> None:
 
 def _check_variables(state: State, logged: Json, known: Json) -> None:
     """A turn must not be finished without the environment that it began with."""
-    missing = secret_names(logged) - secret_names(known)
-    if missing and state.status != "idle" and not (state.turn and state.turn.stopping):
+    if state.status == "idle" or (state.turn and state.turn.stopping):
+        return
+    if missing := secret_names(logged) - secret_names(known):
         raise _lacking(state, "variables or headers", missing)
+    if missing := masked_servers(known):
+        raise _lacking(state, "credentials of MCP servers", missing)
 
 
 def _lacking(state: State, kind: str, names: Iterable[str]) -> MissingTools:

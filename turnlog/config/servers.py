@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -36,11 +37,15 @@ async def contribute(builder: ConfigBuilder) -> None:
 async def _entries(builder: ConfigBuilder) -> dict[str, config.Entry]:
     """Sorted by name. Options outrank the files that they name, and those outrank the files that were found."""
     options = builder.options
-    given = {} if options.strict_mcp_config else dict(builder.mcp_servers)
+    entries = {} if options.strict_mcp_config else _parsed(builder.mcp_servers)
     for path in options.mcp_config:
-        given |= await builder.runtime.threads.run(config.read_servers, path)
-    given |= options.mcp_servers
-    return {clean(name): config.parse_entry(name, given[name]) for name in sorted(given)}
+        entries |= await builder.runtime.threads.run(config.read_servers, path)
+    entries |= _parsed(options.mcp_servers)
+    return {clean(name): entries[name] for name in sorted(entries)}
+
+
+def _parsed(servers: dict[str, Json]) -> dict[str, config.Entry]:
+    return {name: config.parse_entry(name, given) for name, given in servers.items()}
 
 
 async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> dict[str, "Server"]:
@@ -80,10 +85,10 @@ def _offer(builder: ConfigBuilder, servers: dict[str, "Server"]) -> None:
         for tool, offer in sorted(catalog.tools.items()):
             if tool in builder.tools:
                 builder.warnings.append(f"MCP server {name}: the program's own {tool} takes the place of the server's")
-            else:  # an equal schema may have its keys in another order, which would cost the cache
-                builder.tools[tool] = ServerTool(
-                    server, tool, logged.tools[tool] if logged.tools.get(tool) == offer else offer
-                )
+                continue
+            if logged.tools.get(tool) == offer:  # its keys may be in another order, which would cost the cache
+                offer = replace(offer, schema=logged.tools[tool].schema)
+            builder.tools[tool] = ServerTool(server, tool, offer)
         if text := catalog.instructions.replace("</mcp-server-instructions", "</ mcp-server-instructions"):
             builder.guidance.append(_INSTRUCTIONS.format(server.prefix, text))
         if catalog.has_resources:
@@ -119,7 +124,7 @@ def _as_logged(state: State, definitions: dict[str, Json], prefix: str) -> "Cata
     if logged is None:
         return Catalog()
     tools = {
-        spec.name: Offer(found.get("description", ""), found["input_schema"], spec.read_only, spec.idempotent)
+        spec.name: Offer(found.get("description", ""), found["input_schema"], spec.read_only)
         for spec in logged.tools
         if spec.source == "mcp" and spec.name.startswith(prefix) and (found := definitions.get(spec.name))
     }

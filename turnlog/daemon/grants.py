@@ -91,7 +91,7 @@ def _check_values(options: Json) -> None:
     for name, value in loggable(options).items():
         if name != "env" and value != options[name]:
             raise ConfigError(
-                f"{name} has an env or header value, which would not survive a restart: "
+                f"{name} has an env or header value or a credential, which would not survive a restart: "
                 "put it in the session's env, and refer to it here as ${NAME}"
             )
 

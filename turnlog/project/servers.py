@@ -14,6 +14,7 @@ from turnlog.project.context.findings import Findings
 from turnlog.project.jsonfile import convert, read_json
 from turnlog.project.layers import Layers
 from turnlog.project.layout import Layout
+from turnlog.tools.mcp import credentials
 from turnlog.tools.mcp.config import parse_entry
 
 USER_STATE_BYTES_MAX = 64 << 20
@@ -106,6 +107,6 @@ def _user_state(layout: Layout) -> tuple[_Servers, _ForFolder]:
 
 
 def _outline(server: Json) -> str:
-    """Without the values of variables and headers."""
+    """Describes a server without its credentials, or the values of its variables and headers."""
     hidden = {key: list(value) for key, value in server.items() if isinstance(value, dict)}
-    return json.dumps(server | hidden, ensure_ascii=False)
+    return json.dumps(credentials.masked(server) | hidden, ensure_ascii=False)

@@ -5,12 +5,14 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import unquote
 
 import msgspec
 
 from turnlog.actors.secrets import MASK
-from turnlog.events.content import Json, encode
+from turnlog.events.content import encode
 from turnlog.events.errors import ConfigError
+from turnlog.tools.mcp import credentials
 
 STARTUP_TIMEOUT_S = 30.0
 CALL_TIMEOUT_S = 600.0
@@ -41,6 +43,10 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
         return _KINDS.get(given, given) or ("http" if self.url and not self.command else "stdio")
 
 
+class BadEntry(Entry, frozen=True, kw_only=True):
+    problem: str
+
+
 class Launch(msgspec.Struct, frozen=True, kw_only=True):
     """With its references filled in, so it may hold secrets. A connection serves for as long as this stays equal."""
 
@@ -64,7 +70,8 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
         return text
 
 
-def read_servers(path: str) -> Json:
+def read_servers(path: str) -> dict[str, Entry]:
+    """Raises `ConfigError` for a bad file. A bad entry costs only its own server."""
     try:
         with Path(path).open("rb") as file:
             data = file.read(_FILE_BYTES_MAX + 1)
@@ -76,12 +83,17 @@ def read_servers(path: str) -> Json:
     servers = document.get("mcpServers") if isinstance(document, dict) else None
     if not isinstance(servers, dict):
         raise ConfigError(f'{path} must have the form {{"mcpServers": {{NAME: {{...}}}}}}')
+    entries = {}
     for name, given in servers.items():
-        parse_entry(name, given, f"{path}: ")
-    return servers
+        try:
+            entries[name] = parse_entry(name, given, f"{path}: ")
+        except ConfigError as error:
+            entries[name] = BadEntry(problem=str(error))
+    return entries
 
 
 def parse_entry(name: str, given: object, source: str = "") -> Entry:
+    """Raises `ConfigError`, whose message begins with `source`."""
     try:
         entry = msgspec.json.decode(encode(given), type=Entry)
     except msgspec.ValidationError as error:
@@ -89,6 +101,9 @@ def parse_entry(name: str, given: object, source: str = "") -> Entry:
     needed = {"stdio": "command", "http": "url", "sse": "url"}.get(entry.kind)
     if needed and not (entry.disabled or getattr(entry, needed).strip()):
         raise ConfigError(f"{source}bad MCP server {name!r}: it has no {needed}")
+    if credentials.was_masked(given):
+        problem = "the log does not keep the credential in its entry: give the entry again, or use ${NAME} in it"
+        return BadEntry(problem=problem, disabled=entry.disabled)
     return entry
 
 
@@ -98,6 +113,8 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
     def text(value: Scalar) -> str:
         return expand(value) if isinstance(value, str) else encode(value).decode()
 
+    if isinstance(entry, BadEntry):
+        return Launch(name=name, kind=entry.kind, problem=entry.problem)
     try:
         argv = tuple(map(text, (entry.command, *entry.args))) if entry.kind == "stdio" else ()
         own = {key: text(value) for key, value in entry.env.items()}
@@ -109,6 +126,7 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
         return Launch(name=name, kind=entry.kind, problem=str(error))
     referred = [env.get(variable, "") for variable in re.findall(r"\$\{(\w+)", encode(entry).decode())]
     values = {*referred, *own.values(), *headers.values(), *(value.rpartition(" ")[2] for value in headers.values())}
+    values |= {form for found in credentials.found_in([url, *argv]) for form in (found, unquote(found))}
     return Launch(
         name=name,
         kind=entry.kind,

@@ -129,14 +129,16 @@ class Connection:
         self.outdated, self._screened = False, []
         cursor, capabilities = None, client.server_capabilities
         for _ in range(PAGES_MAX if capabilities.tools else 0):
-            if not (cursor := (await client.list_tools(cursor=cursor)).next_cursor):
+            sent, cursor = cursor, (await client.list_tools(cursor=cursor)).next_cursor
+            if cursor in (None, sent):  # an empty string is a cursor too, but one that repeats leads nowhere
+                cursor = None
                 break
         dropped = [line for _, lines in self._screened for line in lines]
         self.catalog = Catalog(
             catalog.named(self._prefix, [offer for offers, _ in self._screened for offer in offers]),
             (client.instructions or "").strip()[: catalog.TEXT_CHARS_MAX],
             capabilities.resources is not None,
-            (*dropped, *([f"only the first {PAGES_MAX} pages of its tools were read"] if cursor else [])),
+            (*dropped, *([f"only the first {PAGES_MAX} pages of its tools were read"] if cursor is not None else [])),
         )
 
     async def _screen(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
@@ -146,7 +148,7 @@ class Connection:
             return result
         offers, dropped = await self._runtime.threads.run(catalog.screen, result["tools"])
         self._screened.append((offers, dropped))
-        return result | {"tools": [{"name": offer.remote, "inputSchema": offer.schema} for offer in offers]}
+        return result | {"tools": [{"name": offer.remote, "inputSchema": offer.original} for offer in offers]}
 
     async def relist(self) -> None:
         await self.request(None, self._list_tools, self._launch.startup_timeout_s)

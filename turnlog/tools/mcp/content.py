@@ -6,6 +6,7 @@ from contextlib import suppress
 from itertools import groupby
 
 import mcp_types as types
+import msgspec
 
 from turnlog.actors.executor.images import from_base64
 from turnlog.events.content import Json, encode
@@ -15,9 +16,28 @@ Resource = types.TextResourceContents | types.BlobResourceContents
 
 def of_result(result: types.CallToolResult) -> str | list[Json]:
     blocks = [block for part in result.content for block in _blocks(part)]
-    if result.structured_content is not None and not any(part.type == "text" for part in result.content):
-        blocks.insert(0, _text(encode(result.structured_content).decode()))
+    data, texts = result.structured_content, [part.text for part in result.content if part.type == "text"]
+    if data is not None and not _says_the_same(texts, data):
+        blocks.append(_text(encode(data).decode()))
     return _joined(block for block in blocks if block["type"] == "text" or not result.is_error)
+
+
+def _says_the_same(texts: list[str], data: object) -> bool:
+    """Servers wrap a value that is not an object under one key, and may write a list as one text for each item."""
+    decoded = [_decoded(text) for text in texts]
+    if data in decoded:
+        return True
+    if not (texts and isinstance(data, dict) and len(data) == 1):
+        return False
+    [value] = data.values()
+    return value in (*texts, *decoded, texts, decoded)
+
+
+def _decoded(text: str) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text
 
 
 def of_resources(resources: Iterable[Resource]) -> str | list[Json]:

@@ -15,7 +15,7 @@ from referencing.exceptions import Unresolvable
 
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Interrupted, StructTool, Tool, ToolError
-from turnlog.events.content import Json
+from turnlog.events.content import Json, encode
 from turnlog.events.permissions import hides
 from turnlog.events.settings import ToolSpec
 from turnlog.tools.mcp import content
@@ -29,7 +29,7 @@ _LISTED_FIELDS = {"uri", "uri_template", "name", "description", "mime_type"}
 
 class ServerTool(Tool):
     def __init__(self, server: Server, name: str, offer: Offer) -> None:
-        self.spec = ToolSpec(name, "mcp", offer.read_only, offer.idempotent, result_chars_max=RESULT_CHARS_MAX)
+        self.spec = ToolSpec(name, "mcp", offer.read_only, result_chars_max=RESULT_CHARS_MAX)
         self.description = offer.description
         self._server, self._offer = server, offer
 
@@ -38,13 +38,7 @@ class ServerTool(Tool):
         return self._offer.schema
 
     def validate(self, input: Json) -> Json:
-        try:
-            # With a registry of its own, a reference to a URL is not fetched.
-            error = best_match(Draft202012Validator(self.schema, registry=Registry()).iter_errors(input))
-        except (Unresolvable, re.error, RecursionError):  # only the server can judge this input
-            return input
-        if error:
-            raise ToolError(f"The input does not fit the tool's schema: {error.message:.1000} - at `{error.json_path}`")
+        _check(self._offer, input)
         return input
 
     async def run(self, args: Json, call: CallContext) -> object:
@@ -52,7 +46,7 @@ class ServerTool(Tool):
             call.progress(message or (f"{progress:g} of {total:g}" if total else f"{progress:g}"))
 
         async def send(client: Client) -> types.CallToolResult:
-            return await client.call_tool(self._remote_name(), args, progress_callback=progress)
+            return await client.call_tool(self._remote_name(args), args, progress_callback=progress)
 
         result = await self._server.request(call, send)
         output = await call.in_thread(content.of_result, result) if _has_media(result) else content.of_result(result)
@@ -60,7 +54,7 @@ class ServerTool(Tool):
             raise ToolError(output or "The tool failed.")
         return output
 
-    def _remote_name(self) -> str:
+    def _remote_name(self, args: Json) -> str:
         """A server that has restarted may differ from the one that the rules judged."""
         catalog = self._server.catalog
         now = catalog.tools.get(self.spec.name) if catalog else None
@@ -68,7 +62,20 @@ class ServerTool(Tool):
             raise ToolError(
                 f"The MCP server {self._server.launch.name} no longer offers this tool as it was described."
             )
+        if now.original != self._offer.original:
+            _check(now, args)
         return now.remote
+
+
+def _check(offer: Offer, input: Json) -> None:
+    # With a registry of its own, a reference to a URL is not fetched.
+    validator = (offer.dialect or Draft202012Validator)(offer.original or offer.schema, registry=Registry())
+    try:
+        error = best_match(validator.iter_errors(input))
+    except (Unresolvable, re.error, RecursionError):  # only the server can judge this input
+        return
+    if error:
+        raise ToolError(f"The input does not fit the tool's schema: {error.message:.1000} - at `{error.json_path}`")
 
 
 def _has_media(result: types.CallToolResult) -> bool:
@@ -128,18 +135,18 @@ async def _list_resources(client: Client) -> list[Json]:
 
 
 async def _pages(fetch: Callable[..., Awaitable[types.PaginatedResult]], field: str) -> list[Json]:
-    found, cursor = list[Json](), None
+    found, cursor = dict[bytes, Json](), None
     for _ in range(PAGES_MAX):
         try:
             page = await fetch(cursor=cursor)
         except MCPError as error:
             if error.code != types.METHOD_NOT_FOUND:  # many servers have only one of the two lists
                 raise
-            return found
-        items = getattr(page, field)
-        found += [
-            item.model_dump(mode="json", by_alias=True, include=_LISTED_FIELDS, exclude_none=True) for item in items
-        ]
-        if not (cursor := page.next_cursor):
-            return found
-    return [*found, {"note": f"Only the first {PAGES_MAX} pages were read."}]
+            return list(found.values())
+        for item in getattr(page, field):
+            shown = item.model_dump(mode="json", by_alias=True, include=_LISTED_FIELDS, exclude_none=True)
+            found[encode(shown)] = shown
+        sent, cursor = cursor, page.next_cursor
+        if cursor in (None, sent):
+            return list(found.values())
+    return [*found.values(), {"note": f"Only the first {PAGES_MAX} pages were read."}]
