@@ -86,6 +86,27 @@ def test_rewind_puts_back_what_the_agent_and_its_subagent_wrote(edited, log, sto
     assert contents(tmp_path)["a.txt"] == b"one\n"
 
 
+@pytest.mark.parametrize("delegated", [False, True])
+def test_rewind_keeps_a_created_file_after_a_changing_command(api, make_engine, log, store, tmp_path, delegated):
+    (tmp_path / "old.txt").write_text("only copy")
+    session = make_engine(tools=["Write", "Bash", "Agent"], allow=["Edit", "Bash"]).session("s")
+    api.add(call("Bash", command="touch earlier"), "Done.")
+    session.run("Begin.")
+    point = log.head("s").seq
+    api.add(call("Write", file_path="new.txt", content="only copy"), call("Bash", command="ls"), "Done.")
+    session.run("Copy.")
+    assert [file.removed for file in audit.rewind(log, "s", point, "dry", dry_run=True).files] == [True]
+    remove = call("Bash", command="rm old.txt")
+    api.add(*([call("Agent", prompt="Remove it."), remove, "Did."] if delegated else [remove]), "Done.")
+    session.run("Remove.")
+
+    code, _, said = turnlog(store, "rewind", "s", "--to", point)
+    assert code == 0 and contents(tmp_path) == {"new.txt": b"only copy"}
+    assert f"kept {tmp_path}/new.txt" in said and said.count("cannot undo") == 1 and "'rm old.txt'" in said
+    assert audit.rewind(log, "s", point, "forced", force=True).not_undone == ("rm old.txt",)
+    assert contents(tmp_path) == {}
+
+
 def test_rewind_touches_nothing_if_one_file_has_changed_since(edited, log, tmp_path):
     (tmp_path / "b.txt").write_text("mine")
     before = contents(tmp_path)

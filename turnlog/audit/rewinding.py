@@ -1,8 +1,13 @@
-"""Rewinding: a fork, with the files that the agent's file tools have changed since put back as they were."""
+"""Rewinds a session: forks it, and puts back the files that its file tools have changed since.
+
+The log does not hold what a command changed. A command may have removed the original of a file that Write created,
+so such a file is kept.
+"""
 
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from heapq import merge
 
 import msgspec
@@ -12,6 +17,8 @@ from turnlog.audit.forks import fork
 from turnlog.audit.history import History, check_root
 from turnlog.events import types as ev
 from turnlog.events.errors import Refused
+from turnlog.events.permissions import Reach, changes_nothing, reach_of
+from turnlog.events.permissions.grammar import EDITORS, INERT
 from turnlog.events.plans import WritePlan, file_digest
 from turnlog.store import Log, locks
 from turnlog.store.log import SUBAGENT_MARK
@@ -27,10 +34,19 @@ class Restored(msgspec.Struct, frozen=True):
 class Rewound(msgspec.Struct, frozen=True):
     session: str  # the fork; empty for a dry run
     files: tuple[Restored, ...]
+    kept: tuple[str, ...] = ()  # files that were created since, and are left because of `not_undone`
+    not_undone: tuple[str, ...] = ()  # commands that may have changed something, and the names of such tools
+
+
+class _Command(msgspec.Struct, frozen=True):
+    """A call that may have changed something, and that the log cannot undo."""
+
+    at: float
+    text: str
 
 
 class _Write(msgspec.Struct, frozen=True):
-    """The old content stays in the store until it is needed."""
+    """One planned change to a file. Its old content stays in the store until it is needed."""
 
     at: float
     plan: WritePlan
@@ -52,17 +68,27 @@ def rewind(
     wait_s: float = locks.WAIT_S,
     clock: Callable[[], float] = time.time,
 ) -> Rewound:
-    """Nothing is touched unless every file can be put back. `force` overwrites what others have changed since."""
+    """Forks at `to` and restores the files. Nothing is touched unless every file can be put back.
+
+    `force` overwrites what others have changed since, and removes created files even after a command.
+    """
     from turnlog.tools.builtin import files
 
     with locks.sessions(log, [check_root(session, "rewind")], wait_s):
         history = History(log, session)
         [point] = history.reader.events(history.check_seq(to) - 1, to, content=False)
         by_path: dict[str, list[_Write]] = {}
-        for write in _writes(history, to, point.at):
-            by_path.setdefault(write.plan.path, []).append(write)
-        problems, due = [], []
+        commands = []
+        for change in _changes(history, to, point.at):
+            if isinstance(change, _Write):
+                by_path.setdefault(change.plan.path, []).append(change)
+            else:
+                commands.append(change.text)
+        problems, due, kept = [], [], []
         for path, writes in by_path.items():
+            if commands and not force and writes[0].plan.before is None:
+                kept += [path] if os.path.lexists(path) else []
+                continue
             try:
                 if os.path.realpath(path) != path:
                     raise OSError("its name has been redacted, or now leads through a link")
@@ -87,11 +113,12 @@ def rewind(
                 os.unlink(write.plan.path)
             else:
                 files.replace_bytes(write.plan.path, data, unchanged)
-    return Rewound(branch, tuple(Restored(write.plan.path, write.plan.before is None) for write, _ in due))
+    restored = tuple(Restored(write.plan.path, write.plan.before is None) for write, _ in due)
+    return Rewound(branch, restored, tuple(kept), tuple(dict.fromkeys(commands)))
 
 
 def _check(writes: Sequence[_Write], now: str | None, force: bool) -> None:
-    """Undo the writes on paper, last first. One that was planned and never made is passed over."""
+    """Raises unless undoing the writes, last first, leads to the old content. It skips any that was never made."""
     if file_digest(writes[0].old_content()) != writes[0].plan.before:
         raise OSError("the log's copy of it has been redacted or masked")
     for write in reversed(writes):
@@ -100,27 +127,48 @@ def _check(writes: Sequence[_Write], now: str | None, force: bool) -> None:
         raise OSError("something else has changed it since")
 
 
-def _writes(history: History, after: int, since: float) -> Iterator[_Write]:
-    """In order. A subagent that was already at work by event `after` counts from that event's time."""
-    own: list[_Write] = []
+def _changes(history: History, after: int, since: float) -> Iterator[_Write | _Command]:
+    """Yields the changes in order. A subagent that was already at work by event `after` counts from its time."""
+    own: list[_Write | _Command] = []
+    checks: dict[int, ev.CallChecked] = {}
+    running: dict[int, ev.ToolStarted] = {}  # the changing calls that had not ended by the point
     children: dict[str, float] = {}
     billed_since, owner = set[str](), ""
     for event in history.reader.events(content=False):
+        later = event.seq > after and bool(after or event.at > since)
         if isinstance(event, ev.SessionStarted | ev.SessionForked):
             owner = event.session
-        elif isinstance(event, ev.WritePlanned) and event.seq > after and (after or event.at > since):
+        elif isinstance(event, ev.CallChecked):
+            checks[event.call] = event
+        elif isinstance(event, ev.WritePlanned) and later:
             plan = replace(WritePlan.read(history.load(event).plan), text=None, base64=None)
             own.append(_Write(event.at, plan, history, event))
         elif isinstance(event, ev.ToolStarted):
-            begun = -1.0 if event.seq > after and (after or event.at > since) else since
-            children.setdefault(f"{owner}{SUBAGENT_MARK}{event.call}", begun)
+            children.setdefault(f"{owner}{SUBAGENT_MARK}{event.call}", -1.0 if later else since)
+            if not event.read_only and event.tool not in (*EDITORS, *INERT):
+                running[event.call] = event
+        elif isinstance(event, ev.ToolFinished | ev.TaskFinished):
+            if not later and not (isinstance(event, ev.ToolFinished) and event.detached):
+                running.pop(event.call, None)
         elif isinstance(event, ev.SubagentSpent) and event.seq > after:
             billed_since.add(event.child)
+    for number, started in running.items():
+        reach = _reach(history, checks.get(number))
+        if not changes_nothing(reach):
+            own.append(_Command(started.at, reach.command or started.tool))
     theirs = []
     for child, begun in children.items():
         head = history.log.backend.head(child)
         if head and not head.deleted_by:
-            theirs.append(_writes(History(history.log, head), 0, begun))
+            theirs.append(_changes(History(history.log, head), 0, begun))
         elif child in billed_since:
             raise Refused(f"nothing was rewound: subagent {child} is gone, and with it the record of what it wrote")
-    return merge(own, *theirs, key=lambda write: write.at)
+    return merge(own, *theirs, key=lambda change: change.at)
+
+
+def _reach(history: History, check: ev.CallChecked | None) -> Reach:
+    """Returns what a call was found to touch. It is empty, and so not harmless, if redaction has spoilt it."""
+    with suppress(ValueError):
+        if check and (content := history.load(check).reach) and content.available:
+            return reach_of(content)
+    return Reach()

@@ -25,7 +25,7 @@ def rewind_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", type=int, required=True, metavar="SEQ", help="the last event that still counts")
     parser.add_argument("--id", help="of the new session (default: a random one)")
     parser.add_argument("--dry-run", action="store_true", help="only say which files would change")
-    parser.add_argument("--force", action="store_true", help="also overwrite files that have been changed since")
+    parser.add_argument("--force", action="store_true", help="also overwrite changed files, and remove kept ones")
     wait_flag(parser)
 
 
@@ -37,7 +37,11 @@ def rewind_command(args: argparse.Namespace) -> int:
     verbs = ("would restore", "would remove") if args.dry_run else ("restored", "removed")
     for file in rewound.files:
         note(f"{verbs[file.removed]} {file.path}")
-    if not rewound.files:
+    for path in rewound.kept:
+        note(f"{'would keep' if args.dry_run else 'kept'} {path}: it may be the only copy of what a command removed")
+    for command in rewound.not_undone:
+        note(f"cannot undo: {command!r:.300}")
+    if not (rewound.files or rewound.kept):
         note("No file needs putting back. Only changes made with the file tools are known.")
     sys.stdout.write(rewound.session and f"{rewound.session}\n")
     return 0
