@@ -9,7 +9,7 @@ from support import alive, eventually, of_type
 
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError
-from turnlog.tools.builtin import sandbox
+from turnlog.tools.builtin import sandbox, sandbox_guards
 
 
 @pytest.fixture
@@ -62,6 +62,66 @@ def test_a_command_can_commit_but_cannot_plant_what_would_run_outside(make_agent
     assert agent.ok("Bash", command="sh plant") == "end"
     agent.ok("Bash", command="git add plant && git -c user.name=a -c user.email=a@example.com commit -qm planted")
     assert agent.ok("Bash", command="git log --format=%s") == "planted"
+
+
+def test_no_program_reads_or_changes_what_the_rules_deny(make_agent, tmp_path, bubblewrap):
+    secret = (".env", "deep/er/.ENV", "keys/a", "conf/db.key", "linked")
+    for name in (*secret, "data/rows", "open"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("xyzzy" if name in secret else "plain\n")
+    (tmp_path / "data/.env").symlink_to("../linked")
+    deny = ["Read(.env)", "Read(keys/**)", "Read(conf/*.key)", "Edit(data/**)", "Edit(lock)", "Read(//etc/passwd)"]
+    agent = make_agent(sandbox=True, deny=deny)
+    tries = [f"cat {name}" for name in (*secret, "/etc/passwd", "data/.env", "later/.env")]
+    tries += ["ls keys", "mv conf moved", "ln .env hard", "rm .env", "echo x > data/rows", "touch data/new"]
+    script = "".join(f"({line}) 2>/dev/null && echo '{line}'\n" for line in tries)
+    (tmp_path / "look").write_text(f"{script}cat open data/rows")
+    assert agent.ok("Bash", command="sh look") == "plain\nplain"
+    (tmp_path / "later").mkdir()
+    (tmp_path / "later/.env").write_text("xyzzy")
+    assert agent.ok("Bash", command="sh look") == "plain\nplain"
+    (tmp_path / "look").write_text("touch lock")
+    assert "lock.from-sandbox" in agent.ok("Bash", command="sh look")
+
+
+def test_a_rule_that_covers_too_many_files_stops_the_command(make_agent, tmp_path, monkeypatch, bubblewrap):
+    monkeypatch.setattr(sandbox_guards, "DENIED_PATHS_MAX", 1)
+    (tmp_path / "a.key").touch(), (tmp_path / "b.key").touch()
+    assert "deny their folders" in make_agent(sandbox=True, deny=["Read(*.key)"]).fails("Bash", command="touch ran")
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_protected_file_that_a_command_creates_is_set_aside(make_agent, tmp_path, tmp_path_factory, bubblewrap):
+    (outside := tmp_path_factory.mktemp("outside") / "git").touch()
+    (tmp_path / ".envrc").symlink_to("missing")
+    agent = make_agent(sandbox=True)
+    plant = f"echo x > .mcp.json; rm .envrc; echo x > .envrc; ln -s {outside.parent} .config; git init -q"
+    (tmp_path / "plant").write_text(f"{plant}; git config core.fsmonitor x; touch .git/hooks/pre-commit")
+    text = agent.ok("Bash", command="sh plant")
+    for name in (".mcp.json", ".envrc", ".config", ".git/config", ".git/hooks"):
+        assert not os.path.lexists(tmp_path / name) and os.path.lexists(tmp_path / f"{name}.from-sandbox")
+        assert f"{tmp_path / name} is protected" in text
+    assert outside.exists()
+
+    (tmp_path / "plant").write_text("echo again > .mcp.json; touch ready; sleep 300")
+    agent.ok("Bash", command="sh plant", run_in_background=True)
+    eventually((tmp_path / "ready").exists)
+    agent.ok("TaskStop", task_id="2")
+    eventually((tmp_path / ".mcp.json.from-sandbox-1").exists)
+
+
+def test_a_new_repository_is_left_alone_and_what_the_user_adds_is_guarded(make_agent, tmp_path, bubblewrap):
+    agent = make_agent(sandbox=True)
+    assert "protected" not in agent.ok("Bash", command="git init -q && git config user.name A && echo made")
+    (tmp_path / ".envrc").write_text("mine")
+    (tmp_path / "plant").write_text("echo x > .envrc || git config core.pager x || echo guarded")
+    assert agent.ok("Bash", command="sh plant 2>/dev/null") == "guarded"
+
+
+def test_a_worktree_cannot_be_pointed_at_another_repository(make_agent, tmp_path, bubblewrap):
+    (tmp_path / ".git").write_text("gitdir: /elsewhere")
+    (tmp_path / "plant").write_text("echo gitdir: mine > .git")
+    assert "Read-only" in make_agent(sandbox=True).fails("Bash", command="sh plant")
 
 
 def test_a_working_folder_under_a_guarded_one_stays_writable_and_a_guarded_link_shows_nothing(

@@ -29,6 +29,7 @@ _WHY = {
     "protected": "it touches {rule}, which is protected",
     "rule": "the rule {rule} says to ask",
     "unclear": "it may fall under the rule {rule}",
+    "unread": "it would replace {rule}, which the model has not read",
 }
 
 

@@ -111,7 +111,7 @@ def _objection(template: Template, command: str, policy: Policy, by_model: bool,
 
 async def _run(command: str, job: Job, deadline: float) -> str:
     from turnlog.actors.processes import Capture, Child
-    from turnlog.tools.builtin.command import shell_argv, shell_environment
+    from turnlog.tools.builtin.command import shell, shell_environment
 
     timeout_s = deadline - time.monotonic()
     if timeout_s <= 0:
@@ -119,8 +119,8 @@ async def _run(command: str, job: Job, deadline: float) -> str:
     cwd, output = job.resources.policy.cwd, Capture(job.state.settings.result_chars_max)
     env = shell_environment(job.resources.environment(), cwd)
     try:
-        argv = await job.runtime.threads.run(shell_argv, command, cwd, env, job.resources)
-        exit = await Child(argv, cwd, env, output, None).run(b"", timeout_s, end_leftovers=True)
+        async with shell(command, cwd, env, output, job) as argv:
+            exit = await Child(argv, cwd, env, output, None).run(b"", timeout_s, end_leftovers=True)
     except (ToolError, OSError, ValueError) as error:
         return prompts.command_failed(command, "could not start", str(error))
     text = output.text().rstrip()

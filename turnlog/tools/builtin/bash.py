@@ -22,7 +22,7 @@ TIMEOUT_MS_MAX = 600_000
 BACKGROUND_MS_MAX = 24 * 3_600_000
 BACKGROUND_COMMANDS_MAX = 16
 _LEFTOVERS = "[Processes that the command left running were ended. Use run_in_background to keep one going.]"
-_SANDBOXED = "[Commands run in a sandbox: no network, and only the working folders can be written to.]"
+_SANDBOXED = "[Commands run in a sandbox: no network, no denied files, and writes only in the working folders.]"
 
 
 class BashInput(msgspec.Struct, forbid_unknown_fields=True):
@@ -86,7 +86,7 @@ def _allowed(real: str, call: CallContext) -> bool:
 
 
 def _usable_directory(call: CallContext) -> tuple[str, str]:
-    """Where the command would run, and where the model thinks it would if that is elsewhere. Blocks."""
+    """Returns the folder to run in, and the shell's last one if that can no longer be used. Blocks."""
     kept = call.state.workspace.shell_cwd
     last: str = kept.value if kept and kept.available else ""
     if last and os.path.isdir(last) and os.path.realpath(last) == last and _allowed(last, call):
@@ -107,7 +107,7 @@ async def _directory(call: CallContext) -> tuple[str, list[str]]:
 
 
 async def _go_back(started_in: str, ending: Ending, call: CallContext) -> list[str]:
-    """The shell ended where it may not stay, or could not say where."""
+    """Moves the shell back after it ended outside the working folders, or in one that is gone."""
     if ending.cwd is None and await call.in_thread(os.path.isdir, started_in):
         return []
     call.shell_cwd = await call.in_thread(os.path.realpath, call.cwd)

@@ -7,12 +7,15 @@ The shell starts with a fixed script, which waits for the command on its standar
 import os
 import shutil
 import signal
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Interrupted, ToolError
 from turnlog.actors.processes import Capture, Child
 from turnlog.actors.resources import SessionResources
+from turnlog.actors.worker import Job
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError
 from turnlog.tools.builtin import sandbox
@@ -49,15 +52,15 @@ class Ending:
 
 async def execute(command: str, cwd: str, timeout_s: float, output: Capture, call: CallContext) -> Ending:
     env = shell_environment(call.env, cwd)
-    argv = await call.in_thread(shell_argv, _SCRIPT, cwd, env, call.job.resources)
     reports = Capture(_REPORT_BYTES_MAX)
 
     async def record(pid: int, identity: str) -> None:
         await call.record(ev.ProcessStarted(call=call.call.number, pid=pid, identity=identity))
 
     try:
-        child = Child(argv, cwd, env, output, reports)
-        done = await child.run(command.encode() + b"\0", timeout_s, gate=record, end_leftovers=True)
+        async with shell(_SCRIPT, cwd, env, output, call.job) as argv:
+            child = Child(argv, cwd, env, output, reports)
+            done = await child.run(command.encode() + b"\0", timeout_s, gate=record, end_leftovers=True)
     except (OSError, ValueError) as error:
         raise ToolError(f"The command was not run, because the shell could not start: {error}") from None
     if done.code is None:
@@ -75,13 +78,28 @@ def shell_environment(env: dict[str, str], cwd: str) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in _MISLEADING} | _UNATTENDED | {"PWD": cwd}
 
 
-def shell_argv(script: str, cwd: str, env: dict[str, str], resources: SessionResources) -> list[str]:
-    """Inside the sandbox, if there is one. Blocks."""
-    shell = shutil.which("bash") or shutil.which("bash", path=os.defpath)
-    if shell is None:
-        raise ToolError("The command was not run, because bash is not installed.")
-    argv = [os.path.abspath(shell), "--norc", "-c", script, "bash"]
+@asynccontextmanager
+async def shell(script: str, cwd: str, env: dict[str, str], output: Capture, job: Job) -> AsyncIterator[list[str]]:
+    """Gives the arguments that run a script, in the sandbox if there is one. The sandbox's notes go to `output`."""
+    argv, confinement = await job.runtime.threads.run(_prepare, script, cwd, env, job.resources)
     try:
-        return [*sandbox.confinement(resources.policy, cwd, env), *argv] if resources.sandbox else argv
+        yield argv
+    finally:
+        for note in await job.runtime.threads.run(confinement.close) if confinement else ():
+            output.add(os.fsencode(f"\n{note}"))
+
+
+def _prepare(
+    script: str, cwd: str, env: dict[str, str], resources: SessionResources
+) -> tuple[list[str], sandbox.Confinement | None]:
+    bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
+    if bash is None:
+        raise ToolError("The command was not run, because bash is not installed.")
+    argv = [os.path.abspath(bash), "--norc", "-c", script, "bash"]
+    if not resources.sandbox:
+        return argv, None
+    try:
+        confinement = sandbox.Confinement(resources.policy, cwd, env)
     except ConfigError as error:
         raise ToolError(f"The command was not run: {error}") from None
+    return [*confinement.prefix, *argv], confinement

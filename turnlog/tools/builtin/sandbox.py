@@ -8,14 +8,15 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache
+from weakref import WeakSet
 
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Policy
 from turnlog.events.permissions.paths import inside
-from turnlog.events.permissions.protected import PROTECTED
+from turnlog.tools.builtin.sandbox_guards import guards_for, parents, set_aside
 
 CHECK_TIMEOUT_S = 20.0
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
@@ -23,8 +24,8 @@ _FRESH = ("--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp")
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix/store")
 _IN_HOME = (".gitconfig", ".pyenv", ".nvm", ".rustup", ".local/share/uv/python")
 _BESIDE_BIN = ("lib", "lib64", "libexec", "include", "pyvenv.cfg")
-# Of a repository, only what names programs for git to run, so that a command can still commit.
-_READ_ONLY = (*(name for name in PROTECTED if name != ".git"), ".git/hooks", ".git/config")
+_RUNNING: "WeakSet[Confinement]" = WeakSet()
+_RUNNING_LOCK = threading.Lock()
 
 
 def check_sandbox() -> None:
@@ -47,53 +48,80 @@ def _bubblewrap() -> str:
     return os.path.abspath(program)
 
 
-def confinement(policy: Policy, cwd: str, env: Mapping[str, str]) -> list[str]:
-    """The words to put before a command. Blocks."""
-    folders = sorted(folder for folder in policy.folders if os.path.isdir(folder))
-    # A command could turn a path in a working folder into a link to anywhere, so none is followed from there.
-    programs = [path for path in _programs(policy.home, env) if not _passes_through(path, folders)]
-    mounts = _mounts([*_SYSTEM, *programs], folders, aliases=[policy.cwd])
-    shown = [*folders, *map(os.path.realpath, (*_SYSTEM, *programs))]
-    hidden = map(os.path.realpath, policy.hidden)
-    stores = [store for store in hidden if any(inside(store, path) or inside(path, store) for path in shown)]
-    mounts += _inner_mounts(folders, _guarded(policy.cwd, folders), stores)
-    sealed = [word for store in stores for word in ("--tmpfs", store, "--remount-ro", store)]
-    if "/" not in folders:
-        sealed += ["--remount-ro", "/"]  # or a write outside would seem to succeed
-    order = [*mounts, *_FRESH[:4]] if "/" in folders else [*_FRESH, *mounts]
-    return [_bubblewrap(), *_ISOLATION, *order, *sealed, "--setenv", "TMPDIR", "/tmp", "--chdir", cwd, "--"]
+class Confinement:
+    """The sandbox of one command. Making one and closing it both block."""
+
+    def __init__(self, policy: Policy, cwd: str, env: Mapping[str, str]) -> None:
+        self._folders = folders = sorted(folder for folder in policy.folders if os.path.isdir(folder))
+        # A command could turn a path in a working folder into a link to anywhere, so none is followed from there.
+        readable = [*_SYSTEM, *(path for path in _programs(policy.home, env) if not _passes_through(path, folders))]
+        reals = [os.path.realpath(path) for path in readable if os.path.exists(path)]
+        stores = [
+            store
+            for store in map(os.path.realpath, policy.hidden)
+            if any(inside(store, path) or inside(path, store) for path in (*folders, *reals))
+        ]
+        guards = guards_for(policy, folders, reals)
+        denied = [path for path in guards.hidden if not any(inside(path, store) for store in stores)]
+        self._watched = guards.watched
+        with _RUNNING_LOCK:
+            self._pinned = self._pins(guards.read_only, stores, denied)
+            _RUNNING.add(self)
+
+        mounts = _mounts(readable, folders, aliases=[policy.cwd])
+        mounts += [word for path, option in self._pinned.items() for word in (option, path, path)]
+        sealed = [word for store in stores for word in ("--tmpfs", store, "--remount-ro", store)]
+        sealed += [word for path in denied for word in _covered(path)]
+        if "/" not in folders:
+            sealed += ["--remount-ro", "/"]  # or a write outside would seem to succeed
+        order = [*mounts, *_FRESH[:4]] if "/" in folders else [*_FRESH, *mounts]
+        self.prefix = [_bubblewrap(), *_ISOLATION, *order, *sealed, "--setenv", "TMPDIR", "/tmp", "--chdir", cwd, "--"]
+
+    def close(self) -> list[str]:
+        """Sets aside the protected files that the command created, and returns a note on each."""
+        try:
+            return set_aside(self._watched, self._folders)
+        finally:
+            with _RUNNING_LOCK:
+                _RUNNING.discard(self)
+
+    def _pins(self, read_only: list[str], stores: list[str], denied: list[str]) -> dict[str, str]:
+        """Returns the paths to mount on themselves, each with its option.
+
+        Their parents are among them. A mount point cannot be renamed, so nothing can be swapped for a link or a copy.
+        """
+        folders, guarded = self._folders, set(filter(_is_settled, read_only))
+        wanted = {*folders, *guarded, *(parent for path in (*folders, *guarded, *stores) for parent in parents(path))}
+        wanted |= set(filter(_is_settled, {parent for path in denied for parent in parents(path)}))
+        pins = {}
+        for path in sorted(wanted):
+            if path in guarded or any(inside(path, folder) and path != folder for folder in folders):
+                innermost = next(up for up in (path, *parents(path)[::-1], "/") if up in guarded or up in folders)
+                pins[path] = "--ro-bind" if innermost in guarded else "--bind"
+        return pins
+
+    def could_replace(self, path: str) -> bool:
+        """Says whether this sandbox's command could swap the path for a link."""
+        if path in self._pinned or path in self._folders:
+            return False
+        above = next((up for up in (*parents(path)[::-1], "/") if up in self._pinned or up in self._folders), None)
+        return above is not None and self._pinned.get(above) != "--ro-bind"
 
 
-def _inner_mounts(folders: list[str], guarded: list[str], stores: list[str]) -> Iterator[str]:
-    """Each parent is mounted too. A mount point cannot be renamed, so nothing can be swapped for a link or a copy."""
-    parents = (parent for path in (*folders, *guarded, *stores) for parent in _parents(path))
-    for path in sorted({*folders, *guarded, *parents}):
-        if any(inside(path, folder) and path != folder for folder in folders):
-            innermost = max((above for above in (*folders, *guarded) if inside(path, above)), key=len)
-            yield from ("--bind" if innermost in folders else "--ro-bind", path, path)
+def _is_settled(path: str) -> bool:
+    """Says whether it is safe to mount. A running command could swap it for a link to anywhere just then."""
+    return not any(other.could_replace(path) for other in _RUNNING) and os.path.realpath(path) == path
 
 
-def _guarded(cwd: str, folders: list[str]) -> list[str]:
-    """What, in the working folders, would let a command have something run outside the sandbox."""
-    for name in (".claude", ".git/hooks"):  # only what exists can be made read-only
-        with suppress(OSError):
-            if os.path.realpath(path := os.path.join(os.path.realpath(cwd), name)) == path:
-                os.mkdir(path)
-    return [path for folder in folders for path in _first_found(folder) if _is_itself(path)]
-
-
-@lru_cache(maxsize=4096)
-def _first_found(folder: str) -> list[str]:
-    """What appears later may be a running command's, which could swap it for a link just as it is mounted."""
-    return [path for name in _READ_ONLY if _is_itself(path := os.path.join(folder, name))]
-
-
-def _is_itself(path: str) -> bool:
-    return os.path.exists(path) and os.path.realpath(path) == path
+def _covered(path: str) -> tuple[str, ...]:
+    """Returns the options that make opening it fail. If it seemed empty, git would take its files for deleted."""
+    if os.path.isdir(path):
+        return ("--perms", "0000", "--tmpfs", path, "--remount-ro", path)
+    return ("--ro-bind", os.devnull, path)
 
 
 def _programs(home: str, env: Mapping[str, str]) -> Iterator[str]:
-    """What the commands on PATH need in order to run, short of the whole home folder."""
+    """Yields what the commands on PATH need in order to run, short of the whole home folder."""
     yield from (os.path.join(home, name) for name in _IN_HOME)
     for entry in [*env.get("PATH", "").split(os.pathsep), os.path.join(sys.base_prefix, "bin")]:
         if os.path.isabs(entry) and not inside(os.path.realpath(home), os.path.realpath(entry)):
@@ -104,7 +132,7 @@ def _programs(home: str, env: Mapping[str, str]) -> Iterator[str]:
 
 
 def _mounts(readable: Iterable[str], writable: Iterable[str], aliases: Iterable[str] = ()) -> list[str]:
-    """Each thing is mounted once, at its real path, and its other names are links."""
+    """Mounts each path once, where it really is, and makes its other names links."""
     words: list[str] = []
     present: list[str] = []
     reals = {path: os.path.realpath(path) for path in readable if os.path.exists(path)}
@@ -123,10 +151,4 @@ def _mounts(readable: Iterable[str], writable: Iterable[str], aliases: Iterable[
 
 
 def _passes_through(path: str, folders: list[str]) -> bool:
-    return any(inside(real, folder) for real in map(os.path.realpath, (*_parents(path), path)) for folder in folders)
-
-
-def _parents(path: str) -> list[str]:
-    """From the top down."""
-    names = path.split("/")
-    return ["/".join(names[:count]) for count in range(2, len(names))]
+    return any(inside(real, folder) for real in map(os.path.realpath, (*parents(path), path)) for folder in folders)
