@@ -28,10 +28,10 @@ def node(make_engine, temporal):
 
     with ExitStack() as everything:
 
-        def start(task_queue=None, grace_s=0, **options):
+        def start(task_queue=None, grace_s=0, heartbeat_s=2, **options):
             stack, engine = everything.enter_context(ExitStack()), make_engine(**options)
             stack.callback(engine.close, 0)
-            runner = engine.call(join(engine, temporal.address, task_queue, grace_s=grace_s))
+            runner = engine.call(join(engine, temporal.address, task_queue, grace_s=grace_s, heartbeat_s=heartbeat_s))
             app = create_app(engine, tokens={"ann": TOKEN}, limits=Limits(poll_s=0.02), runner=runner)
             client = stack.enter_context(served(app))
             client.engine, client.stop = engine, stack.close

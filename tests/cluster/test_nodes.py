@@ -60,7 +60,15 @@ def test_input_approvals_and_streams_work_from_any_node_and_temporal_sees_only_i
         through(stream, "turn_ended")
     assert one.until("s")["result"]["text"] == "confidential answer" and problems(one.engine.log) == []
     told = eventually(lambda: "WORKFLOW_EXECUTION_COMPLETED" in (text := history(temporal, one, "s")) and text)
-    assert payloads(told) == {"s"}
+    assert payloads(told) == {"s", 2.0}
+
+
+def test_the_heartbeat_is_a_setting(api, node, temporal):
+    api.add("Done.")
+    slow = node(heartbeat_s=30)
+    slow.say("s")
+    assert slow.until("s")["result"]["text"] == "Done."
+    assert set(re.findall(r'"heartbeatTimeout":\s*"(.*?)"', history(temporal, slow, "s"))) == {"75s"}
 
 
 def test_a_node_that_does_not_run_a_turn_can_steer_configure_and_interrupt_it(api, node):

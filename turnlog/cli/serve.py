@@ -33,6 +33,8 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--inherit-env", action="store_true", help="give sessions this process's environment")
     flag("--temporal", metavar="HOST:PORT", help="be one node of a cluster, with a postgresql:// store")
     flag("--task-queue", metavar="NAME", help="with --temporal: sessions made here run only on nodes with this name")
+    flag("--temporal-heartbeat", type=_bounded(float, 1, 300), metavar="SECONDS",
+         help="with --temporal: longer costs less, and moves a dead node's sessions later (default: 2)")  # fmt: skip
     add_engine_flags(parser)
 
 
@@ -53,6 +55,8 @@ def serve_command(args: argparse.Namespace) -> int:
         raise ConfigError(f"with --app, the module makes the engine, so set the option {next(iter(options))} there")
     if args.task_queue is not None and args.temporal is None:
         raise ConfigError("--task-queue needs --temporal")
+    if args.temporal_heartbeat is not None and args.temporal is None:
+        raise ConfigError("--temporal-heartbeat needs --temporal")
     server.raise_descriptor_limit()
     with server.listen(args.host, args.port) as listener, asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.run(_serve(args, options, listener))
@@ -73,9 +77,10 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
         await engine.acall(engine.runtime.model.warm_up())
         runner = None
         if args.temporal is not None:
-            from turnlog.cluster import join
+            from turnlog.cluster import HEARTBEAT_S, join
 
-            runner = await join(engine, args.temporal, args.task_queue, grace_s=args.grace)
+            heartbeat_s = args.temporal_heartbeat or HEARTBEAT_S
+            runner = await join(engine, args.temporal, args.task_queue, grace_s=args.grace, heartbeat_s=heartbeat_s)
         app = create_app(engine, session_options=args.session_options, runner=runner)
         server.log_as_json(engine.runtime.secrets.mask)
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"

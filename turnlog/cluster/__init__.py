@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from turnlog.engine import Engine
 
 SESSIONS_MAX = 1000
+HEARTBEAT_S = 2.0
 
 
 async def join(
@@ -20,13 +21,17 @@ async def join(
     *,
     grace_s: float = 15.0,
     sessions_max: int = SESSIONS_MAX,
+    heartbeat_s: float = HEARTBEAT_S,
 ) -> "Runner":
     """Connect to Temporal at HOST:PORT. Give the result to `turnlog.daemon.create_app` as its `runner`.
 
     task_queue: sessions that are made through this node run only on nodes with the same one.
     grace_s: for changing calls to finish when this node stops.
     sessions_max: how many this node runs at once. The rest go to other nodes, or wait.
+    heartbeat_s: how often each running session tells Temporal that its node lives. Temporal Cloud bills each one.
     """
+    if not 1 <= heartbeat_s <= 300:
+        raise ConfigError("the heartbeat must be from 1 to 300 seconds")
     if engine.log.backend.folder:
         raise ConfigError("a cluster needs a store that all its nodes reach: give a postgresql:// URL as the store")
     if not re.fullmatch(r"([\w.-]+|\[[\da-fA-F:]+\]):\d{1,5}", temporal):
@@ -41,4 +46,4 @@ async def join(
     from turnlog.cluster.temporal import connect
 
     client = await engine.acall(connect(temporal, engine.runtime.secrets))
-    return ClusterRunner(engine, client, task_queue, grace_s, sessions_max)
+    return ClusterRunner(engine, client, task_queue, grace_s, sessions_max, float(heartbeat_s))

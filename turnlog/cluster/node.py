@@ -12,7 +12,6 @@ from temporalio import activity
 from turnlog.actors import logs
 from turnlog.actors.handle import SessionHandle
 from turnlog.cluster.control_requests import Errands
-from turnlog.cluster.temporal import HEARTBEAT_S
 from turnlog.cluster.workflow import ACTIVITY
 from turnlog.engine import Engine
 from turnlog.events.errors import TurnlogError
@@ -25,6 +24,7 @@ LOST_GRACE_S = 8.0
 BUSY_POLL_S = 0.5
 STORE_RETRY_S = 2.0
 RETRY_S = 30.0  # for a session that could not be loaded: another node may manage, or its folder may be mended
+_BEAT_S = 0.5  # the worker passes on only one in each `heartbeat_s`
 _LEASE_POLL_S = 0.25
 
 
@@ -66,7 +66,7 @@ class Node:
         work = asyncio.create_task(self._host(session, stay))
         while not work.done():
             try:
-                await asyncio.wait([work], timeout=HEARTBEAT_S / 3)
+                await asyncio.wait([work], timeout=_BEAT_S)
                 activity.heartbeat()
             except asyncio.CancelledError:
                 if stay.grace_s is None and not self._stopping:

@@ -30,12 +30,14 @@ _HEAD_POLL_S = 0.03
 class ClusterRunner:
     """The public methods move to the actors' loop, where everything else runs."""
 
-    def __init__(self, engine: Engine, client: Client, queue: str | None, grace_s: float, sessions_max: int) -> None:
+    def __init__(
+        self, engine: Engine, client: Client, queue: str | None, grace_s: float, sessions_max: int, heartbeat_s: float
+    ) -> None:
         backend = engine.log.backend
         assert isinstance(backend, PostgresBackend)
         self._engine, self._runtime, self._in_thread = engine, engine.runtime, engine.runtime.threads.run
         self._queue, self._grace_s, self._sessions_max = queue or DEFAULT_QUEUE, grace_s, sessions_max
-        self._temporal, self._placements = Temporal(client, backend.id), Placements(backend.connections)
+        self._temporal, self._placements = Temporal(client, backend.id, heartbeat_s), Placements(backend.connections)
         self._calls = Calls(engine.runtime, self._placements, self._temporal, self._queue)
         self._errands = Errands(engine, self._placements, self._calls.call)
         self._node = Node(engine, backend.leases, self._errands)

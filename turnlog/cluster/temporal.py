@@ -16,10 +16,10 @@ from temporalio.worker import PollerBehaviorSimpleMaximum, Worker
 
 from turnlog.actors import logs
 from turnlog.actors.secrets import Secrets
-from turnlog.cluster.workflow import HEARTBEAT_TIMEOUT_S, SessionWorkflow
+from turnlog.cluster.workflow import SessionWorkflow
 from turnlog.events.errors import TurnlogError
 
-HEARTBEAT_S = 0.4 * HEARTBEAT_TIMEOUT_S
+_WORKFLOW_TASK_TIMEOUT = timedelta(seconds=5)
 _REQUEST_TIMEOUT = timedelta(seconds=5)
 
 
@@ -49,8 +49,8 @@ def _sdk_runtime() -> sdk.Runtime:
 class Temporal:
     """Names carry the store's id, so that stores which share a namespace never get each other's sessions."""
 
-    def __init__(self, client: Client, store: str) -> None:
-        self._client, self._store = client, store
+    def __init__(self, client: Client, store: str, heartbeat_s: float) -> None:
+        self._client, self._store, self._heartbeat_s = client, store, heartbeat_s
         self._answers = True
 
     def worker(self, queue: str, run: Callable[[str], Awaitable[float | None]], sessions_max: int) -> Worker:
@@ -67,7 +67,7 @@ class Temporal:
             disable_eager_activity_execution=True,
             workflow_task_poller_behavior=PollerBehaviorSimpleMaximum(2),
             activity_task_poller_behavior=PollerBehaviorSimpleMaximum(1),
-            max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_S),
+            max_heartbeat_throttle_interval=timedelta(seconds=self._heartbeat_s),
         )
 
     async def call(self, session: str, queue: str) -> bool:
@@ -75,10 +75,10 @@ class Temporal:
         try:
             await self._client.start_workflow(
                 SessionWorkflow.run,
-                session,
+                args=[session, self._heartbeat_s],
                 id=self._named(session),
                 task_queue=self._named(queue),
-                task_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT_S),
+                task_timeout=_WORKFLOW_TASK_TIMEOUT,
                 start_signal="call",
                 rpc_timeout=_REQUEST_TIMEOUT,
             )

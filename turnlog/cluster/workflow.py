@@ -10,8 +10,9 @@ from temporalio import workflow
 from temporalio.common import RetryPolicy
 
 ACTIVITY = "turnlog-run"
-# A frozen node's open poll can swallow the retry as well, so twice this must still be a quick takeover.
-HEARTBEAT_TIMEOUT_S = 5.0
+# A frozen node's open poll can swallow the retry as well, so a takeover can take twice the timeout.
+TIMEOUT_HEARTBEATS = 2.5
+_FIRST_HEARTBEAT_S = 2.0  # of the workflows that were started without one
 HISTORY_EVENTS_MAX = 100
 
 
@@ -26,24 +27,24 @@ class SessionWorkflow:
         self._called = True
 
     @workflow.run
-    async def run(self, session: str) -> None:
+    async def run(self, session: str, heartbeat_s: float = _FIRST_HEARTBEAT_S) -> None:
         while workflow.info().get_current_history_length() < HISTORY_EVENTS_MAX:
             self._called = False
-            wait_s = await self._place(session)
+            wait_s = await self._place(session, heartbeat_s)
             if wait_s is None and not self._called:
                 return
             if wait_s:
                 with suppress(TimeoutError):
                     await workflow.wait_condition(lambda: self._called, timeout=wait_s)
-        workflow.continue_as_new(session)
+        workflow.continue_as_new(args=[session, heartbeat_s])
 
-    async def _place(self, session: str) -> float | None:
+    async def _place(self, session: str, heartbeat_s: float) -> float | None:
         """Have a node run it. Gives the time until it must run again, if it must."""
         stay = workflow.start_activity(
             ACTIVITY,
             session,
             start_to_close_timeout=timedelta(days=3650),
-            heartbeat_timeout=timedelta(seconds=HEARTBEAT_TIMEOUT_S),
+            heartbeat_timeout=timedelta(seconds=TIMEOUT_HEARTBEATS * heartbeat_s),
             retry_policy=RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1.0),
         )
         # Thousands of calls during one stay cost it that stay, and not its workflow.
