@@ -1,6 +1,6 @@
 """What a process brings to a session: the logged `Config`, and the live things that it describes."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -38,7 +38,8 @@ class ContextSource(Protocol):
     def look_up(self, state: State, kind: str, query: tuple[Block, ...]) -> tuple[Block, ...]:
         """For "relevant", the memories and skills to show. For a kind of side work, the memory files."""
 
-    def remember(self, state: State, kind: str, answer: str, asked: str) -> None: ...
+    def remember(self, state: State, kind: str, answer: str, asked: str) -> Iterator[tuple[str, str | None]]:
+        """Writes the answer to the memory folder, and yields each note's name and new text once it has changed."""
 
 
 @dataclass(frozen=True, kw_only=True)

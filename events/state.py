@@ -151,6 +151,7 @@ class Turn(Value, frozen=True):
     counters: Counters = Counters()
     model: str = ""  # a fallback, or a slash command's own
     allow: Content | None = None  # a slash command's own rules
+    deny: tuple[Content, ...] = ()  # the deny rules of each slash command in the turn
     max_tokens: int = 0  # a raised limit
     wait_until: float = 0.0
     crashes: int = 0  # since the last progress

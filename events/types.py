@@ -148,6 +148,7 @@ class InputPrepared(Event, frozen=True, kw_only=True, tag="input_prepared"):
     problem: Content | None = None
     allow: Content | None = None  # a list of `permissions.Rule` that hold until the turn ends
     model: str = ""  # for the rest of the turn
+    deny: Content | None = None  # deny rules, in the form of `allow` and for as long
 
 
 class InputDelivered(Event, frozen=True, kw_only=True, tag="input_delivered"):
@@ -364,6 +365,14 @@ class SideFinished(Event, frozen=True, kw_only=True, tag="side_finished"):
     kind: str
     text: Content
     asked: Content | None = None  # the prompt's text block
+
+
+class MemoryWritten(Event, frozen=True, kw_only=True, tag="memory_written"):
+    """Records what a `SideFinished` did to the memory folder. After a crash it may be missing; nothing is retried."""
+
+    request: int
+    notes: Content | None = None  # from each changed note's name to its new text, or null if it was deleted
+    problem: Content | None = None  # why the rest, or all, was not written
 
 
 # Compaction

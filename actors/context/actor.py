@@ -1,4 +1,4 @@
-"""The context loader actor: what it reads from disk enters the log as an event."""
+"""The context loader actor. What it reads from disk, and what it writes there, enters the log as an event."""
 
 import asyncio
 
@@ -19,9 +19,11 @@ class ContextLoader(Worker):
         event, source = job.event, job.resources.context
         if isinstance(event, ev.PreparationRequested):
             return await _prepare(job, source, event.input)
+        if isinstance(event, ev.SideFinished):
+            return await _remember(job, source, event)
         try:
             async with asyncio.timeout(SIDE_TIMEOUT_S):
-                return await _look_up_or_remember(job, source)
+                return await _look_up(job, source)
         except Exception as error:  # nothing waits for this work, and its failure costs nothing
             logs.logger().warning("side work failed", session=job.state.session, error=str(error) or repr(error))
             return None
@@ -37,12 +39,23 @@ async def _prepare(job: Job, source: ContextSource | None, input: int) -> ev.Inp
         return ev.InputPrepared(input=input, problem=Content.of(str(error) or "Reading the files took too long."))
 
 
-async def _look_up_or_remember(job: Job, source: ContextSource | None) -> ev.Event | None:
-    event, run = job.event, job.runtime.threads.run
-    if isinstance(event, ev.SideFinished):
-        if source and event.asked and event.kind in _MEMORY_WORK:
-            await run(source.remember, job.state, event.kind, event.text.value, event.asked.value["text"])
+async def _remember(job: Job, source: ContextSource | None, event: ev.SideFinished) -> ev.MemoryWritten | None:
+    if not (source and event.asked and event.kind in _MEMORY_WORK):
         return None
+    notes: dict[str, str | None] = {}  # filled as they are written, so that a failure half way is recorded truly
+    problem = None
+    try:
+        async with asyncio.timeout(SIDE_TIMEOUT_S):
+            writes = source.remember(job.state, event.kind, event.text.value, event.asked.value["text"])
+            await job.runtime.threads.run(notes.update, writes)
+    except Exception as error:  # it costs no turn
+        problem = Content.of(str(error) or "Writing took too long, and more notes may still change.")
+        logs.logger().warning("side work failed", session=job.state.session, error=problem.value)
+    return ev.MemoryWritten(request=event.request, notes=Content.of(dict(notes)) if notes else None, problem=problem)
+
+
+async def _look_up(job: Job, source: ContextSource | None) -> ev.Event | None:
+    event, run = job.event, job.runtime.threads.run
     assert isinstance(event, ev.LookupRequested)
     found: tuple[Block, ...] = ()
     if event.kind in ("relevant", *_MEMORY_WORK):

@@ -212,7 +212,15 @@ def verdict_on(state: State, call: Call, spec: ToolSpec, hook: str) -> Verdict:
     policy, granted = policy_of(state.config.policy), state.open_turn.allow
     if granted:
         policy = replace(policy, allow=policy.allow + msgspec.json.decode(granted.data, type=tuple[Rule, ...]))
+    if state.open_turn.deny:
+        policy = replace(policy, deny=(*policy.deny, *turn_denials(state)))
     return judge(policy, spec, reach_of(call.check.reach if call.check else None), hook)
+
+
+def turn_denials(state: State) -> list[Rule]:
+    """Returns the `disallowed-tools` of the open turn's slash commands."""
+    lists = state.turn.deny if state.turn else ()
+    return [rule for rules in lists for rule in msgspec.json.decode(rules.data, type=list[Rule])]
 
 
 def _start(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -> ev.ToolStarted:

@@ -177,6 +177,6 @@ def _lookup_finished(state: State, event: ev.LookupFinished) -> State:
     return replace(state, material=(*state.material[1 - MATERIAL_WAITING_MAX :], event))
 
 
-@on(ev.TimePassed, ev.SessionTrusted, ev.LookupRequested, ev.TaskStopRequested)
+@on(ev.TimePassed, ev.SessionTrusted, ev.LookupRequested, ev.MemoryWritten, ev.TaskStopRequested)
 def _changes_nothing(state: State, event: ev.Event) -> State:
     return state

@@ -58,6 +58,7 @@ def _delivered(state: State, event: ev.InputDelivered) -> State:
     turn = state.open_turn
     if prepared := queued.prepared:
         turn = replace(turn, model=prepared.model or turn.model, allow=prepared.allow or turn.allow)
+        turn = replace(turn, deny=(*turn.deny, prepared.deny)) if prepared.deny else turn
     return replace(state, turn=replace(turn, inputs=(*turn.inputs, event.input), recent=()))
 
 

@@ -167,3 +167,8 @@ def test_consolidation_applies_only_to_what_the_model_saw(project, memory, meanw
     release.set()
     settle(project)
     assert contents(memory) == (before if meanwhile else {"a.md": "A and B\n"})
+    [written] = of_type(project.session, ev.MemoryWritten)
+    if meanwhile:
+        assert written.notes is None and meanwhile in written.problem.value
+    else:
+        assert (written.notes.value, written.problem) == ({"a.md": "A and B\n", "b.md": None}, None)

@@ -155,7 +155,7 @@ def test_the_model_is_told_of_skills_and_loads_one(project):
     assert "the script" in project.use("Read", file_path=f"{folder}/fill.py")
     assert "Only the user" in project.use("Skill", skill="deploy")
     assert "no skill 'nope'" in project.use("Skill", skill="nope")
-    assert "for the model alone" in project.refusal("/lore")
+    assert "cannot be typed" in project.refusal("/lore")
 
 
 def test_a_denied_skill_is_hidden_under_every_spelling(project):

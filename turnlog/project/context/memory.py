@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -82,14 +83,15 @@ class Memory:
                 room -= len(note.shown)
         return shown
 
-    def add(self, policy: Policy, answer: str) -> None:
-        """What was extracted. A note that exists only grows, so nothing can be lost."""
+    def add(self, policy: Policy, answer: str) -> Iterator[tuple[str, str | None]]:
+        """Adds what was extracted, and yields each note as it now is. A note only grows, so nothing is lost."""
         for path, text in self._changes(policy, answer).items():
             if text:
                 update_text(path, partial(_extended, text), NOTE_BYTES_MAX)
+                yield os.path.basename(path), read_text(path, NOTE_BYTES_MAX)
 
-    def revise(self, policy: Policy, answer: str, asked: str) -> None:
-        """What was consolidated. One file's deletion may rest on another's new text, so any doubt stops it all."""
+    def revise(self, policy: Policy, answer: str, asked: str) -> Iterator[tuple[str, str | None]]:
+        """Applies a consolidation. One file's deletion may rest on another's new text, so any doubt stops it all."""
         changes = self._changes(policy, answer)
         shown: dict[str, str | None] = {}
         for path in changes:
@@ -102,9 +104,11 @@ class Memory:
             replaced = partial(_replaced, path, shown[path], changes[path])
             if changes[path]:
                 update_text(path, replaced, NOTE_BYTES_MAX)
+                yield os.path.basename(path), changes[path]
             elif shown[path] is not None:
                 replaced(read_text(path, NOTE_BYTES_MAX))
                 os.unlink(path)
+                yield os.path.basename(path), None
 
     def _note(self, name: str) -> Note | None:
         path = os.path.join(self.folder, name)

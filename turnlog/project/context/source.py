@@ -4,7 +4,7 @@ import asyncio
 import difflib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from turnlog.actors.worker import Job
@@ -41,7 +41,7 @@ class ProjectContext:
         state = job.state
         typed = received.blocks[0].text if received.typed else ""
         template, given = self._command(typed)
-        blocks, allow, model = received.blocks, None, ""
+        blocks, allow, deny, model = received.blocks, None, None, ""
         if template:
             again = any(queued.received.seq == received.seq and queued.preparations > 1 for queued in state.queue)
             expansion = await expand(template, given, job, again=again)
@@ -49,6 +49,9 @@ class ProjectContext:
             typed = expansion.prose
             allow = (
                 Content.of(rules_of(template, template.allowed, job.resources.policy.cwd)) if template.allowed else None
+            )
+            deny = (
+                Content.of(rules_of(template, template.denied, job.resources.policy.cwd)) if template.denied else None
             )
             model = "" if expansion.forked else template.model
         async with asyncio.timeout(READ_TIMEOUT_S):
@@ -58,6 +61,7 @@ class ProjectContext:
             blocks=(*attached, *blocks) if attached or template else (),
             instructions=instructions,
             allow=allow,
+            deny=deny,
             model=model,
         )
 
@@ -75,11 +79,11 @@ class ProjectContext:
         shown = self.memory.for_review(_policy(state)) or ([prompts.NO_MEMORIES] if kind == "extract_memories" else [])
         return tuple(text_block(text, "notice", "memory") for text in shown)
 
-    def remember(self, state: State, kind: str, answer: str, asked: str) -> None:
+    def remember(self, state: State, kind: str, answer: str, asked: str) -> Iterator[tuple[str, str | None]]:
         if self.memory and kind == "extract_memories":
-            self.memory.add(_policy(state), answer)
+            yield from self.memory.add(_policy(state), answer)
         elif self.memory:
-            self.memory.revise(_policy(state), answer, asked)
+            yield from self.memory.revise(_policy(state), answer, asked)
 
     def _command(self, typed: str) -> tuple[Template | None, str]:
         """The template that the input names, and the words after the name."""

@@ -114,7 +114,10 @@ class Workers:
                 return ev.InputPrepared(input=event.input, problem=Content.of("There is no such command."))
             case ev.PreparationRequested():
                 rules = text_block(random.choice(("Be brief.", "Be kind.")), "instructions", "file")
-                return ev.InputPrepared(input=event.input, instructions=(rules,))
+                deny = Content.of([{"text": "Bash"}]) if random.random() < 0.1 else None
+                return ev.InputPrepared(input=event.input, instructions=(rules,), deny=deny)
+            case ev.SideFinished(kind="extract_memories" | "consolidate_memories"):
+                return ev.MemoryWritten(request=event.request, notes=Content.of({"note.md": "A memory."}))
             case ev.LookupRequested(kind="relevant"):
                 return ev.NoticesQueued(blocks=(notice("A memory."),))
             case ev.LookupRequested():

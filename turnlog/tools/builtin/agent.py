@@ -22,7 +22,7 @@ from turnlog.events.blocks import text_block
 from turnlog.events.content import Content, Json, map_content
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.permissions import Reach
-from turnlog.events.rules import hooks
+from turnlog.events.rules import calls, hooks
 from turnlog.events.settings import ToolSpec
 from turnlog.events.signals import SubagentEvent
 from turnlog.events.state import State
@@ -143,6 +143,8 @@ class _Child:
     def _brief(self) -> Json:
         args, state = self._args, self._call.state
         brief: Json = {"type": args.subagent_type, "model": args.model, "background": args.run_in_background}
+        if denials := calls.turn_denials(state):
+            brief["deny"] = [rule.text for rule in denials]
         if budget := state.settings.max_budget_usd:
             children = state.turn.children if state.turn else ()
             own = next((child.usage for child in children if child.child == self.id), ())
