@@ -52,6 +52,8 @@ class Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     from turnlog.cli.terminal import complain, log_to_stderr
 
+    if argv is None and sys.getfilesystemencoding() == "ascii" and "utf8" not in sys._xoptions:  # the C locale
+        os.execv(sys.executable, [sys.executable, "-X", "utf8", *sys.orig_argv[1:]])
     words = _command_first(list(sys.argv[1:] if argv is None else argv))
     name = words.pop(0) if words and words[0] in COMMANDS else "agent"
     module_name, summary = COMMANDS.get(name, ("agent", ""))

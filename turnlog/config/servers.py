@@ -57,6 +57,9 @@ async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> 
     servers: dict[str, Server] = {}
     for name, entry in entries.items():
         launch = config.launch_of(name, entry, builder.options.cwd, env, partial(expand, variables=env))
+        if objection := builder.server_objection and builder.server_objection(name, launch.argv, launch.url):
+            builder.warnings.append(f"MCP server {name} is not started: {objection}")
+            continue
         servers[name] = pool.hold(builder.state.session, launch, prefixes[name])
         builder.releases.append(partial(pool.release, servers[name]))
     if due := [server.refresh() for server in servers.values() if not server.is_current]:
