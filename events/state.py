@@ -3,12 +3,14 @@
 from itertools import count
 from typing import Literal
 
+from msgspec.structs import replace
+
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import IllegalEvent
 from turnlog.events.keys import InputKeys
-from turnlog.events.models import ModelLimits, assumed_limits
+from turnlog.events.models import ModelLimits, assumed_limits, canonical
 from turnlog.events.settings import Config, Settings, ToolSpec
 from turnlog.events.usage import Ledger, total
 from turnlog.events.value import Value
@@ -274,7 +276,7 @@ class State(Value, frozen=True):
         for limits in self.limits:
             if limits.model == model:
                 return min(given or limits.window, limits.window)
-        return given or assumed_limits(model).window
+        return given or assumed_limits(self.model_read_as(model)).window
 
     @property
     def estimate(self) -> int:
@@ -317,7 +319,15 @@ class State(Value, frozen=True):
         )
 
     def limits_of(self, model: str) -> ModelLimits:
-        return next((limits for limits in self.limits if limits.model == model), None) or assumed_limits(model)
+        for limits in self.limits:
+            if limits.model == model:
+                return limits
+        assumed = assumed_limits(self.model_read_as(model))
+        return assumed if assumed.model == model else replace(assumed, model=model)
+
+    def model_read_as(self, model: str) -> str:
+        """Returns the name to look a model up by. The first version of the rules took it literally."""
+        return canonical(model) if self.config.rules_version >= 2 else model
 
     def call(self, number: int) -> Call | None:
         """A call of the current step."""

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from turnlog.events import types as ev
 from turnlog.events.content import Content
 from turnlog.events.models import MODEL_NAME, model_id
+from turnlog.events.permissions import policy_of
 from turnlog.events.rules import clearing, history, hooks, summaries
 from turnlog.events.rules.decision import WAIT, Decision, stop
 from turnlog.events.rules.turn_end import end_turn
@@ -113,8 +114,10 @@ def _model(state: State, name: str) -> Decision:
         return _say(state, f"Model: {state.model}")
     if not MODEL_NAME.fullmatch(name):
         return (stop("prompt_blocked", "/model takes the name of one model."),)
-    config, name = state.config, model_id(name)
-    overrides = Content.of((config.overrides.value if config.overrides else {}) | {"model": name})
+    config, written = state.config, name
+    name = model_id(written, config.settings.model_aliases, planning=policy_of(config.policy).mode == "plan")
+    lasting = written if written.lower() == "opusplan" else name  # that one goes on following the mode
+    overrides = Content.of((config.overrides.value if config.overrides else {}) | {"model": lasting})
     config = replace(config, settings=replace(config.settings, model=name), overrides=overrides)
     return (ev.Configured(config=config, by="/model"), *_say(state, f"Model: {name}"))
 

@@ -213,7 +213,7 @@ def test_a_session_that_cannot_be_loaded_keeps_its_input_and_its_error_from_temp
     (tmp_path / "mcp.json").rename(tmp_path / "away")
     one.say("s")
     told = eventually(lambda: "TIMER_STARTED" in (text := history(temporal, one, "s")) and text)
-    assert payloads(told) == {"s", hosting.RETRY_S} and "ailure" not in told and not api.requests
+    assert payloads(told) == {"s", 2.0, hosting.RETRY_S} and "ailure" not in told and not api.requests
     (tmp_path / "away").rename(tmp_path / "mcp.json")
     one.ok("PATCH", "/v1/sessions/s", options={})
     assert one.until("s")["result"]["text"] == "Mended."

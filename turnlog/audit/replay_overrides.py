@@ -6,11 +6,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from turnlog.config import models
 from turnlog.config.options import checked, parse
 from turnlog.events import permissions
 from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError
-from turnlog.events.models import model_id
+from turnlog.events.models import NEWEST
 from turnlog.events.permissions import Rule, policy_of
 from turnlog.events.permissions.types import NARROW_MODES, Behavior
 from turnlog.events.settings import Config, Settings
@@ -35,9 +36,9 @@ class ReplayOverrides:
         options, policy = self._options, policy_of(config.policy)
         names = (self._given.keys() & Settings.__struct_fields__) - set(_OF_THE_ROOT if config.agent else ())
         settings = {name: getattr(options, name) for name in names}
-        settings |= {name: model_id(settings[name]) for name in names & {"model", "side_model"}}
-        if "fallback_models" in settings:
-            settings["fallback_models"] = tuple(map(model_id, options.fallback_models))
+        planning = (options.permission_mode if "permission_mode" in self._given else policy.mode) == "plan"
+        resolved = models.resolved(options, config.settings.model_aliases or NEWEST, planning=planning)
+        settings |= {name: resolved[name] for name in names & resolved.keys()}
         rules = {kind: (*getattr(policy, kind), *map(Rule, getattr(options, kind))) for kind in _RULES}
         policy = replace(policy, folders=(*policy.folders, *map(os.path.realpath, options.add_dirs)), **rules)
         if "permission_mode" in self._given and not (config.agent and policy.mode in NARROW_MODES):

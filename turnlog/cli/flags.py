@@ -30,7 +30,8 @@ _RULE = re.compile(r"[A-Z]\w*(\(.*\))?|mcp__\S*|\*", re.DOTALL)
 
 def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     flag = _group(parser, "the model")
-    flag("model", "--model", help="an id, or sonnet, opus or haiku")
+    flag("model", "--model", help="an id, or sonnet, opus, haiku, fable or opusplan")
+    flag("platform", "--platform", help="that it must run on, such as bedrock; it lets a session move to another")
     flag("fallback_models", "--fallback-model", type=names, action="extend", metavar="MODEL,...",
          help="to turn to when the model is overloaded")  # fmt: skip
     flag("thinking", "--thinking", "--max-thinking-tokens", type=_thinking, metavar="HOW",

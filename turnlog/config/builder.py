@@ -13,12 +13,11 @@ from turnlog.actors.executor.tool import Tool
 from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.resources import ContextSource, SessionResources
 from turnlog.actors.runtime import Runtime
-from turnlog.config import output, prompts
+from turnlog.config import models, output, prompts
 from turnlog.config.options import AgentDefinition, Options, merged, parse
 from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json, contents_of, map_content
 from turnlog.events.errors import ConfigError
-from turnlog.events.models import model_id
 from turnlog.events.permissions import Policy, Rule, hides
 from turnlog.events.settings import RULES_VERSION, Config, HookPoint, Settings
 from turnlog.events.state import State
@@ -149,8 +148,10 @@ class ConfigBuilder:
 
     def _settings(self) -> Settings:
         values = {name: getattr(self.options, name) for name in Settings.__struct_fields__}
-        values |= {name: model_id(values[name]) for name in ("model", "side_model")}
-        values["fallback_models"] = tuple(map(model_id, values["fallback_models"]))
+        values |= models.resolved(
+            self.options, self.runtime.model.aliases, planning=self.options.permission_mode == "plan"
+        )
+        values["platform"] = models.platform_for(self.state, self.options.platform, self.runtime.model.platform)
         return Settings(**values)
 
     def _system(self, policy: Policy) -> list[str]:

@@ -4,7 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -28,6 +28,8 @@ class AgentDefinition(msgspec.Struct, frozen=True, kw_only=True, rename="camel",
 class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Every setting, and what becomes the rest of a session's config."""
 
+    model: Annotated[str, msgspec.Meta(min_length=1)] = "default"  # aliases, since each platform has its own ids
+    side_model: str = "haiku"
     system_prompt: str | None = None  # None: the coding prompt, if there are file or shell tools
     append_system_prompt: str = ""
     tools: tuple[str, ...] = ()  # the built-in ones
@@ -64,7 +66,7 @@ class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 _ADDITIVE = ("allow", "ask", "deny", "add_dirs")
-_KEYED = ("env", "agents", "mcp_servers", "prices")
+_KEYED = ("env", "agents", "mcp_servers", "prices", "model_aliases")
 _MAY_HOLD_SECRETS = ("env", "mcp_servers", "settings")
 _PATHS = ("cwd", "memory_dir", "add_dirs", "mcp_config", "settings")
 _RESERVED_BODY = {"model", "messages", "system", "tools", "stream", "max_tokens"}

@@ -9,7 +9,7 @@ from turnlog.actors.executor.tool import Tool
 from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.resources import MissingTools, SessionResources
 from turnlog.actors.runtime import Runtime
-from turnlog.config import agents, output
+from turnlog.config import agents, models, output
 from turnlog.config.builder import ConfigBuilder
 from turnlog.config.options import checked, loggable, masked_servers, merged, parse, revived, secret_names
 from turnlog.events.content import Content, Json
@@ -43,7 +43,7 @@ class Resolver:
             raise ConfigError("approver and summariser must be functions")
         names = list(dict.fromkeys(FORMER_NAMES.get(name, name) for name in tools if isinstance(name, str)))
         self._functions = _by_name([_as_tool(tool) for tool in tools if not isinstance(tool, str)], names)
-        self.options, self._output_type = self._layer({**options, "tools": names})
+        self.options, self._output_type = self._layer({**models.options_from(os.environ), **options, "tools": names})
         self._hooks, self._approver, self._summariser = list(hooks), approver, summariser
         # From the engine options that a session was logged with, to those that it gets now.
         self.options_for: Callable[[Json], Json] | None = (lambda logged: self.options | logged) if inherit else None

@@ -10,7 +10,6 @@ from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, Refused
 from turnlog.events.permissions import parse_mode
 from turnlog.events.rules import commands
-from turnlog.events.settings import DEFAULT_MODEL
 from turnlog.events.state import State
 from turnlog.protocol import summaries
 from turnlog.protocol.inbound import Initialize, shaped
@@ -82,7 +81,7 @@ async def _interrupt(launch: Launch, _request: Json) -> Json:
 
 async def _set_model(launch: Launch, request: Json) -> Json:
     model = request.get("model")
-    await launch.session.aconfigure(model=DEFAULT_MODEL if model in (None, "default") else model)
+    await launch.session.aconfigure(model="default" if model is None else model)
     return {}
 
 

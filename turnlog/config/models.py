@@ -1,0 +1,63 @@
+"""Chooses a session's models and checks its platform, from its options and Claude Code's environment variables."""
+
+from collections.abc import Mapping
+
+from turnlog.actors.model.platforms import is_on, switch
+from turnlog.actors.resources import MissingTools
+from turnlog.config.options import Options
+from turnlog.events.content import Json
+from turnlog.events.errors import ConfigError
+from turnlog.events.models import model_id
+from turnlog.events.state import State
+
+_THINKING_TOKENS_MIN = 1024
+
+
+class WrongPlatform(MissingTools, ConfigError):
+    """This process would send the session to a platform other than its own."""
+
+
+def resolved(options: Options, aliases: Mapping[str, str], *, planning: bool) -> Json:
+    """Returns the settings that name models, as the ids that are sent. `aliases` are the platform's."""
+    own = {alias.lower(): model_id(model, aliases) for alias, model in options.model_aliases.items()}
+    aliases = {**aliases, **own}
+    return {
+        "model_aliases": aliases,
+        "model": model_id(options.model, aliases, planning=planning),
+        "side_model": model_id(options.side_model, aliases),
+        "fallback_models": tuple(model_id(model, aliases, planning=planning) for model in options.fallback_models),
+    }
+
+
+def platform_for(state: State, asked: str, here: str) -> str:
+    """Returns `here`, unless the options ask for another platform or the session has run on another."""
+    if asked and asked != here:
+        problem, other = f"the options or settings ask for the platform {asked}", "change them"
+    elif not asked and state.logged_config and (asked := state.settings.platform) not in ("", here):
+        problem, other = f"session {state.session} runs on the platform {asked}", f"move it with --platform {here}"
+    else:
+        return here
+    remedy = f"unset {switch(here)}" if asked == "anthropic" else f"export {switch(asked)}=1 and its other variables"
+    raise WrongPlatform(f"{problem}, but this process would send it to {here}: {remedy}, or {other}")
+
+
+def options_from(variables: Mapping[str, str]) -> Json:
+    """Returns the options that the variables give. They beat settings files, and an engine's own options beat them."""
+    options: Json = {}
+    if model := variables.get("ANTHROPIC_MODEL", "").strip():
+        options["model"] = model
+    if (tokens := _tokens(variables, "MAX_THINKING_TOKENS", least=0)) is not None:
+        options["thinking"] = max(tokens, _THINKING_TOKENS_MIN) if tokens else "disabled"
+    if tokens := _tokens(variables, "CLAUDE_CODE_MAX_OUTPUT_TOKENS", least=1):
+        options["max_tokens"] = tokens
+    if is_on(variables.get("DISABLE_PROMPT_CACHING", "")):
+        options["cache_ttl"] = None
+    return options
+
+
+def _tokens(variables: Mapping[str, str], name: str, least: int) -> int | None:
+    if not (text := variables.get(name, "").strip()):
+        return None
+    if not (text.isdecimal() and len(text) < 10 and int(text) >= least):
+        raise ConfigError(f"{name} must be a number of tokens, {least} or more, not {text!r:.40}")
+    return int(text)
