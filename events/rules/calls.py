@@ -203,7 +203,7 @@ def _seek_approval(state: State, call: Call, spec: ToolSpec, verdict: Verdict) -
         return (ev.CheckRequested(call=call.number, input=answer.input),)
     asked = approval.request
     same_input = answer.input is None or answer.input.value == asked.input.value
-    if same_input and reach_of(asked.reach) != reach_of(check.reach):
+    if same_input and reach_of(asked.reach).targets() != reach_of(check.reach).targets():
         return (finish(call, "denied", prompts.TARGET_CHANGED, "approval"),)
     return (_start(state, call, spec, Verdict("allow", "approval")),)
 
