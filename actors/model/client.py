@@ -173,8 +173,12 @@ class ModelClient:
         try:
             if inspect.iscoroutinefunction(sdk.post):
                 return Response(await send(), None)
-            response = await self._threads.run(send, late=lambda late, _: late and late.close())
-            return Response(response, self._threads)
+            sending = self._threads.run(send)
+            try:
+                return Response(await asyncio.shield(sending), self._threads)
+            except asyncio.CancelledError:  # the thread runs on, and its response would hold a connection
+                sending.add_done_callback(lambda sent: sent.exception() or sent.result().close())
+                raise
         except TypeError as error:
             if "authentication" in str(error):
                 raise NoCredentials from None
