@@ -52,7 +52,7 @@ def outlives_turn(intent: ev.Event, state: State) -> bool:
     if isinstance(intent, ev.TaskStarted):
         return not is_delegation(intent, state)
     if isinstance(intent, ev.HookRequested):
-        return intent.point not in ev.AWAITED_HOOKS
+        return not intent.awaited
     return isinstance(intent, ev.SideRequested | ev.SideFinished | ev.LookupRequested | ev.ReapRequested)
 
 

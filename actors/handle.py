@@ -12,6 +12,7 @@ from turnlog.events import types as ev
 from turnlog.events.state import State
 
 if TYPE_CHECKING:
+    from turnlog.actors.hooks.held import Held
     from turnlog.actors.runtime import Runtime
 
 # Each is an event, or a function that makes some from the state that they will meet.
@@ -51,6 +52,7 @@ class SessionHandle:
         self.accepting = True
         self.suspended = False  # it was told to leave, so nothing but a caller may bring it back
         self.waiting: set[asyncio.Future[Receipt]] = set()
+        self.held: dict[tuple[str, int], Held] = {}  # output on its way to hooks, by its event's type and its call
         self._watchers: list[asyncio.Future[None]] = []
 
     def tell(self, message: object) -> None:

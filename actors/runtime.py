@@ -5,7 +5,6 @@ Everything here runs on the actors' loop.
 
 import asyncio
 import importlib
-import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any, TypeVar
@@ -24,7 +23,7 @@ from turnlog.actors.secrets import Secrets
 from turnlog.actors.session import CANCEL_WAIT_S, SessionActor
 from turnlog.actors.threads import Threads, UserCode
 from turnlog.events import types as ev
-from turnlog.events.chain import GENESIS, Sealer
+from turnlog.events.chain import GENESIS
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
 from turnlog.events.machine import Machine
@@ -154,7 +153,7 @@ class Runtime:
             )
         if not (head and recent and recent.head == head.hash):
             state = self.log.fold(Reader(self.log.backend, head)) if head else State(session=session)
-            recent = Machine(state, head.hash if head else GENESIS, self.clock, Sealer(os.urandom, self.secrets.mask))
+            recent = Machine(state, head.hash if head else GENESIS, self.clock, self.secrets.sealer(session))
         return head, recent, self.log.inbox(session)
 
     async def _own(self, session: str) -> None:

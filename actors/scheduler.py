@@ -12,7 +12,6 @@ from turnlog.actors import logs
 from turnlog.actors.handle import Events, Submit
 from turnlog.actors.resources import MissingTools
 from turnlog.events import types as ev
-from turnlog.events.content import map_content
 from turnlog.events.errors import EngineClosed, TurnlogError
 from turnlog.store import SessionBusy, StoreError
 from turnlog.store.log import root_of
@@ -52,7 +51,7 @@ class Scheduler:
             return error
         return None
 
-    def audit(self, session: str, event: ev.LateResult | ev.NoticesQueued) -> None:
+    def audit(self, session: str, event: ev.LateResult) -> None:
         """Log something that nothing waits for. It is no reason to carry on a turn that was left open."""
         link = self._runtime.live.get(session)
         if link and link.accepting:
@@ -60,11 +59,11 @@ class Scheduler:
         elif not self._runtime.closed:
             self._runtime.chore(self._audit_if_idle(session, event))
 
-    async def _audit_if_idle(self, session: str, event: ev.LateResult | ev.NoticesQueued) -> None:
+    async def _audit_if_idle(self, session: str, event: ev.LateResult) -> None:
         runtime = self._runtime
         with suppress(TurnlogError):
             if (await runtime.threads.run(runtime.log.head, session)).status == "running":
-                await runtime.threads.run(runtime.log.post, session, map_content(event, runtime.secrets.masked))
+                await runtime.threads.run(runtime.log.post, session, runtime.secrets.masked(session, event))
             else:
                 await runtime.submit(session, [event])
 

@@ -1,50 +1,141 @@
-"""Model credentials and the daemon's tokens: kept from every child process, and masked before any commit."""
+"""The one place that knows an engine's secret values. Whatever writes to a log or an inbox masks with it.
+
+The engine's own credentials (the model's, the daemon's, the store's) are kept from every child process, and masked in
+all content. Other secrets are masked in what tools, files, hooks and errors say. What the user or the model wrote is
+left alone, since a call must run with the input that it was given.
+"""
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TypeVar
 
-from turnlog.events.content import Content, encode
+from turnlog.actors.masking import MASK, Masker, secret_values
+from turnlog.events import types as ev
+from turnlog.events.chain import Sealer
+from turnlog.events.content import Content, contents_of, encode, map_content
+from turnlog.store.log import root_of
 
-MASK = "[masked]"
-SECRET_CHARS_MIN = 12  # masking a placeholder such as "test" would mangle ordinary text
+__all__ = ["MASK", "Secrets"]
+
+E = TypeVar("E", bound=ev.Event)
+CREDENTIAL_CHARS_MIN = 12  # masking a placeholder such as "test" would mangle ordinary text
 _CREDENTIAL = re.compile(
     r"ANTHROPIC_\w*(KEY|TOKEN|TOKEN_FILE|SECRET|CUSTOM_HEADERS)|AWS_BEARER_TOKEN_BEDROCK|CLAUDE_CODE_OAUTH_TOKEN"
     r"|TURNLOG_TOKEN\w*"
 )
 _CLIENT_FIELDS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
+# The parts of each event that hold what tools, files, hooks and errors say.
+_OUTPUT: dict[type[ev.Event], Callable[..., object]] = {
+    ev.ToolFinished: lambda event: (event.result, event.traces and event.traces.notices),
+    ev.LateResult: lambda event: event.result,
+    ev.TaskFinished: lambda event: (event.notice, event.output),
+    ev.CallChecked: lambda event: event.problem,
+    ev.WritePlanned: lambda event: event.plan,
+    ev.HookRequested: lambda event: event.held and _OUTPUT[type(event.held)](event.held),
+    ev.HookFinished: lambda event: (event.reason, event.context, event.report, event.warning),
+    ev.InputPrepared: lambda event: (event.blocks, event.instructions, event.problem),
+    ev.NoticesQueued: lambda event: event.blocks,
+    ev.LookupFinished: lambda event: event.blocks,
+    ev.MessagesSeeded: lambda event: event.blocks,
+    ev.ModelFailed: lambda event: event.message,
+    ev.SummaryFailed: lambda event: event.why,
+    ev.TurnStopping: lambda event: event.detail,
+}
 
 
 class Secrets:
     def __init__(self) -> None:
-        self.variables: set[str] = set()  # beyond the model's and the daemon's
-        self._values: tuple[str, ...] = ()
+        self.variables: set[str] = set()  # to keep from child processes, beyond the model's and the daemon's
+        self._credentials: tuple[str, ...] = ()
         self._encoded: tuple[bytes, ...] = ()
+        self._environment: dict[str, str] = {}
+        self._inherited: frozenset[str] = frozenset()
+        self._sessions: dict[str, list[frozenset[str] | None]] = {}  # by root; None: it masks only credentials
+        self._maskers: dict[str, Masker] = {}  # by root, and under "" for sessions with no secrets of their own
         for name, value in os.environ.items():
             if _CREDENTIAL.fullmatch(name) and not name.endswith("_FILE"):
                 self.add(value)
+        self._read_environment()
 
     def add(self, value: object) -> None:
-        if isinstance(value, str) and len(value := value.strip()) >= SECRET_CHARS_MIN:
-            self._values = tuple(sorted({*self._values, value}, key=len, reverse=True))
-            self._encoded = tuple(encode(secret)[1:-1] for secret in self._values)
+        """Take note of one of the engine's own credentials."""
+        if isinstance(value, str) and len(value := value.strip()) >= CREDENTIAL_CHARS_MIN:
+            self._credentials = tuple(sorted({*self._credentials, value}, key=len, reverse=True))
+            self._encoded = tuple(encode(secret)[1:-1] for secret in self._credentials)
+            self._maskers = {}
 
     def add_from(self, client: object) -> None:
         for name in _CLIENT_FIELDS:
             self.add(getattr(client, name, None))
 
+    def register(self, session: str, values: Iterable[str], *, masks: bool = True) -> Callable[[], None]:
+        """Mask these values in a session and its subagents, until the function that is returned is called."""
+        self._read_environment()
+        root, entry = root_of(session), frozenset(values) if masks else None
+        if entry is not None and not entry:
+            return lambda: None
+        self._sessions.setdefault(root, []).append(entry)
+        self._maskers.pop(root, None)
+
+        def release() -> None:
+            self._sessions[root].remove(entry)
+            self._maskers.pop(root, None)
+            if not self._sessions[root]:
+                del self._sessions[root]
+
+        return release
+
+    def _read_environment(self) -> None:
+        """Programs often load a .env file after they have made their engine."""
+        if (environment := dict(os.environ)) != self._environment:
+            self._environment, self._maskers = environment, {}
+            self._inherited = frozenset(secret_values(environment))
+
+    def of(self, session: str) -> Masker:
+        """The masker for what a session's tools, files, hooks and errors say."""
+        entries = self._sessions.get(root_of(session), [])
+        key = root_of(session) if entries else ""
+        if (masker := self._maskers.get(key)) is None:
+            if entries and entries[-1] is None:
+                masker = Masker(self._credentials, shapes=False)
+            else:
+                masker = Masker(self._inherited.union(self._credentials, *filter(None, entries)))
+            self._maskers[key] = masker
+        return masker
+
+    def sealer(self, session: str) -> Sealer:
+        """A sealer that masks each event on its way into this session's log."""
+        return Sealer(os.urandom, partial(self.masked, session))
+
+    def masked(self, session: str, event: E) -> E:
+        """The event as it may be stored."""
+        parts = _OUTPUT.get(type(event))
+        output = {id(content) for content in contents_of(parts(event))} if parts else ()
+        changed: dict[int, Content] = {}
+        for content in contents_of(event):
+            if content.seq:  # it is in the log already
+                continue
+            data = content.data
+            if id(content) in output and (value := self.of(session).json(said := content.value)) != said:
+                data = encode(value)
+            if (data := self.mask(data)) != content.data:
+                changed[id(content)] = Content.encoded(data)
+        return map_content(event, lambda content: changed.get(id(content), content)) if changed else event
+
     def mask(self, data: bytes) -> bytes:
-        """For JSON."""
+        """Mask the engine's own credentials in JSON."""
         for secret in self._encoded:
             data = data.replace(secret, MASK.encode())
         return data
 
-    def masked(self, content: Content) -> Content:
-        return Content.encoded(self.mask(content.data))
-
     def without(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """The environment for a child process: it has none of the engine's own credentials."""
         return {
             name: value
             for name, value in environment.items()
-            if not (name in self.variables or _CREDENTIAL.fullmatch(name) or any(s in value for s in self._values))
+            if name not in self.variables
+            and not _CREDENTIAL.fullmatch(name)
+            and not any(secret in value for secret in self._credentials)
         }

@@ -98,8 +98,9 @@ class SessionActor(LoopActor):
         if message.error:
             raise message.error
         if message.outcome:
-            with suppress(Refused):  # an approver's answer that someone else's overtook
-                self._offer(message.outcome)
+            for event in message.outcome if isinstance(message.outcome, tuple) else (message.outcome,):
+                with suppress(Refused):  # an approver's answer that someone else's overtook
+                    self._offer(event)
             self._settle()
 
     def _submitted(self, message: Submit) -> None:

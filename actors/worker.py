@@ -46,12 +46,12 @@ class Cancel:
 @dataclass(frozen=True, slots=True)
 class Finished:
     job: Job
-    outcome: Event | None
+    outcome: Event | tuple[Event, ...] | None  # several are committed together
     error: BaseException | None = None  # the worker's own fault, as opposed to a failure that it can name
 
 
 class Worker(LoopActor):
-    async def work(self, job: Job) -> Event | None:
+    async def work(self, job: Job) -> Event | tuple[Event, ...] | None:
         """Do what the intent asks. Where the session waits for an outcome, a cancel must still return one."""
         raise NotImplementedError
 

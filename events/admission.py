@@ -8,6 +8,7 @@ from turnlog.events.rules import doubts
 from turnlog.events.state import State
 
 RESPONSES = (ev.BlocksReceived, ev.ModelResponded, ev.ModelFailed)
+_UNFINISHED = ("running", "reconciling")
 
 
 def admit(state: State, event: ev.Event) -> ev.Event | None:
@@ -18,7 +19,7 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
     turn = state.turn
     match event:
         case ev.ToolFinished():
-            if _phase(state, event.call) in ("running", "reconciling"):
+            if _phase(state, event.call) in _UNFINISHED:
                 return event
             late = ev.LateResult(call=event.call, tool=event.tool, outcome=event.outcome, result=event.result)
             return doubts.with_notice(state, late)
@@ -31,7 +32,9 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.CallReopened():
             wanted = _phase(state, event.call) == "reconciling"
         case ev.ProcessStarted():
-            wanted = _is_working(state, event.call)
+            wanted = event.owner in state.process_owners if event.owner else _is_working(state, event.call)
+        case ev.HookRequested(held=ev.ToolFinished() as held) if _phase(state, held.call) not in _UNFINISHED:
+            return admit(state, held)
         case ev.ApprovalRequested():
             wanted = _is_working(state, event.call) and state.approval_for(event.call, event.source) is None
             event = replace(event, id=state.unused_approval_id(event.id))

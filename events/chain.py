@@ -69,9 +69,12 @@ def sealed_digest(envelope: bytes) -> bytes | None:
 class Sealer:
     """Turns events into records. `mask` may change new content on its way in; `salt` supplies the randomness."""
 
-    def __init__(self, salt: Callable[[int], bytes], mask: Callable[[bytes], bytes] | None = None) -> None:
+    def __init__(self, salt: Callable[[int], bytes], mask: Callable[[Event], Event] | None = None) -> None:
         self._salt = salt
         self._mask = mask
+
+    def masked(self, event: Event) -> Event:
+        return self._mask(event) if self._mask else event
 
     def seal(self, event: Event, previous: bytes) -> tuple[Record, Event]:
         """The record, and the event as read back from it, which proves that it can be."""
@@ -80,13 +83,13 @@ class Sealer:
 
         def place(content: Content) -> tuple[int, int, int]:
             if not content.seq:
-                data = self._mask(content.data) if self._mask else content.data
+                data = content.data
                 content = Content(data, event.seq, len(parts), len(data))
                 parts.append(data)
             held.append(content)
             return content.reference()
 
-        body = msgspec.msgpack.encode(event, enc_hook=place)
+        body = msgspec.msgpack.encode(self.masked(event), enc_hook=place)
         held.reverse()
         sealed = msgspec.msgpack.decode(body, type=type(event), dec_hook=lambda _type, _place: held.pop())
         salt = self._salt(SALT_BYTES) if parts else b""

@@ -76,8 +76,19 @@ class ChangesStartOnce(Invariant):
             self._started.pop(event.call, None)
         elif isinstance(event, ev.ToolFinished):
             earlier = self._started.pop(event.call, None)
-            if earlier and not earlier.read_only and event.decided and event.outcome != "unknown":
+            reported = any(run.request.held and run.request.key == event.call for run in before.hooks)
+            if earlier and not earlier.read_only and event.decided and event.outcome != "unknown" and not reported:
                 return f"the changing call {event.call} may have acted, but is said not to have run"
+        return None
+
+
+class OrphansEndFirst(Invariant):
+    """No call, hook or inline command starts while a dead owner's hook or inline command may still be running."""
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        starts = before.orphans and isinstance(event, ev.ToolStarted | ev.HookRequested | ev.PreparationRequested)
+        if starts and event.decided and any(orphan.owner for orphan in before.orphans):
+            return "work started beside a process that a crash left running"
         return None
 
 
@@ -181,7 +192,15 @@ class TurnsEndOnce(Invariant):
         return None
 
 
-ALL = (CallsAnsweredOnce, ChangesStartOnce, InputDeliveredOnce, CostAddsUp, HistoryOnlyGrows, TurnsEndOnce)
+ALL = (
+    CallsAnsweredOnce,
+    ChangesStartOnce,
+    OrphansEndFirst,
+    InputDeliveredOnce,
+    CostAddsUp,
+    HistoryOnlyGrows,
+    TurnsEndOnce,
+)
 
 
 class Checker:

@@ -4,6 +4,7 @@ The session actor drives one of these against LMDB and the clock; the simulator 
 """
 
 from collections.abc import Callable
+from typing import cast
 
 import msgspec
 from msgspec.structs import replace
@@ -56,6 +57,8 @@ class Machine:
     def _append(self, event: Event, *, at: float, decided: bool) -> Entry:
         body = b""
         if isinstance(event, ModelRequested):
+            if event.extra or event.splices:  # what is sent must be what is logged
+                event = cast(ModelRequested, self._sealer.masked(event))
             body, digest = self._renderer.render(self.state, event)
             event = replace(event, renderer=render.VERSION, digest=Content.of(digest))
         record, event = self._sealer.seal(replace(event, seq=self.state.seq + 1, at=at, decided=decided), self.head)

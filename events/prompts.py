@@ -28,6 +28,10 @@ INPUT_REDACTED = "This call was not run: part of its input was erased while it w
 APPROVAL_EXPIRED = "Nobody answered the request for approval in time."
 NOBODY_TO_ASK = "It needs approval, and nobody is there to give it."
 RESULT_WITHHELD = "This call succeeded. Its output is withheld, as a hook that had to see it first did not finish."
+MASK_IN_INPUT = (
+    "This call was not run: its input has [masked], which stands for a secret that you cannot see, and would be used "
+    "in that secret's place. Leave the secret where it is: edit the text around it, or refer to its variable."
+)
 RESULT_MISSING = "The result of this call is not available."
 NO_OUTPUT_SCHEMA = "<notice>\nYour final message no longer has to be JSON.\n</notice>"
 MEDIA_UNFIT = "the API cannot read it or accept it at its size"
@@ -149,6 +153,15 @@ def repeating(times: int, limit: int) -> str:
         f"You have made the same call {times} times in a row, with the same result. Try another way, or stop and say "
         f"what is in the way. At {limit} times the turn will be ended."
     )
+
+
+def withheld(outcome: str) -> str:
+    """In place of output that its hooks did not pass."""
+    if outcome == "ok":
+        return RESULT_WITHHELD
+    unknown = "Outcome unknown: this call may have taken effect, so check before you repeat it."
+    how = unknown if outcome == "unknown" else "This call did not succeed."
+    return f"{how} Its output is withheld, as a hook that had to see it first did not finish."
 
 
 def task_ended(task: int, how: str, output: str) -> str:

@@ -318,6 +318,12 @@ class State(Value, frozen=True):
             or self.reaping
         )
 
+    @property
+    def process_owners(self) -> set[int]:
+        """The hook requests that are running, and the inputs that are being prepared."""
+        hooks = {run.request.seq for run in self.hooks if run.result is None and not run.lost}
+        return hooks | {queued.received.seq for queued in self.queue if queued.preparing}
+
     def limits_of(self, model: str) -> ModelLimits:
         for limits in self.limits:
             if limits.model == model:

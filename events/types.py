@@ -493,6 +493,7 @@ class ProcessStarted(Event, frozen=True, kw_only=True, tag="process_started"):
     call: int
     pid: int
     identity: str  # tells it from another process with the same id, on this machine or another
+    owner: int = 0  # with no call: the `HookRequested` that it runs for, or the input whose inline command it is
 
 
 class ReapRequested(Event, frozen=True, kw_only=True, tag="reap_requested"):
@@ -562,12 +563,20 @@ class ApprovalAnswered(Event, frozen=True, kw_only=True, tag="approval_answered"
 
 
 class HookRequested(Event, frozen=True, kw_only=True, tag="hook_requested"):
-    """Intent: run these of the config's hooks, side by side."""
+    """Intent: run these of the config's hooks."""
 
     point: HookPoint
     key: int  # the call, input or request that it is about
     hooks: tuple[int, ...]
     payload: Content
+    # The hooks get output that is not logged yet. This ends the call or task, without that output, if they are lost.
+    held: ToolFinished | TaskFinished | None = None
+    background: bool = False  # an async hook, which decides nothing
+
+    @property
+    def awaited(self) -> bool:
+        """Whether a rule of the open turn waits for the verdict."""
+        return self.point in AWAITED_HOOKS and not (self.background or isinstance(self.held, TaskFinished))
 
 
 class HookFinished(Event, frozen=True, kw_only=True, tag="hook_finished"):

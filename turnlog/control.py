@@ -13,7 +13,7 @@ from turnlog.actors.runtime import Runtime
 from turnlog.config.options import loggable
 from turnlog.events import types as ev
 from turnlog.events.admission import admit
-from turnlog.events.content import Content, Json, map_content
+from turnlog.events.content import Content, Json
 from turnlog.events.errors import KeyConflict, Refused
 from turnlog.events.state import State
 from turnlog.store import SessionBusy, UnknownSession
@@ -56,7 +56,7 @@ def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None
         if admit(state, event) is None:
             _check_key(runtime, state, event)
             return False
-    log.post(session, map_content(replace(event, at=runtime.clock()), runtime.secrets.masked))
+    log.post(session, runtime.secrets.masked(session, replace(event, at=runtime.clock())))
     if isinstance(event, ev.InputReceived) and event.key:  # another sender may have got in first with this key
         with suppress(UnknownSession):
             _check_key(runtime, log.with_inbox(session, content=False), event)
@@ -75,7 +75,7 @@ def _check_key(runtime: Runtime, state: State, event: ev.Event) -> None:
     queued = (queued.received for queued in state.queue if queued.received.seq == seq)
     first = next((received for received in queued if not received.blocks[0].content.seq), None)  # it is in the inbox
     first = first or cast(ev.InputReceived, next(runtime.log.events(state.session, seq - 1, seq)))
-    said = [runtime.secrets.masked(block.content) for block in event.blocks]
+    said = [block.content for block in runtime.secrets.masked(state.session, event).blocks]
     if len(said) != len(first.blocks) or not all(map(_same, (block.content for block in first.blocks), said)):
         raise KeyConflict(event.key)
 

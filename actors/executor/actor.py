@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +12,8 @@ from turnlog.actors.executor.json_text import as_meant
 from turnlog.actors.executor.output import as_result, explain
 from turnlog.actors.executor.stragglers import Stragglers
 from turnlog.actors.executor.tool import Interrupted, NotApplied, Tool, ToolError
+from turnlog.actors.hooks import held
+from turnlog.actors.hooks.payload import words_of
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import prompts
 from turnlog.events import types as ev
@@ -41,8 +44,12 @@ class ToolExecutor(Worker):
             raise IllegalEvent(f"call {event.call} is not open")
         tool, context = job.resources.tools.get(call.block.name), CallContext(job, call)
         if isinstance(event, ev.ToolStarted):
-            return await self._run_in_turn(tool, context)
-        return await _WORK[type(event)](tool, context)
+            answer = await self._run_in_turn(tool, context)
+        else:
+            answer = await _WORK[type(event)](tool, context)
+        if state.config.hooks and isinstance(answer, ev.ToolFinished):
+            return held.hold_result(job, call, answer, context.output_of)
+        return answer
 
     async def _run_in_turn(self, tool: Tool | None, context: CallContext) -> ev.Event:
         try:
@@ -61,6 +68,9 @@ class ToolExecutor(Worker):
 def _arguments(tool: Tool | None, context: CallContext) -> tuple[Tool, Any]:
     if tool is None:
         raise ToolError(prompts.unknown_tool(context.call.block.name))
+    spec = tool.spec
+    if (spec.source != "builtin" or spec.name == "Bash") and not spec.read_only and context.repeats_mask():
+        raise ToolError(prompts.MASK_IN_INPUT)
     return tool, tool.validate(as_meant(context.call.input, tool.schema))
 
 
@@ -169,9 +179,17 @@ async def _run_task(tool: Tool | None, context: CallContext) -> ev.Event:
         return await found.run_task(args, context)
 
     outcome, output = await _attempt(context, None, work)
+    job, call = context.job, context.call
+    text = job.runtime.secrets.of(job.state.session).text(_words(output))  # before a cut can split a secret
+    if tool and tool.spec.delegates:  # the subagent's own calls have been through the hooks
+        return _task_finished(context, outcome, text)
+    return held.hold(job, call, outcome, text, partial(_task_finished, context, outcome))
+
+
+def _task_finished(context: CallContext, outcome: ev.Outcome, output: held.Output) -> ev.TaskFinished:
     number = context.call.number
     how = {"ok": "finished", "error": "failed"}.get(outcome, "was stopped")
-    limit, text, whole = context.result_chars_max, _words(output), None
+    limit, text, whole = context.result_chars_max, words_of(output), None
     if len(text) > limit:
         gap = prompts.result_cut(len(text), None, "TaskOutput" if context.state.config.tool("TaskOutput") else "")
         text, whole = text[: limit // 2] + gap + text[-(limit // 2) :], Content.of(text)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
+from turnlog.actors.masking import MASK
 from turnlog.actors.worker import Job
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
@@ -77,6 +78,7 @@ class CallContext(ToolContext):
         self.call = call
         self.partial_output: Callable[[], str] = str  # what to show if the call is cut short
         self.detached = False
+        self.output_of: Call | None = None  # the background command whose output this call returns
         self.straggler: asyncio.Future[Any] | None = None  # user code that runs on after the call was given up
         self.files: dict[str, tuple[str | int, ...]] = {}  # by real path: the digest, and the span if only part is seen
         self.shell_cwd: str | None = None
@@ -112,6 +114,12 @@ class CallContext(ToolContext):
     def in_user_code(self, function: Callable[[], Any]) -> Awaitable[Any]:
         """Run the call's own work, plain or async."""
         return self.job.runtime.user_code.call(function, abandoned=lambda running: setattr(self, "straggler", running))
+
+    def repeats_mask(self) -> bool:
+        """Whether the model has put into this call the mask that it was shown in a secret's place."""
+        mask = MASK.encode()
+        shown = (block.content for block in self.state.view if block.origin not in ("model", "input"))
+        return mask in self.call.block.content.data and any(mask in content.data for content in shown)
 
     async def record(self, event: ev.Event) -> None:
         """Return once the event is on disk, so that what follows can be accounted for after a crash."""

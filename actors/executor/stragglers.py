@@ -6,6 +6,7 @@ from typing import Any
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.output import as_result, explain
 from turnlog.actors.executor.tool import ToolError
+from turnlog.actors.hooks.held import hooks_for
 from turnlog.actors.threads import UserCodeExited
 from turnlog.events import prompts
 from turnlog.events import types as ev
@@ -33,6 +34,8 @@ class Stragglers:
             outcome = "error" if isinstance(error, ToolError) or not context.changing else "unknown"
             result = result_block(context.call_id, explain(error), is_error=True)
         call = context.call
+        if context.state.config.hooks and hooks_for(context.job, call, outcome):  # its hooks have had their turn
+            result = result_block(call.block.id, prompts.withheld(outcome), is_error=outcome != "ok")
         late = ev.LateResult(call=call.number, tool=call.block.name, outcome=outcome, result=result)
         context.job.runtime.scheduler.audit(context.session_id, late)
 

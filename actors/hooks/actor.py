@@ -1,49 +1,87 @@
 """The hook runner actor. It also puts questions to the application's approver."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import AsyncExitStack
-
-import msgspec
+import copy
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
 
 from turnlog.actors import logs
 from turnlog.actors.executor.output import explain
 from turnlog.actors.hooks import answers
 from turnlog.actors.hooks.answers import Answer, Ran
 from turnlog.actors.hooks.approver import ask_approver
+from turnlog.actors.hooks.choice import chosen
 from turnlog.actors.hooks.command import run_command
-from turnlog.actors.hooks.hook import Hook
-from turnlog.actors.hooks.payload import payload_of
+from turnlog.actors.hooks.held import Ending
+from turnlog.actors.hooks.hook import CALL_GUARDS, CALL_POINTS, Hook
+from turnlog.actors.hooks.payload import output_fields, payload_of
 from turnlog.actors.hooks.transcript import Transcripts
 from turnlog.actors.worker import Job, Worker
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events.permissions import Policy, Rule, judge, reach_of
+from turnlog.events.content import Content, Json
 
-BACKGROUND_HOOKS_MAX = 64  # one more makes its turn wait for a place
-BACKGROUND_GRACE_S = 3.0  # when the engine closes; then they are ended
+BACKGROUND_HOOKS_MAX = 64  # in one session; one more makes its turn wait for a place
+STOPPING_GRACE_S = 1.0  # for hooks that get a call's output after its turn was told to stop
+_CANCELLED = Ran(failure="was cancelled")
 
 
 class HookRunner(Worker):
     def __init__(self) -> None:
         super().__init__()
         self._transcripts = Transcripts()
-        self._background: set[asyncio.Task[None]] = set()
 
-    async def work(self, job: Job) -> ev.Event:
+    async def work(self, job: Job) -> ev.Event | tuple[ev.Event, ...]:
         request = job.event
         if isinstance(request, ev.ApproverAsked):
             return await ask_approver(job, request.id)
         assert isinstance(request, ev.HookRequested)
-        hooks = _chosen(job, request)
-        awaited = [hook for hook in hooks if not hook.background]
+        if request.held:
+            return await self._chain(job, request, request.held)
+        call = job.state.call(request.key) if request.point in CALL_POINTS else None
+        due = request.hooks if request.background else chosen(job, dict.fromkeys(request.hooks, call))
+        later = [] if request.background else [index for index in due if job.resources.hooks[index].background]
+        hooks = [job.resources.hooks[index] for index in due if index not in later]
         try:
-            started = [await self._start(job, request, hook) for hook in hooks if hook.background]
-            given = await self._consult(job, request, awaited)
+            async with self._runner(job, hooks) as runner:
+                given = await runner.side_by_side(hooks, request.payload.value)
+            await _wait_for_room(job, len(later))
         except asyncio.CancelledError:
-            return answers.merge(request, [answers.read(hook, Ran(failure="was cancelled")) for hook in awaited])
-        return _verdict(job, request, [*given, *started])
+            return answers.merge(request, [answers.read(hook, _CANCELLED) for hook in hooks])
+        _warn(job, request, given)
+        return answers.merge(request, given), *(_background(job, request, index, request.payload) for index in later)
 
-    async def _consult(self, job: Job, request: ev.HookRequested, hooks: Sequence[Hook]) -> list[Answer]:
+    async def _chain(self, job: Job, request: ev.HookRequested, withheld: Ending) -> tuple[ev.Event, ...]:
+        """Pass held output through its hooks, one after another. Only what the last one leaves is logged."""
+        held, configured = job.session.held.pop((withheld.type, request.key)), job.resources.hooks
+        later = [index for index in held.hooks if configured[index].background]
+        due = [(configured[index], call) for index, call in held.hooks.items() if index not in later]
+        stopping = job.state.turn and job.state.turn.stopping and request.awaited
+        output, given = held.output, list[Answer]()
+        with suppress(asyncio.CancelledError, TimeoutError):
+            async with asyncio.timeout(STOPPING_GRACE_S if stopping else None):
+                async with self._runner(job, [hook for hook, _ in due]) as runner:
+                    for hook, call in due:
+                        fields = output_fields(hook.spec.point, call, withheld.outcome, output)
+                        given.append(answer := await runner.answer(hook, copy.deepcopy(fields)))
+                        if answer.decision == "block":  # the hooks after it may rely on what it takes out
+                            output = prompts.withheld(withheld.outcome)
+                        elif answer.updated is not None:
+                            output = answer.updated
+                await _wait_for_room(job, len(later))
+        _warn(job, request, given)
+        given += [answers.cut_short(hook) for hook, _ in due[len(given) :]]
+        blocked = any(answer.decision == "block" for answer in given)
+        if blocked:
+            output = prompts.withheld(withheld.outcome)
+        verdict = answers.merge(request, [answers.logged(answer, hide=output != held.output) for answer in given])
+        payloads = (output_fields(configured[i].spec.point, held.hooks[i], withheld.outcome, output) for i in later)
+        started = (_background(job, request, i, Content.of(told)) for i, told in zip(later, payloads, strict=True))
+        return verdict, withheld if blocked else held.finish(output), *started
+
+    @asynccontextmanager
+    async def _runner(self, job: Job, hooks: Sequence[Hook]) -> AsyncIterator["_Runner"]:
         async with AsyncExitStack() as stack:
             path, problem = "", ""
             if any(hook.reads_transcript for hook in hooks):
@@ -51,73 +89,57 @@ class HookRunner(Worker):
                     path = await stack.enter_async_context(self._transcripts.of(job))
                 except OSError as error:
                     problem = f"could not start, as its transcript could not be written ({error})"
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(_answer(job, request, hook, path, problem)) for hook in hooks]
-        return [task.result() for task in tasks]
-
-    async def _start(self, job: Job, request: ev.HookRequested, hook: Hook) -> Answer:
-        if self._finish_background not in job.runtime.on_close:
-            job.runtime.on_close.append(self._finish_background)
-        while len(self._background) >= BACKGROUND_HOOKS_MAX:
-            await asyncio.wait(self._background, return_when=asyncio.FIRST_COMPLETED)
-        self._background.add(task := asyncio.create_task(self._in_background(job, request, hook)))
-        task.add_done_callback(self._background.discard)
-        return Answer({"hook": hook.describe(), "background": True})
-
-    async def _in_background(self, job: Job, request: ev.HookRequested, hook: Hook) -> None:
-        if context := _verdict(job, request, await self._consult(job, request, [hook])).context:
-            job.runtime.scheduler.audit(job.state.session, ev.NoticesQueued(blocks=context))
-
-    async def _finish_background(self) -> None:
-        if self._background:
-            _, late = await asyncio.wait(self._background, timeout=BACKGROUND_GRACE_S)
-            for task in late:
-                task.cancel()
-            await asyncio.gather(*late, return_exceptions=True)
+            yield _Runner(job, path, problem)
 
 
-def _chosen(job: Job, request: ev.HookRequested) -> list[Hook]:
-    """Those whose condition holds, each once."""
-    distinct: dict[object, Hook] = {}
-    for hook in (job.resources.hooks[index] for index in request.hooks):
-        if not hook.only_if or _rule_matches(job, request.key, Rule(hook.only_if, hook.project_dir)):
-            what = (hook.describe(), hook.project_dir) if isinstance(hook.run, str) else id(hook.run)
-            distinct.setdefault((what, hook.background, hook.on_failure), hook)
-    return list(distinct.values())
+@dataclass(frozen=True, slots=True)
+class _Runner:
+    job: Job
+    transcript: str
+    transcript_problem: str
+
+    async def side_by_side(self, hooks: Sequence[Hook], fields: Json) -> list[Answer]:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self.answer(hook, copy.deepcopy(fields))) for hook in hooks]
+        given = [task.result() for task in tasks]
+        # A later rewrite of the input would undo an earlier one, so its hook is asked again, about the new input.
+        rewritten = None
+        for at, hook in enumerate(hooks):
+            updated = given[at].updated
+            if hook.point in CALL_GUARDS and updated is not None and rewritten not in (None, updated):
+                given[at] = await self.answer(hook, fields | {"tool_input": copy.deepcopy(rewritten)})
+            rewritten = rewritten if given[at].updated is None else given[at].updated
+        return given
+
+    async def answer(self, hook: Hook, fields: Json) -> Answer:
+        if hook.unsupported:
+            return answers.read(hook, Ran(failure="could not start, as turnlog does not run hooks of that type"))
+        if self.transcript_problem and hook.reads_transcript:
+            return answers.read(hook, Ran(failure=self.transcript_problem))
+        payload = payload_of(self.job, hook.spec.point, fields, self.transcript if hook.reads_transcript else "")
+        tool = payload.get("tool_name", "")
+        if isinstance(hook.run, str):
+            return answers.read(hook, await run_command(self.job, hook, hook.run, payload), tool)
+        try:
+            async with asyncio.timeout(hook.timeout_s) as limit:
+                ran = Ran(returned=await self.job.runtime.user_code.call(hook.run, payload))
+        except Exception as error:
+            how = f"timed out after {hook.timeout_s:g} s" if limit.expired() else f"raised {explain(error)}"
+            ran = Ran(failure=how)
+        return answers.read(hook, ran, tool)
 
 
-def _rule_matches(job: Job, number: int, rule: Rule) -> bool:
-    """As a deny rule would match, so that a guard also sees the calls that only may be its concern."""
-    call = job.state.call(number)
-    spec = job.state.spec(call) if call else None
-    if call is None or spec is None:
-        return True
-    reach = reach_of(call.check.reach if call.check else None)
-    cwd, home = job.resources.policy.cwd, job.resources.policy.home
-    bare = Policy(mode="bypassPermissions", cwd=cwd, home=home)
-    return judge(msgspec.structs.replace(bare, deny=(rule,)), spec, reach) != judge(bare, spec, reach)
+def _background(job: Job, request: ev.HookRequested, index: int, payload: Content) -> ev.HookRequested:
+    point = job.resources.hooks[index].spec.point
+    return ev.HookRequested(point=point, key=request.key, hooks=(index,), payload=payload, background=True)
 
 
-async def _answer(job: Job, request: ev.HookRequested, hook: Hook, transcript: str, problem: str) -> Answer:
-    if hook.unsupported:
-        return answers.read(hook, Ran(failure="could not start, as turnlog does not run hooks of that type"))
-    if problem and hook.reads_transcript:
-        return answers.read(hook, Ran(failure=problem))
-    payload = payload_of(job, request, transcript if hook.reads_transcript else "")
-    tool = payload.get("tool_name", "")
-    if isinstance(hook.run, str):
-        return answers.read(hook, await run_command(job, hook, hook.run, payload), tool)
-    try:
-        async with asyncio.timeout(hook.timeout_s) as limit:
-            ran = Ran(returned=await job.runtime.user_code.call(hook.run, payload))
-    except Exception as error:
-        ran = Ran(failure=f"timed out after {hook.timeout_s:g} s" if limit.expired() else f"raised {explain(error)}")
-    return answers.read(hook, ran, tool)
+async def _wait_for_room(job: Job, wanted: int) -> None:
+    while wanted and sum(run.request.background for run in job.session.state.hooks) >= BACKGROUND_HOOKS_MAX:
+        await job.session.changed()
 
 
-def _verdict(job: Job, request: ev.HookRequested, given: Sequence[Answer]) -> ev.HookFinished:
-    verdict = answers.merge(request, given)
-    if verdict.warning:
-        said = job.runtime.secrets.masked(verdict.warning).value
+def _warn(job: Job, request: ev.HookRequested, given: Sequence[Answer]) -> None:
+    if warnings := [warning for answer in given for warning in answer.warnings]:
+        said = job.runtime.secrets.of(job.state.session).text("\n".join(warnings))
         logs.logger().warning(f"hook: {said!r}", session=job.state.session, point=request.point)
-    return verdict

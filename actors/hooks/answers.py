@@ -1,13 +1,14 @@
 """What one hook's exit code and output mean at its event, and how the answers of several become one verdict."""
 
 import json
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import msgspec
 
-from turnlog.actors.hooks.hook import CALL_GUARDS, Hook
+from turnlog.actors.hooks.hook import AFTER_CALL, CALL_GUARDS, FAIL_CLOSED, Hook
 from turnlog.actors.hooks.responses import as_output
 from turnlog.events.blocks import notice
 from turnlog.events.content import Content, Json, encode
@@ -16,7 +17,6 @@ from turnlog.events.types import HookFinished, HookRequested
 TEXT_CHARS_MAX = 10_000
 BLOCKING_EXIT = 2
 _NAME_CHARS_MAX = 300
-_AFTER_CALL = ("PostToolUse", "PostToolUseFailure")
 _STOPS = ("Stop", "SubagentStop")
 _BEFORE_ACTION = (*CALL_GUARDS, "UserPromptSubmit", "PreCompact")
 _STDOUT_IS_CONTEXT = ("UserPromptSubmit", "SessionStart")
@@ -70,24 +70,24 @@ class Answer:
     reason: str = ""
     failed: bool = False
     stop: str | None = None  # the reason, if it ends the turn
-    updated: object = None
+    updated: Any = None
     context: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    failure_in_brief: str = ""  # without anything that the hook said
 
 
 def read(hook: Hook, ran: Ran, tool: str = "") -> Answer:
     shown = {"exit_code": ran.exit_code, "stdout": _cut(ran.stdout), "stderr": _cut(ran.stderr), "failure": ran.failure}
     answer = Answer({"hook": hook.describe()} | {key: value for key, value in shown.items() if value not in (None, "")})
     if ran.failure:
-        _fail(answer, hook, _account(hook, ran, ran.failure), blocks=hook.point in CALL_GUARDS)
+        _fail(answer, hook, ran, ran.failure, "block")
         return answer
     try:
         output = _parse(ran)
     except (ValueError, TypeError, RecursionError) as error:
         output = None
         if ran.exit_code != BLOCKING_EXIT:  # it may have meant to deny
-            why = _account(hook, ran, f"gave an answer that cannot be read ({error})")
-            _fail(answer, hook, why, blocks=hook.point in CALL_GUARDS)
+            _fail(answer, hook, ran, f"gave an answer that cannot be read ({error})", "block")
             return answer
     if output:
         if ran.returned is not None:
@@ -100,8 +100,26 @@ def read(hook: Hook, ran: Ran, tool: str = "") -> Answer:
         if answer.decision != "block":
             _object(answer, hook, _account(hook, ran))
     elif ran.exit_code and answer.decision != "block":
-        _fail(answer, hook, _account(hook, ran), blocks=False)
+        # A silent exit passes, since `grep -q ... && exit 2` ends with 1 whenever it has no objection.
+        _fail(answer, hook, ran, "", "" if not ran.stderr.strip() else "ask" if hook.point in CALL_GUARDS else "block")
     return answer
+
+
+def cut_short(hook: Hook) -> Answer:
+    """The answer of a hook that was cancelled before it had finished with a call's output."""
+    return read(replace(hook, on_failure=hook.on_failure or "block"), Ran(failure="was cancelled"))
+
+
+def logged(answer: Answer, *, hide: bool) -> Answer:
+    """An answer about held output, for the log. With `hide`, it keeps nothing that may quote the original."""
+    if not hide:
+        return replace(answer, updated=None)
+    report: Json = {key: answer.report[key] for key in ("hook", "exit_code") if key in answer.report}
+    report |= {} if answer.updated is None else {"rewrote": True}
+    if answer.failed:
+        brief = answer.failure_in_brief
+        return replace(answer, report=report, updated=None, reason=brief, warnings=[brief])
+    return replace(answer, report=report, updated=None)
 
 
 def _parse(ran: Ran) -> _Output | None:
@@ -134,7 +152,7 @@ def _obey(answer: Answer, hook: Hook, ran: Ran, output: _Output, tool: str) -> N
         if ruling.updated_permissions:
             answer.warnings.append(f"The updatedPermissions of the hook `{_name(hook)}` were not applied.")
 
-    if point == "PostToolUse":
+    if point in AFTER_CALL:
         replacement = specific.updated_tool_output
         if replacement is None and tool.startswith("mcp__"):
             replacement = specific.updated_mcp_output
@@ -147,8 +165,8 @@ def _obey(answer: Answer, hook: Hook, ran: Ran, output: _Output, tool: str) -> N
 
 
 def _object(answer: Answer, hook: Hook, reason: str) -> None:
-    """An objection blocks what has yet to happen. Of what has happened, the model or the user is told."""
-    if hook.point in _AFTER_CALL:
+    """Block what has yet to happen. An objection to what has happened goes to the model or the user."""
+    if hook.point in AFTER_CALL:
         answer.context.append(reason)
     elif hook.point in (*_BEFORE_ACTION, *_STOPS) and not hook.background:
         answer.decision, answer.reason = "block", reason
@@ -156,15 +174,20 @@ def _object(answer: Answer, hook: Hook, reason: str) -> None:
         answer.warnings.append(reason)
 
 
-def _fail(answer: Answer, hook: Hook, why: str, blocks: bool) -> None:
+def _fail(answer: Answer, hook: Hook, ran: Ran, what: str, decision: Decision) -> None:
+    """Record a failure. `decision` is what it leads to at the events that fail closed, unless the hook says."""
     if hook.on_failure:
-        blocks = hook.on_failure == "block"
-    answer.failed = True
+        decision = "block" if hook.on_failure == "block" and hook.point in (*FAIL_CLOSED, "PreCompact") else ""
+    elif hook.point not in FAIL_CLOSED:
+        decision = ""
+    why = _account(hook, ran, what)
+    kind = re.split(r":| \(", what)[0]  # what follows is an error's own text
+    answer.failed, answer.failure_in_brief = True, _account(hook, replace(ran, stderr=""), kind)
     answer.warnings.append(why)
-    if blocks and hook.point in (*_BEFORE_ACTION, "PostToolUse"):
-        answer.decision, answer.reason = "block", why
-    elif answer.decision == "allow":  # a hook that broke half way grants nothing
+    if answer.decision == "allow":  # a hook that broke half way grants nothing
         answer.decision = ""
+    if not hook.background and _WEAKEST_FIRST.index(decision) > _WEAKEST_FIRST.index(answer.decision):
+        answer.decision, answer.reason = decision, why
 
 
 def _account(hook: Hook, ran: Ran, what: str = "") -> str:
@@ -184,15 +207,15 @@ def _cut(text: str, limit: int = TEXT_CHARS_MAX) -> str:
 
 
 def merge(request: HookRequested, answers: Sequence[Answer]) -> HookFinished:
-    """The strongest decision holds. Of several rewrites, the last in the settings' order does."""
+    """Make one verdict, in which the strongest decision holds. The last rewrite builds on those before it."""
+    if request.background:  # it decides nothing, and may only add context
+        answers = [replace(answer, decision="", reason="", stop=None, updated=None) for answer in answers]
     decision = _WEAKEST_FIRST[max((_WEAKEST_FIRST.index(answer.decision) for answer in answers), default=0)]
     deciding = [answer for answer in answers if answer.decision == decision]
     stops = [answer.stop for answer in answers if answer.stop is not None]
     reason = "\n".join(filter(None, stops or [answer.reason for answer in deciding]))
     updates = [answer.updated for answer in answers if answer.updated is not None and decision != "block"]
     warnings = [warning for answer in answers for warning in answer.warnings]
-    if any(update != updates[-1] for update in updates):
-        warnings.append(f"{len(updates)} {request.point} hooks rewrote the same call, and only the last one counts.")
     dropped = request.point == "UserPromptSubmit" and (decision == "block" or stops)
     texts = [] if dropped else [text.strip() for answer in answers for text in answer.context]
     return HookFinished(

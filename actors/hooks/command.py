@@ -6,9 +6,10 @@ import shlex
 from collections.abc import Mapping, Sequence
 from string import Template
 
-from turnlog.actors import processes
 from turnlog.actors.hooks.answers import Ran
 from turnlog.actors.hooks.hook import Hook
+from turnlog.actors.processes import Capture
+from turnlog.actors.processes.recorded import run_recorded
 from turnlog.actors.worker import Job
 from turnlog.events.content import Json, encode
 
@@ -21,22 +22,15 @@ _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|(ba|z)?sh|rb|pl|php)$|hooks/")
 
 
 async def run_command(job: Job, hook: Hook, command: str, payload: Json) -> Ran:
-    cwd = job.resources.policy.cwd
-    project = hook.project_dir or cwd
+    cwd = project = hook.project_dir or job.resources.policy.cwd
     env = job.resources.environment() | {"CLAUDE_PROJECT_DIR": project}
     if hook.args is None:
         argv = ["/bin/sh", "-c", command]
     else:
         argv = [word.replace("${CLAUDE_PROJECT_DIR}", project) for word in (command, *hook.args)]
     try:
-        exit = await processes.run(
-            argv,
-            cwd=cwd,
-            env=env,
-            timeout_s=hook.timeout_s,
-            stdin=encode(payload) + b"\n",
-            output_bytes_max=OUTPUT_BYTES_MAX,
-        )
+        streams, stdin = (Capture(OUTPUT_BYTES_MAX), Capture(OUTPUT_BYTES_MAX)), encode(payload) + b"\n"
+        exit = await run_recorded(job, argv, cwd, env, *streams, timeout_s=hook.timeout_s, stdin=stdin)
     except (OSError, ValueError) as error:
         return Ran(failure=f"could not start ({error})")
     code, stdout, stderr = exit.code, exit.stdout.text().removeprefix("\ufeff"), exit.stderr.text()
@@ -58,7 +52,7 @@ def _words(command: str, env: Mapping[str, str]) -> list[str]:
 
 
 def _missing_script(words: Sequence[str], cwd: str, stderr: str) -> str:
-    """Python exits with 2 for this, which would pass for a denial, and Node with 1, which would let a call by."""
+    """The script that an interpreter could not find. Python exits with 2 for this, which would pass for a denial."""
     complaints = [line for line in stderr[:4096].splitlines() if _FILE_IS_MISSING.search(line)]
     for word in filter(_SCRIPT.search, words):
         if any(os.path.basename(word) in line for line in complaints) and not os.path.exists(os.path.join(cwd, word)):

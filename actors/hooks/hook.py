@@ -16,7 +16,9 @@ from turnlog.events.rules.hooks import matches
 from turnlog.events.settings import HookPoint, HookSpec
 
 CALL_GUARDS = ("PreToolUse", "PermissionRequest")
-CALL_POINTS = (*CALL_GUARDS, "PostToolUse", "PostToolUseFailure")
+AFTER_CALL = ("PostToolUse", "PostToolUseFailure")
+CALL_POINTS = (*CALL_GUARDS, *AFTER_CALL)
+FAIL_CLOSED = (*CALL_POINTS, "UserPromptSubmit")  # a hook that fails here stops what it was to check
 TIMEOUT_S = 600.0
 _TIMEOUTS_S = {"UserPromptSubmit": 30.0, "SessionEnd": 1.5}
 _POINTS: dict[str, HookPoint] = {point.lower(): point for point in get_args(HookPoint)}
@@ -31,7 +33,7 @@ class Hook:
     only_if: one permission rule, such as "Bash(git push *)", that the call must match.
     args: with these, the command is a program, and no shell sees it.
     background: the turn does not wait for it, so it decides nothing.
-    on_failure: "block" makes any failure block, as far as the event can be blocked.
+    on_failure: "block" makes any failure block, as far as the event can be blocked. "continue" only warns.
     transcript: whether `transcript_path` leads to a file. By default it does for a command, and not for a function.
     """
 
@@ -123,11 +125,10 @@ def hooks_from_settings(hooks: object, source: str, project_dir: str) -> tuple[l
             warnings += [f"{source}: turnlog has no {event} event, so its hooks will not run{hint}"] if entries else []
             continue
         try:
-            listed = [hook for entry in _as_list(entries) for hook in _hooks_of(entry)]
+            listed = [(hook, *_fate(hook, point)) for entry in _as_list(entries) for hook in _hooks_of(entry)]
         except (ConfigError, msgspec.ValidationError) as error:
             raise ConfigError(f"{source}: bad {point} hook: {error}") from None
-        for hook in listed:
-            runs, warning = _fate(hook, point)
+        for hook, runs, warning in listed:
             found += [replace(hook, point=point, project_dir=project_dir or hook.project_dir)] if runs else []
             warnings += [f"{source}: {warning}"] if warning else []
     return found, warnings
@@ -136,10 +137,13 @@ def hooks_from_settings(hooks: object, source: str, project_dir: str) -> tuple[l
 def _fate(hook: Hook, point: HookPoint) -> tuple[bool, str]:
     """Whether it is kept, and what its author must be told."""
     if hook.unsupported:
-        guards = point in CALL_GUARDS and not hook.background
-        effect = "blocks every call that it matches" if guards else "will not run"
+        guards = point in FAIL_CLOSED and not hook.background and hook.on_failure != "continue"
+        what = "call" if point in CALL_GUARDS else "output" if point in AFTER_CALL else "prompt"
+        effect = f"blocks every {what} that it matches" if guards else "will not run"
         return guards, f"turnlog does not run hooks of type {hook.run}, so this {point} hook {effect}"
     if hook.only_if and point not in CALL_POINTS:
+        if point in FAIL_CLOSED:
+            raise ConfigError("`if` matches only tool calls")
         return False, f"the {point} hook `{hook.describe()}` will not run: `if` matches only tool calls"
     return True, ""
 
@@ -171,7 +175,7 @@ def _hook_of(given: object) -> Hook:
     fields = msgspec.structs.asdict(msgspec.convert(given, _Handler))
     kind, command = fields.pop("type").strip().lower(), fields.pop("command")
     if kind != "command":
-        return Hook(repr(kind), only_if=fields["only_if"], background=fields["background"], unsupported=True)
+        return replace(Hook(repr(kind), **fields), args=None, unsupported=True)
     if not command.strip():
         raise ConfigError("it has no command")
     return Hook(command, **fields)

@@ -40,6 +40,12 @@ def matching(state: State, point: HookPoint, subject: str) -> tuple[int, ...]:
     )
 
 
+def after_output(state: State, tool: str, outcome: ev.Outcome) -> tuple[int, ...]:
+    """The hooks that see a call's output. A command that fails has printed just as one that succeeds has."""
+    failure = () if outcome == "ok" else matching(state, "PostToolUseFailure", tool)
+    return (*matching(state, "PostToolUse", tool), *failure) if outcome == "ok" or tool == "Bash" else failure
+
+
 def fire(
     state: State, point: HookPoint, subject: str, payload: Callable[[], Json], key: int = 0
 ) -> tuple[ev.Event, ...]:
@@ -51,7 +57,7 @@ def fire(
 
 def run_of(state: State, point: HookPoint, key: int) -> HookRun | None:
     for run in state.hooks:
-        if run.request.key == key and run.request.point == point:
+        if run.request.key == key and run.request.point == point and run.request.awaited:
             return run
     return None
 
@@ -67,13 +73,22 @@ def gate(
 
 
 def recover_lost(state: State) -> Decision:
-    """A lost guard runs again when its gate is next reached. Any other may have acted, so it is only recorded."""
+    """Record the hooks that a crash lost, which may have acted. A guard runs again when its gate is next reached."""
     for run in state.hooks:
-        if run.lost and run.request.point not in GUARDS:
+        if run.lost and (run.request.background or run.request.point not in GUARDS):
             why = Content.of(f"The {run.request.point} hook was lost when its process ended, and was not run again.")
             lost = ev.HookFinished(request=run.request.seq, failed=True, warning=why)
-            return (replace(lost, decision="block") if run.request.point == "PostToolUse" else lost,)
+            if held := run.request.held:  # the outcome is known, and only the output has gone
+                return (replace(lost, decision="block"), *([held] if _is_open(state, held) else []))
+            vets = run.request.point == "PostToolUse" and not run.request.background
+            return (replace(lost, decision="block") if vets else lost,)
     return None
+
+
+def _is_open(state: State, ending: ev.ToolFinished | ev.TaskFinished) -> bool:
+    if isinstance(ending, ev.TaskFinished):
+        return state.task(ending.call) is not None
+    return (call := state.call(ending.call)) is not None and call.phase == "lost"
 
 
 def announce_response(state: State) -> Decision:

@@ -16,7 +16,8 @@ _OPENING_HOOKS = ("SessionStart", "SubagentStart")
 
 def start_turn(state: State) -> Decision:
     # Once a dead owner's commands are reaped, the model is told that they are gone, in the turn's first request.
-    if not state.queue or state.orphans or any(run.request.point in _OPENING_HOOKS for run in state.hooks):
+    opening = (run.request.point in _OPENING_HOOKS and not run.request.background for run in state.hooks)
+    if not state.queue or state.orphans or any(opening):
         return None
     config, received = state.config, state.queue[0].received
     return (

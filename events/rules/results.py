@@ -35,6 +35,8 @@ def _rewrites(state: State, step: tuple[Call, ...]) -> list[tuple[int, Block]]:
         if call.finished is None or call.finished.outcome != "ok" or call.replaced_by:
             continue
         run = hooks.run_of(state, "PostToolUse", call.number)
+        if run and run.request.held:  # its hooks ran before the result was logged
+            continue
         verdict = run.result if run else None
         if _unvetted(state, call, verdict):
             found.append((call.number, _like(call.result, prompts.RESULT_WITHHELD)))
@@ -44,7 +46,7 @@ def _rewrites(state: State, step: tuple[Call, ...]) -> list[tuple[int, Block]]:
 
 
 def _unvetted(state: State, call: Call, verdict: ev.HookFinished | None) -> bool:
-    """A hook that we cut short may have been about to take a secret out of the result."""
+    """Whether a hook failed or was cut short, which may have been about to take a secret out of the result."""
     if verdict is None:
         return bool(hooks.matching(state, "PostToolUse", call.block.name))
     return verdict.decision == "block" or (verdict.failed and state.open_turn.stopping is not None)

@@ -3,12 +3,17 @@
 from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.blocks import notice
-from turnlog.events.rules.decision import Decision
+from turnlog.events.rules.decision import WAIT, Decision
 from turnlog.events.state import State, Task
 
 
 def reap_orphans(state: State) -> Decision:
-    return (ev.ReapRequested(),) if state.orphans and not state.reaping else None
+    if not state.orphans:
+        return None
+    if not state.reaping:
+        return (ev.ReapRequested(),)
+    # A hook's or an inline command's process may be changing any file, so nothing goes on until it has ended.
+    return WAIT if any(orphan.owner for orphan in state.orphans) else None
 
 
 def advance(state: State) -> Decision:

@@ -11,6 +11,7 @@ from turnlog.events.keys import InputKeys
 from turnlog.events.state import Attempt, Call, Compaction, HookRun, State
 from turnlog.events.transitions.history import after_boundary
 from turnlog.events.transitions.table import on
+from turnlog.events.transitions.turns import release_processes
 from turnlog.events.usage import Usage, add
 from turnlog.events.view import Splice
 
@@ -152,12 +153,13 @@ def _erased(state: State, event: ev.ContentErased) -> State:
 @on(ev.HookRequested)
 def _hook_requested(state: State, event: ev.HookRequested) -> State:
     others = (run for run in state.hooks if not (run.lost and _same_question(run.request, event)))
-    turn = replace(state.open_turn, announced=event.key) if event.point == "PostResponse" else state.turn
+    announces = event.point == "PostResponse" and not event.background
+    turn = replace(state.open_turn, announced=event.key) if announces else state.turn
     return replace(state, hooks=(*others, HookRun(event)), turn=turn)
 
 
 def _same_question(one: ev.HookRequested, other: ev.HookRequested) -> bool:
-    return (one.point, one.key) == (other.point, other.key)
+    return (one.point, one.key, one.background) == (other.point, other.key, other.background)
 
 
 @on(ev.HookFinished)
@@ -167,9 +169,9 @@ def _hook_finished(state: State, event: ev.HookFinished) -> State:
     hooks = tuple(
         HookRun(run.request, event) if run.request.seq == event.request else run
         for run in state.hooks
-        if run.request.seq != event.request or run.request.point in ev.AWAITED_HOOKS
+        if run.request.seq != event.request or run.request.awaited
     )
-    return replace(state, hooks=hooks, notices=state.notices + event.context)
+    return release_processes(replace(state, hooks=hooks, notices=state.notices + event.context))
 
 
 @on(ev.LookupFinished)

@@ -47,7 +47,7 @@ def _preparing(state: State, event: ev.PreparationRequested) -> State:
 @on(ev.InputPrepared)
 def _prepared(state: State, event: ev.InputPrepared) -> State:
     queued = _queued(state, event.input)
-    return _requeue(state, queued, Queued(queued.received, prepared=event))
+    return release_processes(_requeue(state, queued, Queued(queued.received, prepared=event)))
 
 
 @on(ev.InputDelivered)
@@ -115,11 +115,20 @@ def _turn_ended(state: State, event: ev.TurnEnded) -> State:
     if turn.attempt or turn.has_open_calls:
         raise IllegalEvent("the turn has a request or a call without an outcome")
     queue = (queued for queued in state.queue if queued.received.seq != turn.started.input)
-    return replace(
+    state = replace(
         state,
         turn=None,
         last=event,
         queue=tuple(replace(queued, preparing=False) for queued in queue),
         approvals=(),
-        hooks=tuple(run for run in state.hooks if run.request.point not in ev.AWAITED_HOOKS),
+        hooks=tuple(run for run in state.hooks if not run.request.awaited),
     )
+    return release_processes(state)
+
+
+def release_processes(state: State) -> State:
+    """Forget the processes of hooks and inline commands that have ended."""
+    if not state.processes:
+        return state
+    owners = state.process_owners
+    return replace(state, processes=tuple(p for p in state.processes if not p.owner or p.owner in owners))

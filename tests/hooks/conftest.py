@@ -1,6 +1,6 @@
 import pytest
 
-from turnlog import tool
+from turnlog import ToolError, tool
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def hooked(make_engine, deployed):
     def deploy(target: str = "prod") -> str:
         deployed.append(target)
         if target == "nowhere":
-            raise ValueError("no such target")
+            raise ToolError("no such target")
         return f"deployed {target}"
 
     def open_session(hooks, tools=(), **options):

@@ -11,7 +11,6 @@ import pytest
 from support import alive, eventually, of_type, python
 
 from turnlog import Hook
-from turnlog.actors.hooks import actor
 from turnlog.events import types as ev
 from turnlog.testing import call
 
@@ -67,7 +66,7 @@ def test_a_denial_shows_the_command_its_exit_code_and_its_stderr(guarded, deploy
     [
         (Hook("./plain.sh"), "could not start and exited with code 126"),
         (Hook("./absent.sh"), "could not start and exited with code 127"),
-        (Hook("./absent", args=[]), "could not start ([Errno 2]"),
+        (Hook("./absent", args=[]), "could not start and exited with code 127"),
         (Hook(PYTHON + ' "$CLAUDE_PROJECT_DIR"/absent.py'), "could not find its script"),
         (Hook("sleep 60", timeout=0.05), "timed out after 0.05 s"),
         (Hook("kill -9 $$"), "was ended by signal 9"),
@@ -82,11 +81,38 @@ def test_a_guard_that_never_gets_to_answer_blocks_the_call(guarded, deployed, tm
     assert told in finished.result.text
 
 
-@pytest.mark.parametrize("hook", [Hook("echo oops >&2; exit 1"), Hook("oops", on_failure="continue")])
-def test_other_failures_let_the_call_run_with_a_warning(guarded, deployed, hook):
+@pytest.mark.parametrize("hook", [Hook("echo oops | grep -q no && exit 2"), Hook("oops", on_failure="continue")])
+def test_a_silent_exit_or_an_opt_out_lets_the_call_run_with_a_warning(guarded, deployed, hook):
     _, verdict = guarded(hook)
     assert deployed == ["prod"]
     assert "oops" in verdict.warning.value
+
+
+@pytest.mark.parametrize("point", ["PreToolUse", "PermissionRequest"])
+def test_a_guard_that_exits_with_a_complaint_asks_though_another_allows(api, hooked, deployed, point):
+    allow = {"hookSpecificOutput": {"permissionDecision": "allow", "decision": {"behavior": "allow"}}}
+    api.script = [call("deploy"), "Done."]
+    hooks = {point: [Hook("echo Traceback >&2; exit 1"), lambda _: allow]}
+    session = hooked(hooks, permission_mode="bypassPermissions", ask=["deploy"] * (point != "PreToolUse"))
+    [pending] = session.run("go").pending
+    assert deployed == []
+    session.approve(pending)
+    assert (session.resume().text, deployed) == ("Done.", ["prod"])
+
+
+@pytest.mark.parametrize(
+    ("hook", "reason"),
+    [
+        (Hook("echo Traceback >&2; exit 1"), "prompt_blocked"),
+        (lambda told: told["no such key"], "prompt_blocked"),
+        (Hook("exit 1"), "completed"),
+        (Hook("./absent.sh", on_failure="continue"), "completed"),
+    ],
+)
+def test_a_prompt_is_held_back_when_its_hook_fails(api, hooked, hook, reason):
+    api.script = ["Hello."]
+    assert hooked({"UserPromptSubmit": [hook]}).run("hi").reason == reason
+    assert len(api.requests) == (reason == "completed")
 
 
 def test_a_stop_hook_with_no_script_does_not_send_the_model_back(api, hooked):
@@ -189,17 +215,16 @@ def test_an_async_hook_holds_nothing_and_its_context_comes_later(api, hooked, de
     session = hooked({"PreToolUse": [{"hooks": [{"type": "command", "command": command, "async": True}]}]})
     assert (session.run("go").text, deployed) == ("Done.", ["prod"])
     (tmp_path / "gate").write_text("")
-    eventually(lambda: of_type(session, ev.NoticesQueued))
+    eventually(lambda: any(verdict.context for verdict in of_type(session, ev.HookFinished)))
     session.run("and?")
     assert "Scan is clean." in api.requests[2].text
 
 
-def test_async_hooks_get_a_moment_when_the_engine_closes_and_no_more(api, hooked, tmp_path, monkeypatch):
-    monkeypatch.setattr(actor, "BACKGROUND_GRACE_S", 0.6)
+def test_async_hooks_get_a_moment_when_the_engine_closes_and_no_more(api, hooked, tmp_path):
     api.script = ["Done."]
     session = hooked({"Stop": [Hook(c, background=True) for c in ("sleep 0.1; touch done", "echo $$ > pid; sleep 60")]})
     session.run("go")
-    session.engine.close()
+    session.engine.close(0.6)
     assert (tmp_path / "done").exists()
     assert not alive(pid_in(tmp_path / "pid"))
 
@@ -245,12 +270,11 @@ def test_after_a_kill_a_lost_guard_runs_again_and_any_other_hook_does_not(api, m
             orphans = [pid_in(tmp_path / name) for name in ("guard", "other")]
         finally:
             process.kill()
-    for pid in orphans:
-        os.kill(pid, signal.SIGKILL)
     (tmp_path / "resumed").touch()
 
     session = make_engine(**options).session("s")
     assert session.resume().text == "Done."
+    assert not any(map(alive, orphans))
     [lost] = eventually(lambda: [verdict for verdict in of_type(session, ev.HookFinished) if verdict.failed])
     assert "PostResponse hook was lost" in lost.warning.value
     session.engine.close()

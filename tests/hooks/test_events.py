@@ -48,9 +48,7 @@ def test_a_turn_tells_its_hooks_what_happens(api, listening, heard, tmp_path):
     assert [told["tool_name"] for told in heard["PreToolUse"]] == ["deploy", "deploy", "refund"]
     assert [told["tool_input"] for told in heard["PermissionRequest"]] == [{"amount": 3}]
     assert [told["tool_response"] for told in heard["PostToolUse"]] == ["deployed eu", "refunded 3"]
-    assert [(t["error"], t["is_interrupt"]) for t in heard["PostToolUseFailure"]] == [
-        ("ValueError: no such target", False)
-    ]
+    assert [(t["error"], t["is_interrupt"]) for t in heard["PostToolUseFailure"]] == [("no such target", False)]
     assert heard["PreToolUse"][0]["tool_use_id"] == heard["PostToolUse"][0]["tool_use_id"]
     assert sorted(told["stop_reason"] for told in heard["PostResponse"]) == ["end_turn", *["tool_use"] * 3]
     assert [told["notification_type"] for told in heard["Notification"]] == ["permission_prompt"]
@@ -112,6 +110,15 @@ def test_the_strongest_decision_holds(api, hooked, deployed, decisions, outcome)
     assert of_type(session, ev.HookFinished)[0].decision == outcome
     assert deployed == (["prod"] if outcome == "allow" else [])
     assert (result.reason == "parked") == (outcome in ("ask", "defer"))
+
+
+def test_two_guards_that_rewrite_the_input_both_count(api, hooked, deployed):
+    def adding(suffix):
+        return lambda told: specific(updatedInput={"target": told["tool_input"]["target"] + suffix})
+
+    api.script = [call("deploy", target="eu"), "Done."]
+    hooked({"PreToolUse": [adding("-staging"), adding("-dry")]}).run("go")
+    assert deployed == ["eu-staging-dry"]
 
 
 def test_a_guard_rewrites_the_input_and_adds_context(api, hooked, deployed):

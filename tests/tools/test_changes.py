@@ -160,7 +160,7 @@ def test_the_encoding_survives_or_the_change_is_refused(changed):
 def test_a_masked_credential_is_not_saved_over_the_real_one(changed):
     key = os.environ["ANTHROPIC_API_KEY"]
     data = f"KEY={key}\nA=1\n".encode()
-    assert "credential" in changed(data, "Write", content="KEY=[masked]\nA=2\n")
+    assert "stands for a secret" in changed(data, "Write", content="KEY=[masked]\nA=2\n")
     assert changed(data, old_string="A=1", new_string="A=2") == f"KEY={key}\nA=2\n".encode()
 
 

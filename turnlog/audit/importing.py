@@ -8,6 +8,7 @@ from itertools import chain
 
 import msgspec
 
+from turnlog.actors.secrets import Secrets
 from turnlog.audit.forks import new_nonce
 from turnlog.audit.history import check_root
 from turnlog.audit.lines import Lines, numbered
@@ -15,7 +16,7 @@ from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.staging import import_export
 from turnlog.audit.transcripts import Skipped, Transcript
 from turnlog.events import types as ev
-from turnlog.events.chain import GENESIS, Sealer
+from turnlog.events.chain import GENESIS
 from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError, Refused
 from turnlog.events.machine import Machine
@@ -76,7 +77,7 @@ def _import_transcript(log: Log, transcript: Transcript, id: str | None, clock: 
         ev.Configured(config=Config(settings=Settings(), policy=Content.of(policy)), by=os_user()),
         seeded(transcript.messages),
     )
-    machine = Machine(State(session=session), GENESIS, clock, Sealer(os.urandom))
+    machine = Machine(State(session=session), GENESIS, clock, Secrets().sealer(session))
     records = [entry.record for event in events if (entry := machine.offer(event))]
     try:
         log.append(Batch(None, records, machine.state))

@@ -13,6 +13,7 @@ from heapq import merge
 import msgspec
 from msgspec.structs import replace
 
+from turnlog.actors.masking import MASK, restored
 from turnlog.audit.forks import fork
 from turnlog.audit.history import History, check_root
 from turnlog.events import types as ev
@@ -54,7 +55,13 @@ class _Write(msgspec.Struct, frozen=True):
     event: ev.WritePlanned
 
     def old_content(self) -> bytes | None:
-        return WritePlan.read(self.history.load(self.event).plan).old
+        """What the file held. Secrets, which the log masks, are taken from the file as it is now."""
+        from turnlog.tools.builtin import files
+
+        plan = WritePlan.read(self.history.load(self.event).plan)
+        if plan.text and MASK in plan.text and file_digest(plan.old) != plan.before:
+            return restored(plan.text, (files.content_of(plan.path) or b"").decode(errors="replace")).encode()
+        return plan.old
 
 
 def rewind(

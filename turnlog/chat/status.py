@@ -87,7 +87,8 @@ def _phase(state: State, turn: Turn, doing: str, now: float) -> str:
     if turn.attempt is None:
         if any(attempt.in_flight and attempt.request.purpose == "summary" for attempt in state.background):
             return "Working" if turn.has_open_calls else "Compacting the conversation"
-        if points := [run.request.point for run in state.hooks if run.result is None and not run.lost]:
+        running = (run.request for run in state.hooks if run.result is None and not run.lost)
+        if points := [request.point for request in running if not request.background]:
             return f"Running {points[0]} hooks"
         if turn.answered and state.tasks:
             return "Waiting for subagents"

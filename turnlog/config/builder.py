@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from hashlib import sha256
@@ -11,6 +12,7 @@ from typing import Any
 from turnlog import __version__
 from turnlog.actors.executor.tool import Tool
 from turnlog.actors.hooks.hook import Hook
+from turnlog.actors.masking import secret_values
 from turnlog.actors.resources import ContextSource, SessionResources
 from turnlog.actors.runtime import Runtime
 from turnlog.config import models, output, prompts
@@ -74,6 +76,16 @@ class ConfigBuilder:
         added = {name: expand(value, ours) if value == given[name] else value for name, value in found.items()}
         return (ours if self.options.inherit_env else basic) | self.runtime.secrets.without(added)
 
+    def _secrets(self) -> Iterator[str]:
+        """The secret values that this session was given, for its commands and its MCP servers."""
+        if self.options.env:
+            with suppress(ConfigError):  # then no command can start either, and the call says why
+                environment = self.environment()
+                yield from secret_values({name: environment.get(name) for name in self.options.env})
+        for server in (*self.mcp_servers.values(), *self.options.mcp_servers.values()):
+            for given in (server.get("env"), server.get("headers")) if isinstance(server, dict) else ():
+                yield from secret_values(given) if isinstance(given, dict) else ()
+
     def policy(self) -> Policy:
         options, store = self.options, self.runtime.log.backend.folder
         folders = (options.cwd, *options.add_dirs, *([options.memory_dir] if options.memory_dir else []))
@@ -129,6 +141,9 @@ class ConfigBuilder:
             engine_version=__version__,
             app_version=options.app_version,
             rules_version=RULES_VERSION,
+        )
+        self.releases.append(
+            self.runtime.secrets.register(self.state.session, self._secrets(), masks=options.mask_secrets)
         )
         schema = options.output_schema
         return SessionResources(

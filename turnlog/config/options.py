@@ -48,6 +48,7 @@ class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     add_dirs: tuple[str, ...] = ()
     env: dict[str, str] = {}
     inherit_env: bool = True
+    mask_secrets: bool = True  # False: only the engine's own credentials are masked
     context: Any = None
 
     setting_sources: tuple[Literal["user", "project", "local"], ...] = ()

@@ -185,6 +185,8 @@ def _may_be_rewritten(state: State, call: Call, finished: ev.ToolFinished) -> bo
     if call.started is None or call.replaced_by or not hooks.matching(state, point, finished.tool):
         return False
     run = hooks.run_of(state, point, call.number)
+    if run and run.request.held:  # its hooks ran before the result was logged
+        return False
     return not (run and run.result) or run.result.updated is not None or run.result.failed
 
 

@@ -110,7 +110,8 @@ def _objection(template: Template, command: str, policy: Policy, by_model: bool,
 
 
 async def _run(command: str, job: Job, deadline: float) -> str:
-    from turnlog.actors.processes import Capture, Child
+    from turnlog.actors.processes import Capture
+    from turnlog.actors.processes.recorded import run_recorded
     from turnlog.tools.builtin.command import shell, shell_environment
 
     timeout_s = deadline - time.monotonic()
@@ -120,7 +121,7 @@ async def _run(command: str, job: Job, deadline: float) -> str:
     env = shell_environment(job.resources.environment(), cwd)
     try:
         async with shell(command, cwd, env, output, job) as argv:
-            exit = await Child(argv, cwd, env, output, None).run(b"", timeout_s, end_leftovers=True)
+            exit = await run_recorded(job, argv, cwd, env, output, None, timeout_s=timeout_s, end_leftovers=True)
     except (ToolError, OSError, ValueError) as error:
         return prompts.command_failed(command, "could not start", str(error))
     text = output.text().rstrip()

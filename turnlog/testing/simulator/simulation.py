@@ -97,6 +97,8 @@ class _Simulation:
             raise Violation(self.state.seq, "the session never came to rest")
         if self.state.in_flight:
             raise Violation(self.state.seq, "the state expects an outcome from work that nobody is doing")
+        if self.state.processes or self.state.orphans:
+            raise Violation(self.state.seq, "a process is still on record, though its work has ended")
         for call, times in self.workers.effects.items():
             if times > 1:
                 raise Violation(self.state.seq, f"call {call} took effect {times} times")
@@ -130,7 +132,7 @@ class _Simulation:
                 self.jobs.remove(job)
                 return
         if outcome:
-            self._commit(outcome)
+            self._commit(*(outcome if isinstance(outcome, tuple) else (outcome,)))
 
     def _give_input(self) -> None:
         random = self.random

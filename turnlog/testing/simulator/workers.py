@@ -6,16 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from random import Random
 
+from msgspec.structs import replace
+
 from turnlog.events import types as ev
 from turnlog.events.blocks import notice, result_block, text_block
 from turnlog.events.content import Content, Json
 from turnlog.events.machine import Entry
 from turnlog.events.permissions import Reach
+from turnlog.events.rules import hooks
+from turnlog.events.settings import HookPoint
 from turnlog.events.state import Call, State
 from turnlog.testing.simulator.agent import Agent
 from turnlog.testing.simulator.model import Model, bill
 
-Steps = Iterator[ev.Event | None]
+Outcome = ev.Event | tuple[ev.Event, ...] | None
+Steps = Iterator[Outcome]
 
 
 class Workers:
@@ -30,11 +35,17 @@ class Workers:
             case ev.ModelRequested():
                 yield from self._model.respond(entry, event, agent)
             case ev.ToolStarted() | ev.TaskStarted():
-                yield from self._run(entry.state, event)
+                for step in self._run(entry.state, event):
+                    yield self._held(entry.state, step) if isinstance(step, ev.ToolFinished | ev.TaskFinished) else step
+            case ev.HookRequested() | ev.PreparationRequested():
+                if self._random.random() < 0.3:
+                    owner = event.seq if isinstance(event, ev.HookRequested) else event.input
+                    yield ev.ProcessStarted(call=0, pid=event.seq, identity="simulated", owner=owner)
+                yield self._hooks(event) if isinstance(event, ev.HookRequested) else self._answer(entry.state, event)
             case _:
                 yield self._answer(entry.state, event)
 
-    def cancelled(self, entry: Entry) -> ev.Event | None:
+    def cancelled(self, entry: Entry) -> Outcome:
         event = entry.event
         match event:
             case ev.ModelRequested():
@@ -44,6 +55,8 @@ class Workers:
                 return self._finished(_call(entry.state, event.call), "cancelled" if harmless else "unknown")
             case ev.TaskStarted():
                 return ev.TaskFinished(call=event.call, outcome="unknown", notice=notice("Stopped."))
+            case ev.HookRequested(held=held) if held:
+                return ev.HookFinished(request=event.seq, decision="block", failed=True), held
         return None
 
     def _run(self, state: State, event: ev.ToolStarted | ev.TaskStarted) -> Steps:
@@ -108,8 +121,6 @@ class Workers:
                 return ev.ApprovalAnswered(
                     id=event.id, behavior=random.choice(("allow", "deny", "defer")), by="approver"
                 )
-            case ev.HookRequested():
-                return self._hook(event)
             case ev.PreparationRequested() if random.random() < 0.05:
                 return ev.InputPrepared(input=event.input, problem=Content.of("There is no such command."))
             case ev.PreparationRequested():
@@ -123,6 +134,22 @@ class Workers:
             case ev.LookupRequested():
                 return ev.LookupFinished(kind=event.kind, blocks=event.query)
         return None
+
+    def _held(self, state: State, ending: ev.ToolFinished | ev.TaskFinished) -> ev.Event:
+        """Ask for the hooks that must see the output first, if there are any."""
+        call = _call(state, ending.call)
+        due = hooks.after_output(state, call.block.name, ending.outcome)
+        if not due or (isinstance(ending, ev.TaskFinished) and call.block.name != "Bash"):
+            return ending
+        point: HookPoint = "PostToolUse" if ending.outcome == "ok" else "PostToolUseFailure"
+        return ev.HookRequested(point=point, key=call.number, hooks=due, payload=Content.of({}), held=ending)
+
+    def _hooks(self, request: ev.HookRequested) -> tuple[ev.Event, ...]:
+        verdict = self._hook(request)
+        if request.background:
+            return (ev.HookFinished(request=request.seq, context=verdict.context),)
+        later = (replace(request, at=0.0, held=None, background=True),) * (self._random.random() < 0.15)
+        return (replace(verdict, updated=None), request.held, *later) if request.held else (verdict, *later)
 
     def _hook(self, request: ev.HookRequested) -> ev.HookFinished:
         random = self._random

@@ -13,11 +13,13 @@ from msgspec import Meta
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Inspection, NotApplied, StructTool, ToolError
 from turnlog.actors.secrets import MASK
+from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.content import Content
 from turnlog.events.permissions import Place, Reach
 from turnlog.events.plans import WritePlan, digest, file_digest
 from turnlog.tools.builtin import files, paths, seen
+from turnlog.tools.builtin.text import Format
 
 
 class FileInput(msgspec.Struct, forbid_unknown_fields=True):
@@ -71,12 +73,11 @@ class FileChanger(StructTool[Args]):
             raise _stale(found) if known else ToolError(f"Read {found.path} before you change it.")
         if old and self.replaces_all and (gap := seen.first_unread(call, found.real, before)) != seen.END:
             raise _partly_read(found, gap)
+        _keep_secrets(old or b"", call)
         change = self.change(args, old)
         check_size(len(change.data))
         if change.data == old:
             return found, old, change, None
-        if old and change.data.count(MASK.encode()) > old.count(MASK.encode()):
-            _keep_secrets(old, change.data, call)
         return found, old, change, WritePlan.of(found.real, before, digest(change.data), old)
 
     def _settle(self, args: Args, logged: Content, call: CallContext) -> str:
@@ -117,11 +118,13 @@ def _note_written(plan: WritePlan, call: CallContext) -> None:
     seen.note(call, plan.path, plan.after, seen.WHOLE if whole else seen.NOTHING)
 
 
-def _keep_secrets(old: bytes, new: bytes, call: CallContext) -> None:
-    """The model sees a mask in place of a credential, and would save the mask over it."""
-    mask = call.job.runtime.secrets.mask
-    if mask(old) != old and mask(new) == new:
-        raise ToolError(f"The file holds a credential that you see as {MASK}. Use Edit on the text around it.")
+def _keep_secrets(old: bytes, call: CallContext) -> None:
+    """Refuse to save a mask in a secret's place. A file that has the mask as its own text may be changed."""
+    if MASK.encode() in call.call.block.content.data:
+        text = Format.of(old).decode(old)
+        has_secrets = call.job.runtime.secrets.of(call.session_id).text(text) != text
+        if has_secrets or (MASK not in text and call.repeats_mask()):
+            raise ToolError(prompts.MASK_IN_INPUT)
 
 
 def _stale(found: Place) -> ToolError:

@@ -42,7 +42,7 @@ class TaskOutput(StructTool[TaskOutputInput]):
             await _wait_for_end(number, STOP_WAIT_S, call)  # it is being reaped
         if link.state.task(number) is None:
             return await _last_words(number, call)
-        output = background.output_of(call, number)
+        output, call.output_of = background.output_of(call, number), task.call if task and not task.delegates else None
         if args.block:
             output.waiters += 1
             try:
