@@ -19,6 +19,7 @@ from turnlog.stream import Stream
 
 if TYPE_CHECKING:
     from turnlog.engine import Engine
+    from turnlog.views import Message
 
 _ENDINGS = (ev.TurnStarted, ev.TurnEnded, ev.InputReturned)
 
@@ -127,6 +128,13 @@ class Session:
         """The questions that wait for an answer, its subagents' included."""
         requests = self.engine.log.with_inbox(self.id).pending if self.exists else ()
         return tuple(Pending.of(self.id, request) for request in requests)
+
+    def messages(self) -> "list[Message]":
+        """The conversation as a person would see it: all that was said, with each call and what came of it."""
+        from turnlog import views
+        from turnlog.audit.history import History
+
+        return views.messages(History(self.engine.log, self.id).events()) if self.exists else []
 
     def events(self, after: int = 0) -> list[ev.Event]:
         """For a log too long to hold, `engine.log.events(id)` is an iterator."""

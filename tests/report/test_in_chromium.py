@@ -3,6 +3,7 @@ import threading
 import pytest
 from daemon.serving import TOKEN, served
 from support import eventually
+from views.scenes import damage_subagent, edited_and_delegated
 
 from turnlog import Hook, audit, tool
 from turnlog.daemon import create_app
@@ -139,3 +140,17 @@ def test_the_daemons_page_follows_and_steers_a_session(api, make_engine, browser
         assert TOKEN not in browser.window.current_url
         assert_all_is_text(browser)
         browser.open("about:blank")
+
+
+def test_a_calls_row_says_what_ran_and_who_decided_and_a_verdict_covers_subagents(api, make_engine, browser, tmp_path):
+    engine = edited_and_delegated(api, make_engine)
+    damage_subagent(engine.log)
+    (path := tmp_path / "report.html").write_text(audit.report(engine.log, "s"))
+    browser.open(path.as_uri())
+    assert browser.texts(".call .gist") == ["echo dry run", "Clean up"]
+    assert browser.texts(".decision") == ["approved by ann, input changed by ann", "needs no approval"]
+    assert (
+        browser.texts(".state") == ["done", "done"]
+        and browser.text(".proposal") == "The model proposed deploy --env prod"
+    )
+    assert "Verification failed" in browser.text(".verdict") and "s~2" in browser.text(".verdict")

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from turnlog.audit.reporting import report as report
     from turnlog.audit.rewinding import Rewound as Rewound
     from turnlog.audit.rewinding import rewind as rewind
+    from turnlog.audit.selection import records as records
     from turnlog.audit.selection import show as show
     from turnlog.audit.selection import state as state
     from turnlog.audit.staging import verify_export as verify_export
@@ -62,7 +63,7 @@ _MODULES = {
     "replaying": ("Difference", "Replayed", "replay"),
     "reporting": ("report",),
     "rewinding": ("Rewound", "rewind"),
-    "selection": ("show", "state"),
+    "selection": ("records", "show", "state"),
     "staging": ("verify_export",),
     "timing": ("Profile", "profile"),
     "verification": ("Verdict", "verify", "verify_all"),

@@ -15,7 +15,6 @@ from turnlog.audit.formatting import CHARS_MAX, clip, format_event
 from turnlog.audit.history import History, tree
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.replay_overrides import ReplayOverrides
-from turnlog.audit.selection import call_of
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, encode
@@ -25,6 +24,7 @@ from turnlog.events.rules import calls
 from turnlog.events.state import State
 from turnlog.events.value import Value
 from turnlog.store import Log
+from turnlog.views import Reading
 
 _OBJECTIONS = {"deny": "denied", "ask": "held for approval"}
 
@@ -59,6 +59,7 @@ def replay(
 class _Run:
     def __init__(self, history: History, overrides: ReplayOverrides | None) -> None:
         self.decisions = 0
+        self._reading = Reading()
         self._history, self._overrides = history, overrides
 
     def first_difference(self, progress: Progress) -> Difference | None:
@@ -75,6 +76,7 @@ class _Run:
                 self.decisions += event.decided
             if self._overrides and isinstance(event, ev.Configured):
                 event = replace(event, config=self._overrides.over(event.config))
+            self._reading.take(event)
             state, deciding = reduce(state, event), event.decided
         if deciding and (more := expected or decide(state)):
             return self._difference(state, None, more[0])
@@ -99,7 +101,7 @@ class _Run:
     def _difference(self, state: State, recorded: ev.Event | None, replayed: ev.Event | None) -> Difference:
         seq = state.seq + 1
         redacted = any(erasure.seq > seq > min(erasure.erased, default=seq) for erasure in self._history.erasures)
-        summary = _summary(state, recorded, replayed)
+        summary = _summary(state, recorded, replayed, self._reading.call_of(recorded) if recorded else 0)
         at = recorded.at if recorded else state.at
         return Difference(self._history.head.session, seq, at, summary, recorded, replayed, redacted)
 
@@ -133,8 +135,8 @@ def _without_reasons(event: ev.Event) -> ev.Event:
     return event
 
 
-def _summary(state: State, recorded: ev.Event | None, replayed: ev.Event | None) -> str:
-    call = state.call(call_of(state, recorded) if recorded else 0) or state.call(getattr(replayed, "call", 0))
+def _summary(state: State, recorded: ev.Event | None, replayed: ev.Event | None, number: int) -> str:
+    call = state.call(number) or state.call(getattr(replayed, "call", 0))
     if call:
         subject = f"call {call.number}, {call.block.name}({clip(encode(call.input).decode(), CHARS_MAX)}),"
     elif isinstance(recorded, ev.ModelRequested):

@@ -7,17 +7,21 @@ from collections.abc import Collection, Iterator
 from turnlog.audit.history import History
 from turnlog.events import types as ev
 from turnlog.events.errors import Refused
-from turnlog.events.reducer import reduce
 from turnlog.events.state import State
 from turnlog.store import Log
+from turnlog.views import Reading, Record, read
 
 POLL_S = 0.1
-_CALL_HOOKS = ("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure")
 
 
 def state(log: Log, session: str, at: int | None = None) -> State:
     """Just after event `at`, or now."""
     return History(log, session).state(at)
+
+
+def records(log: Log, session: str) -> list[Record]:
+    """Reads a session's turns, requests, calls, approvals and inputs, inherited ones included, in the log's order."""
+    return sorted(read(History(log, session).events()), key=lambda record: record.seq)
 
 
 def show(
@@ -32,14 +36,15 @@ def show(
 ) -> Iterator[ev.Event]:
     """Events `first` to `last`. With `follow` it waits for more, for ever if there is no `last`."""
     tags, history, seen = set(map(_tag, types)), History(log, session), max(first, 1) - 1
-    folded = log.fold(history.reader, seen, content=False) if tools else State()
+    reading, read_upto = Reading(), 0
     while True:
         filtering = bool(tags or tools)
-        for event in history.reader.events(min(seen, folded.seq) if tools else seen, last, content=not filtering):
+        for event in history.reader.events(read_upto if tools else seen, last, content=not filtering):
             wanted = event.seq > seen and (not tags or event.type in tags)
             if tools:
-                wanted = wanted and not _tools_of(folded, event).isdisjoint(tools)
-                folded = reduce(folded, event)
+                wanted = wanted and not _tools_of(reading, event).isdisjoint(tools)
+                reading.take(event)
+                read_upto = event.seq
             if wanted:
                 yield history.load(event) if filtering else history.restored(event)
         seen = max(seen, history.head.seq)
@@ -60,25 +65,9 @@ def _tag(name: str) -> str:
     raise Refused(f"there is no event type {name}" + (f"; did you mean {' or '.join(close)}?" if close else ""))
 
 
-def call_of(before: State, event: ev.Event) -> int:
-    """The number of the call that an event is about; 0 if none."""
-    match event:
-        case ev.ApprovalAnswered() | ev.ApproverAsked():
-            approval = before.approval(event.id)
-            return approval.request.call if approval else 0
-        case ev.HookFinished():
-            return next((call_of(before, run.request) for run in before.hooks if run.request.seq == event.request), 0)
-        case ev.HookRequested():
-            return event.key if event.point in _CALL_HOOKS else 0
-    return getattr(event, "call", 0)
-
-
-def _tools_of(before: State, event: ev.Event) -> set[str]:
+def _tools_of(reading: Reading, event: ev.Event) -> set[str]:
     if isinstance(event, ev.BlocksReceived | ev.ModelResponded | ev.MessagesSeeded):
         return {block.name for block in event.blocks if block.name}
     numbers = [number for number, _ in event.results] if isinstance(event, ev.ResultsReplaced) else []
-    names = {getattr(event, "tool", "")}
-    for number in numbers or [call_of(before, event)]:
-        if call := task.call if (task := before.task(number)) else before.call(number):
-            names.add(call.block.name)
-    return names
+    calls = filter(None, map(reading.calls.get, numbers or [reading.call_of(event)]))
+    return {getattr(event, "tool", ""), *(call.tool for call in calls)}

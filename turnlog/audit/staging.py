@@ -14,7 +14,7 @@ from turnlog.audit.history import check_root
 from turnlog.audit.lines import Lines, numbered
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.trusting import powers
-from turnlog.audit.verification import NONSENSE, Verdict, verify
+from turnlog.audit.verification import NONSENSE, Verdict, verify_one
 from turnlog.events.chain import GENESIS, SALT_BYTES, Record, content_digest, peek
 from turnlog.events.errors import IllegalEvent, Refused
 from turnlog.events.reducer import fold
@@ -68,7 +68,7 @@ def _staged(lines: Lines, anchors: Sequence[Anchor], progress: Progress) -> Iter
         except Damaged as damage:  # the lines after it cannot be told apart, so it is the only verdict
             seq, hash = next((chain.seq, chain.hash) for chain in chains if chain.session == damage.session)
             problem = Verdict(session=damage.session, seq=seq, hash=hash, problem=damage.problem, bad_event=damage.seq)
-        checks = (verify(stage, chain.session, anchors=anchors, progress=progress) for chain in chains)
+        checks = (verify_one(stage, chain.session, anchors=anchors, progress=progress) for chain in chains)
         yield stage, [problem] if problem else list(checks)
 
 

@@ -6,6 +6,7 @@ It holds one state and one page of records, however long the log.
 from collections.abc import Iterator, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from turnlog.audit.anchors import Anchor
 from turnlog.audit.history import History
@@ -37,14 +38,30 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     unprovable: tuple[int, ...] = ()  # requests whose digest a redaction took
     anchored: int = 0  # the last event that a head kept elsewhere vouches for
     deleted_by: str = ""
+    subagents: int = 0  # how many it covers
+    bad_session: str = ""  # the subagent's, if `bad_event` is one of its events
 
     @property
     def ok(self) -> bool:
         return not self.problem
 
+    def covering(self, subagents: Sequence["Verdict"]) -> "Verdict":
+        """Extends the verdict to the session's subagents: it fails if any of theirs does."""
+        whole = replace(self, subagents=len(subagents))
+        if self.ok and (bad := next((verdict for verdict in subagents if not verdict.ok), None)):
+            problem = f"in its subagent {bad.session}, {bad.problem}"
+            return replace(whole, problem=problem, bad_event=bad.bad_event, bad_session=bad.session)
+        return whole
+
 
 def verify(log: Log, session: str, *, anchors: Sequence[Anchor] = (), progress: Progress = silent) -> Verdict:
-    """Check one session, with the part that it inherits. Of `anchors`, those that name it must match."""
+    """Gives one verdict on a session, what it inherits and its subagents. Those `anchors` that name them must match."""
+    own, *subagents = verify_all(log, check_id(session), anchors=anchors, progress=progress)
+    return own.covering(subagents)
+
+
+def verify_one(log: Log, session: str, *, anchors: Sequence[Anchor] = (), progress: Progress = silent) -> Verdict:
+    """Checks one session's own log, with the part that it inherits."""
     own = [anchor for anchor in anchors if anchor.session == session]
     head = log.backend.head(check_id(session))
     if head is None and own:
@@ -68,11 +85,11 @@ def verify_all(
         if anchor.session == session or anchor.session.startswith(prefix):
             named.setdefault(anchor.session, []).append(anchor)
     if session:
-        yield verify(log, session, anchors=named.pop(session, ()), progress=progress)
+        yield verify_one(log, session, anchors=named.pop(session, ()), progress=progress)
     for head in log.backend.heads(prefix):
-        yield verify(log, head.session, anchors=named.pop(head.session, ()), progress=progress)
+        yield verify_one(log, head.session, anchors=named.pop(head.session, ()), progress=progress)
     for missing, its_anchors in named.items():
-        yield verify(log, missing, anchors=its_anchors)
+        yield verify_one(log, missing, anchors=its_anchors)
 
 
 def _verdict(log: Log, head: Head, anchors: Sequence[Anchor], progress: Progress) -> Verdict:

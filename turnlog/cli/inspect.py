@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from turnlog.events import State, Usage
 
 _TITLE_CHARS = 60
+_CALL_FIELDS = (
+    *("session", "seq", "at", "number", "id", "tool", "input", "proposed_input", "status", "basis"),
+    *("approved_by", "denied_by", "edited_by"),
+)
 
 
 def sessions_arguments(parser: argparse.ArgumentParser) -> None:
@@ -75,6 +79,7 @@ def show_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", dest="last", type=_positive, metavar="SEQ")
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing events as they are committed")
     parser.add_argument("--full", action="store_true", help="do not shorten texts")
+    parser.add_argument("--calls", action="store_true", help="a line for each call: what ran, who decided, the outcome")
     parser.add_argument("--profile", type=_positive, nargs="?", const=0, metavar="TURN", help="where the time went")
     json_flag(parser, "JSON Lines, with every field")
 
@@ -85,6 +90,8 @@ def show_command(args: argparse.Namespace) -> int:
 
     if args.profile is not None:
         return _profile(args)
+    if args.calls:
+        return _calls(args)
     event = None
     with store_of(args) as log:
         for event in audit.show(
@@ -100,6 +107,29 @@ def show_command(args: argparse.Namespace) -> int:
                 sys.stdout.flush()
     if event is None:
         print("No events match.", file=sys.stderr)
+    return 0
+
+
+def _calls(args: argparse.Namespace) -> int:
+    from turnlog.audit.formatting import CHARS_MAX, clip
+    from turnlog.events.content import encode
+    from turnlog.views import Call
+
+    with store_of(args) as log:
+        calls = [record for record in audit.records(log, args.session) if isinstance(record, Call)]
+    rows = [("EVENT", "STATUS", "DECIDED BY", "CALL")]
+    for call in calls:
+        if (args.tool and call.tool not in args.tool) or not args.first <= call.seq <= (args.last or call.seq):
+            continue
+        if args.json:
+            say_json({name: getattr(call, name) for name in _CALL_FIELDS})
+            continue
+        given = clip(encode(call.input if call.ran else call.proposed_input).decode(), None if args.full else CHARS_MAX)
+        edit = f", as changed by {call.edited_by}" if call.ran and call.edited_by else ""
+        decider = call.denied_by or (call.basis == "approval" and call.approved_by) or call.basis
+        rows.append((str(call.seq), call.status, decider, f"{call.tool}({given}){edit}"))
+    if not args.json:
+        table(rows, right=(0,))
     return 0
 
 

@@ -11,11 +11,12 @@ from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.reporting.chronicle import Chronicle
 from turnlog.audit.reporting.pages import page
 from turnlog.audit.timing import Profile, profile
-from turnlog.audit.verification import verify
+from turnlog.audit.verification import verify_one
 from turnlog.events.content import Json
 from turnlog.events.errors import TurnlogError
 from turnlog.events.types import SubagentSpent
 from turnlog.store import Head, Log
+from turnlog.store.log import SUBAGENT_MARK
 
 
 def report(log: Log, session: str, *, progress: Progress = silent) -> str:
@@ -30,11 +31,16 @@ def written(log: Log, session: str, progress: Progress = silent) -> tuple[str, l
     problems = []
     while len(sessions) < len(heads):  # a fork's early subagents are its parent's, and turn up in its events
         head = list(heads.values())[len(sessions)]
-        verdict = verify(log, head.session, progress=progress)
+        verdict = verify_one(log, head.session, progress=progress)
         problems += [] if verdict.ok else [f"session {head.session}, event {verdict.bad_event}: {verdict.problem}"]
         records = list(_records(log, head, heads, progress))
         turns = list(_profiles(log, head.session))
         sessions.append({"id": head.session, "verdict": verdict, "profile": turns, "records": records})
+    verdicts = [shown["verdict"] for shown in sessions]
+    for shown in sessions:
+        prefix = "" if shown["id"] == session else shown["id"] + SUBAGENT_MARK
+        below = [other for other in verdicts if other.session != shown["id"] and other.session.startswith(prefix)]
+        shown["verdict"] = shown["verdict"].covering(below)
     return page(["report.js"], data={"version": __version__, "sessions": sessions}).html, problems
 
 

@@ -11,7 +11,6 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from turnlog.audit.reporting import diffs
-from turnlog.audit.selection import call_of
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json, encode
@@ -19,13 +18,16 @@ from turnlog.events.reducer import reduce
 from turnlog.events.render import sendable
 from turnlog.events.state import State
 from turnlog.events.usage import total
+from turnlog.views import Call, Reading
+from turnlog.views.records import value_of
 
 _PLAN_FIELDS = ("path", "before", "after")  # not the whole of the old file, for which the diff stands
 
 
 class Chronicle:
     def __init__(self) -> None:
-        self._state = State()
+        self._state, self._reading = State(), Reading()
+        self._told: dict[int, Json] = {}  # what the page knows of each call that can still change
         self._places: dict[Content, int] = {}
         self._contents: dict[bytes, int] = {}  # by digest
         self._blocks: dict[Block, int] = {}
@@ -40,21 +42,38 @@ class Chronicle:
             record["event"] = self._planned(before, event)
         else:
             record["event"] = self._shown(event)
-        if call := call_of(before, event):
+        if call := self._reading.call_of(event):
             record["call"] = call
+        for changed in self._reading.take(event):
+            if isinstance(changed, Call):
+                self._note_call(changed, event)
         if isinstance(event, ev.ModelRequested):
             record["saw"] = self._saw(before, event)
         self._note_changes(before, self._state)
         return encode(record)
 
+    def _note_call(self, call: Call, event: ev.Event) -> None:
+        """Gives the page the call's row as the reading has it, whenever that changes. The page adds nothing to it."""
+        record, edited_by = self._new, call.edited_by
+        facts = {
+            "status": call.status, "basis": call.basis, "rule": call.rule, "approved_by": call.approved_by,
+            "denied_by": call.denied_by, "edited_by": edited_by, "input": call.edit if edited_by else None,
+            "discarded": call.discarded, "result": call.result if call.outcome not in ("", "ok") else None,
+        }  # fmt: skip
+        told = self._told.pop(call.number, {})
+        if call.seq == event.seq:
+            record.setdefault("calls", {})[self._block(call.block)] = call.number
+        if facts != told:
+            shown = {name: self._shown(value) for name, value in facts.items() if value}
+            record.setdefault("rows", {})[call.number] = shown
+        if call.tool in diffs.TOOLS and (not told or facts["input"] != told["input"]):
+            given = value_of(call.edit) if edited_by else call.proposed_input
+            record.setdefault("diffs", {})[call.number] = diffs.proposed(call.tool, given)
+        if not call.final:
+            self._told[call.number] = facts
+
     def _note_changes(self, before: State, after: State) -> None:
         record = self._new
-        if after.calls != before.calls:
-            new = [call for call in after.open_turn.calls if call.number > before.calls]
-            record["calls"] = {self._block(call.block): call.number for call in new}
-            record["diffs"] = {
-                call.number: diff for call in new if (diff := _proposed(call.block.name, call.block.content))
-            }
         if after.ledger != before.ledger:
             record["spent"] = self._shown(total(after.ledger))
         if after.measured not in (0, before.measured):  # as the server counted it: no estimates
@@ -122,7 +141,3 @@ class Chronicle:
                 self._new.setdefault("contents", []).append(Raw(data))
             self._places[content] = index
         return index
-
-
-def _proposed(tool: str, call: Content) -> str:
-    return diffs.proposed(tool, call.value.get("input")) if tool in diffs.TOOLS and call.available else ""

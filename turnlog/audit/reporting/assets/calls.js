@@ -1,8 +1,8 @@
-// One tool call: what it asked for, who let it or stopped it, and what came of it.
+// One tool call. Its row is the server's reading, shown as given; its story lists the events about it.
 
 const SUBJECTS = ["command", "file_path", "pattern", "description", "skill", "query", "url", "path"];
-const TONES = { ok: "good", error: "bad", invalid: "bad", denied: "bad", timeout: "warn", unknown: "warn" };
-const OUTCOMES = { ok: "done", unknown: "outcome unknown", cut: "cut off" };
+const TONES = { ok: "good", error: "bad", invalid: "bad", denied: "bad", timeout: "warn", unknown: "warn", waiting: "warn", lost: "warn", running: "busy", background: "busy" };
+const OUTCOMES = { ok: "done", unknown: "outcome unknown", cut: "cut off", proposed: "not run", waiting: "waiting for approval", background: "in background" };
 const BASES = {
   function: "the program's own tool",
   read_only: "read-only",
@@ -32,22 +32,44 @@ function endOf(result) {
   return result.content.trimEnd().slice(-2000).split("\n").filter((line) => line.trim()).slice(-2).map((line) => line.slice(0, 240)).join("\n");
 }
 
+function decisionOf(row) {
+  const parts = [
+    row.approved_by && ["approved by ", h("strong", row.approved_by)],
+    row.denied_by && ["denied by ", h("strong", row.denied_by)],
+    row.basis && row.basis !== "approval" && reasonFor(row),
+    row.edited_by && ["input changed by ", row.edited_by === "hook" ? "a hook" : h("strong", row.edited_by)],
+  ];
+  return parts.filter(Boolean).map((part, index) => [index > 0 && ", ", part]);
+}
+
 class Call {
   constructor(block, folder) {
     this.input = block.content?.input;
-    this.state = h("span.state", badge("not run"));
+    this.subject = (input) => (block.content ? subjectOf(input, folder) : "erased");
+    this.gist = h("code.gist");
+    this.state = h("span.state");
     this.decision = h("span.decision");
     this.story = [];
     this.outside = h("div.outside");
-    const subject = block.content ? subjectOf(this.input, folder) : "erased";
-    const summary = [h("span.tool", block.name), h("code.gist", subject), this.decision, this.state];
+    const summary = [h("span.tool", block.name), this.gist, this.decision, this.state];
     this.details = fold("opening", summary, () => this.open());
     this.node = h("div.call", this.details, this.outside);
   }
 
   open() {
-    this.inside = h("div.inside", h("h4", "Input"), excerpt(textOf(this.input)), this.story.map((make) => make()));
+    this.inside = h("div.inside", h("h4", "The model's input"), excerpt(textOf(this.input)), this.story.map((make) => make()));
     return this.inside;
+  }
+
+  show(row) {
+    fill(this.gist, this.subject(row.edited_by ? row.input : this.input));
+    fill(this.decision, decisionOf(row));
+    fill(this.state, badge(OUTCOMES[row.status] ?? row.status, TONES[row.status]));
+    if (row.edited_by) fill((this.proposal ??= this.outside.appendChild(h("p.quiet.proposal"))), "The model proposed ", h("code", this.subject(this.input)));
+    else this.proposal?.replaceChildren();
+    this.diff?.classList.toggle("void", Boolean(row.result) || row.status === "discarded");
+    if (row.result) fill((this.trouble ??= this.outside.appendChild(h("pre.trouble"))), endOf(row.result.content));
+    else this.trouble?.remove();
   }
 
   tell(heading, make = () => null) {
@@ -56,13 +78,8 @@ class Call {
     else this.story.push(part);
   }
 
-  mark(label, tone) {
-    fill(this.state, badge(label, tone));
-  }
-
   showDiff(text) {
-    this.diff ??= this.outside.appendChild(h("div"));
-    fill(this.diff, diff(text));
+    if (text || this.diff) fill((this.diff ??= this.outside.appendChild(h("div"))), text && diff(text));
   }
 
   take(event) {
@@ -70,7 +87,6 @@ class Call {
       case "check_requested":
         return event.input && this.tell(() => "A hook or an approver changed the input", () => excerpt(textOf(event.input)));
       case "approval_requested":
-        this.mark("waiting for approval", "warn");
         return this.tell(
           () => [`${clock(event.at)} Asked`, event.origin && ` for ${event.origin}`, ": ", reasonFor(event)],
           () => event.origin && excerpt(`${event.tool} ${textOf(event.input)}`),
@@ -78,9 +94,7 @@ class Call {
       case "approval_answered":
         return this.answered(event);
       case "tool_started":
-        this.mark("running", "busy");
         this.started = event.at;
-        if (!(event.basis === "approval" && this.answer)) fill(this.decision, reasonFor(event));
         return this.tell(() => [`${clock(event.at)} Allowed: `, reasonFor(event)]);
       case "tool_finished":
         return this.finished(event);
@@ -89,9 +103,8 @@ class Call {
       case "call_reopened":
         return this.tell(() => `Lost in a crash, and run again: ${words(event.why)}`);
       case "late_result":
-        return this.tell(() => "A late result, which the model never saw", () => verbatim(event.result.content));
+        return this.tell(() => "A late result", () => verbatim(event.result.content));
       case "task_finished":
-        this.mark(`task ${OUTCOMES[event.outcome] ?? event.outcome}`, TONES[event.outcome]);
         return this.tell(() => "Its background task ended", () => verbatim(event.notice.content));
       case "subagent_spent":
         this.child ??= this.outside.appendChild(h("p.child"));
@@ -101,22 +114,10 @@ class Call {
 
   answered(event) {
     const verb = { allow: "approved", deny: "denied", defer: "passed on" }[event.behavior];
-    if (event.behavior !== "defer") {
-      this.answer = event;
-      fill(this.decision, `${verb} by `, h("strong", event.by));
-      this.mark(this.started ? "running" : verb, "busy");
-    }
     this.tell(() => `${clock(event.at)} Answered: ${verb} by ${event.by}`, () => (event.message ?? event.input) && excerpt(textOf(event.message ?? event.input)));
   }
 
   finished(event) {
-    this.done = true;
-    this.mark(event.detached ? "in background" : (OUTCOMES[event.outcome] ?? event.outcome), TONES[event.outcome]);
-    if (event.outcome === "denied" && this.answer?.behavior !== "deny") fill(this.decision, reasonFor(event));
-    if (event.outcome !== "ok") {
-      this.diff?.classList.add("void");
-      add(this.outside, h("pre.trouble", endOf(event.result.content)));
-    }
     const took = this.started ? ` after ${duration(event.at - this.started)}` : "";
     this.tell(() => `Result${took}`, () => verbatim(event.result.content));
   }

@@ -46,6 +46,7 @@ class Conversation {
     if (PURPOSES[event.type]) this.requested(record);
     else if (this[event.type]) this[event.type](event, record);
     else if (CHATTER[event.type]?.(event)) this.note("warn", CHATTER[event.type](event));
+    for (const [number, row] of Object.entries(record.rows ?? {})) this.calls.get(Number(number))?.show(row);
     for (const [number, text] of Object.entries(record.diffs ?? {})) this.calls.get(Number(number))?.showDiff(text);
     this.places[event.seq] = call?.node ?? this.steps.get(event.type.startsWith("hook") ? 0 : event.request)?.node ?? this.latest;
   }
@@ -65,7 +66,7 @@ class Conversation {
 
   requested(record) {
     const { event } = record;
-    const step = { at: event.at, facts: h("span.facts", event.model), marks: h("span.marks"), calls: [], heard: "" };
+    const step = { at: event.at, facts: h("span.facts", event.model), marks: h("span.marks"), heard: "" };
     const title = h("span.who", `${PURPOSES[event.type]} ${event.request}`);
     const saw = button("What the model saw", () => this.inspect(event.request));
     step.body = h("div.body");
@@ -81,7 +82,6 @@ class Conversation {
       if (number) {
         const call = new Call(block, this.folder);
         this.calls.set(number, call);
-        step.calls.push(call);
         add(step.body, call.node);
       } else if (block.kind !== "thinking" || block.content?.thinking) {
         add(step.body, step.aside ? folded(block, "answer") : spoken(block));
@@ -118,7 +118,6 @@ class Conversation {
     this.close(step);
     step.node.classList.add("discarded");
     add(step.marks, badge(step.failed ? "discarded" : `discarded: ${words(event.reason)}`, "warn"));
-    for (const call of step.calls) if (!call.done) call.mark("discarded");
   }
 
   configured({ config }) {

@@ -9,8 +9,6 @@ function viewOf({ id, records, verdict, profile }) {
   if (!views.has(id)) {
     const view = new SessionView(id, { verdict, profile: () => profile });
     for (const record of records) view.take(record);
-    const failed = sessions.filter((other) => other.verdict.problem && other.id !== id);
-    add(view.verdict, failed.map((other) => h("p.note.bad", "✕ ", sessionLink(other.id), " failed verification.")));
     views.set(id, view);
   }
   return views.get(id);

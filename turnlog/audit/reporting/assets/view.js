@@ -77,6 +77,7 @@ class SessionView {
     for (const content of record.contents ?? []) this.contents.push(content);
     for (const block of record.blocks ?? []) this.blocks.push(Object.assign(new Block(), this.resolved(block), { index: this.blocks.length }));
     const event = this.resolved(record.event);
+    for (const row of Object.values(record.rows ?? {})) this.resolved(row);
     this.records.push(record);
     if (event.type === "configured") this.config = event.config;
     if (event.type === "approval_requested") this.questions.set(event.id, event);
@@ -140,10 +141,12 @@ class SessionView {
     const again = this.source.verify && button(verdict ? "Verify again" : "Verify now", () => this.verify());
     this.verdict.className = `verdict ${!verdict ? "" : verdict.problem ? "bad" : "good"}`;
     if (!verdict) return fill(this.verdict, h("h3", "Not verified"), trouble && h("p", trouble), again);
-    if (verdict.problem) return fill(this.verdict, h("h3", "✕ Verification failed"), h("p", `Event ${verdict.bad_event}: ${verdict.problem}`), again);
+    if (verdict.problem) return fill(this.verdict, h("h3", "✕ Verification failed"), h("p", `Event ${verdict.bad_event}: ${verdict.problem}`),
+      verdict.bad_session && h("p", "Open ", sessionLink(verdict.bad_session)), again);
     fill(this.verdict,
       h("h3", "✓ Verified"),
       h("p", `${count(verdict.seq, "event")} in an unbroken chain. ${count(verdict.requests, "request")} rebuilt to the byte.`,
+        verdict.subagents > 0 && ` ${count(verdict.subagents, "subagent")} verified too.`,
         verdict.unprovable.length > 0 && ` ${figure(verdict.unprovable.length)} made unprovable by a redaction.`),
       h("code.hash", { title: "The hash of the last event" }, verdict.hash), again);
   }

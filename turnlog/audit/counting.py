@@ -1,0 +1,33 @@
+"""Reads the records that belong to a stored session, so that each counts once across its forks."""
+
+from collections.abc import Iterator
+
+from turnlog.audit.history import History
+from turnlog.store import Damaged
+from turnlog.views import Approval, Reading, Record
+
+
+def own_records(history: History, *, until: float | None = None) -> Iterator[Record]:
+    """Yields them without their content, and without what a fork inherits or a subagent's questions.
+
+    With `until`, it stops once all that began before then is final. For a damaged log it yields what the sound part
+    says, and then raises `Damaged`.
+    """
+    head, damage = history.head, None
+    reading = Reading(history.log.fold(history.reader, head.fork_seq, content=False) if head.fork_seq else None)
+
+    def is_own(record: Record) -> bool:  # an imported fork holds a copy of what it inherits
+        return record.session == head.session and not (type(record) is Approval and record.relayed)
+
+    try:
+        for event in history.reader.events(head.fork_seq, content=False):
+            for record in reading.take(event):
+                if record.final and is_own(record):
+                    yield record
+            if until and event.at >= until and all(record.at >= until for record in reading.unfinished()):
+                break
+    except Damaged as error:
+        damage = error
+    yield from filter(is_own, reading.unfinished())
+    if damage:
+        raise damage
