@@ -6,8 +6,9 @@ resemblance is only ground for asking.
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Collection, Iterator, Sequence
+from functools import cache, lru_cache, partial
+from itertools import starmap
 from typing import NamedTuple
 
 from turnlog.events.permissions.rules import Compiled
@@ -27,26 +28,26 @@ class Command(NamedTuple):
     program: str
     options: tuple[str, ...]  # with their dashes, and without a value after `=`
     operands: tuple[str, ...]  # the values of options among them
+    values: frozenset[str]  # the operands again, also as tidied paths, and what may be attached as in `-XDELETE`
 
 
 def resembled(rules: Sequence[Compiled], part: Part) -> Iterator[str]:
     """Yields the rules of which this command may be another spelling."""
     text = " ".join(part.words).lower()
-    for rule in rules if text else ():
-        if not rule.line and any(_resembles(pattern, part, text) for pattern in rule.subjects):
-            yield rule.text
+    command_in = cache(partial(_command_in, part.words))  # many rules name the same program
 
-
-def _resembles(pattern: Wildcard, part: Part, text: str) -> bool:
-    for rule in _meanings(pattern):
-        if _STEM.findall(rule.program)[0] not in text:  # most rules are about other programs
-            continue
+    def resembles(rule: Command, exact: bool) -> bool:
+        if _STEM.findall(rule.program)[0] not in text:
+            return False
         # `uv pip install` or `ssh host rm -rf`: a program that we do not know may run the words that follow it.
         anywhere = part.effect != "reads" and bool(rule.options or rule.operands)
-        command = _command_in(part.words, rule, anywhere)
-        if command and _has_words(command, rule, pattern.exact):
-            return True
-    return False
+        command = command_in(rule.program, anywhere, bool(rule.operands))
+        return command is not None and _has_words(command, rule, exact)
+
+    for rule in rules if text else ():
+        meanings = ((meaning, pattern.exact) for pattern in rule.subjects for meaning in _meanings(pattern))
+        if not rule.line and any(starmap(resembles, meanings)):
+            yield rule.text
 
 
 @lru_cache(maxsize=4096)
@@ -61,8 +62,8 @@ def _meanings(pattern: Wildcard) -> tuple[Command, ...]:
     return (_sorted_out(program, rest), *split)
 
 
-def _command_in(words: Sequence[str], rule: Command, anywhere: bool) -> Command | None:
-    """Returns the command from the first word that may name the rule's program."""
+def _command_in(words: Sequence[str], program: str, anywhere: bool, subcommands: bool) -> Command | None:
+    """Returns the command from the first word that may name the program. `subcommands` splits `git-push`."""
     after_python = False
     for index, word in enumerate(map(str.lower, words)):
         module = after_python and (words[index - 1] == "-m" or word.startswith("-m"))
@@ -73,8 +74,8 @@ def _command_in(words: Sequence[str], rule: Command, anywhere: bool) -> Command 
         if index and not (anywhere or module):
             continue
         head, _, tail = name.partition("-")
-        whole = _same_program(rule.program, name)
-        if whole or (rule.operands and _same_program(rule.program, head)):
+        whole = _same_program(program, name)
+        if whole or (subcommands and _same_program(program, head)):
             rest = [each.lower() for each in words[index + 1 :]]
             return _sorted_out(name, rest if whole else [tail, *rest])
     return None
@@ -89,7 +90,9 @@ def _sorted_out(program: str, words: Sequence[str]) -> Command:
             operands += [value] if value else []
         elif word != "--":
             operands.append(word)
-    return Command(program, tuple(options), tuple(operands))
+    attached = (option[2:] for option in options if option[1] != "-")
+    values = frozenset((*operands, *map(posixpath.normpath, filter(None, operands)), *attached))
+    return Command(program, tuple(options), tuple(operands), values)
 
 
 def _same_program(named: str, name: str) -> bool:
@@ -101,15 +104,13 @@ def _same_program(named: str, name: str) -> bool:
 
 
 def _has_words(command: Command, rule: Command, exact: bool) -> bool:
-    attached = [option[2:] for option in command.options if option[1] != "-"]  # as in `-XDELETE`
-    operands = [*command.operands, *attached]
-    missing = [word for word in rule.operands if not any(_same_operand(word, given) for given in operands)]
+    missing = [word for word in rule.operands if not _is_among(word, command.values)]
     subcommand = rule.operands[0] if rule.operands else None
     if subcommand in missing and command.operands and _abbreviates(command.operands[0], subcommand):
         missing.remove(subcommand)
     if exact and not rule.options and not _ends_alike(command, rule):
         return False
-    if UNKNOWN_WORD in command.operands:  # it may be any word, but `git log $X` is no push
+    if UNKNOWN_WORD in command.values:  # it may be any word, but `git log $X` is no push
         return subcommand not in missing
     return not missing and all(_has_option(command.options, option) for option in rule.options)
 
@@ -118,11 +119,14 @@ def _ends_alike(command: Command, rule: Command) -> bool:
     """A rule without `*` or options, such as `python` or `git push`, says that no operand follows."""
     if not rule.operands:
         return not (command.operands or command.options)
-    return any(_same_operand(word, last) for word in rule.operands for last in command.operands[-1:])
+    last = _sorted_out("", command.operands[-1:]).values
+    return any(_is_among(word, last) for word in rule.operands)
 
 
-def _same_operand(named: str, given: str) -> bool:
-    return _matches(named, given) or _matches(posixpath.normpath(named), posixpath.normpath(given or " "))
+def _is_among(named: str, values: Collection[str]) -> bool:
+    if _STAR in named:
+        return any(_matches(named, value) for value in values)
+    return named in values or posixpath.normpath(named) in values
 
 
 def _has_option(given: Sequence[str], named: str) -> bool:
