@@ -32,7 +32,7 @@ def test_a_task_that_ends_between_turns_leaves_a_notice_that_outlives_a_restart(
     assert "finished.\nbuilt\nExit code 0." in notice
     agent.session.engine.close()
     agent = make_agent("s")
-    agent.step(*(call("TodoWrite", todos=[]) for _ in range(140)))  # far back in the log by now
+    agent.step(*(call("TodoWrite", todos=[{"content": f"{n}", "status": "pending"}]) for n in range(140)))  # far back
     assert agent.ok("TaskOutput", task_id="1") == "Background task 1 finished.\nbuilt\nExit code 0."
     assert "already ended" in agent.ok("TaskStop", task_id="1")
     assert sum(notice == block.text for block in agent.session.state.view) == 1

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from turnlog.actors.executor.context import CallContext
 from turnlog.events.plans import file_digest
 from turnlog.tools.builtin import files
+from turnlog.tools.builtin.text import Format
 
 Position = tuple[int, int]  # a line and a column, both from 1
 START: Position = (1, 1)
@@ -43,8 +44,11 @@ def first_unread(call: CallContext, real: str, digest: str | None) -> Position:
 
 
 def knows_whole(call: CallContext, real: str) -> bool:
-    """Says whether the model has seen all of the file as it now is. Blocks."""
+    """Says whether the model was shown all of the file as it now is, so that the log holds a copy. Blocks."""
     try:
-        return bool(call.sightings(real)) and first_unread(call, real, file_digest(files.content_of(real))) == END
+        data = files.content_of(real) if call.sightings(real) else None
     except OSError:
         return False
+    if data is None or first_unread(call, real, file_digest(data)) != END:
+        return False
+    return not Format.of(data).binary and call.job.runtime.secrets.mask(data) == data
