@@ -1,4 +1,4 @@
-"""The text of a rule: `Tool` or `Tool(pattern)`."""
+"""Parses the text of a rule: `Tool` or `Tool(pattern)`."""
 
 import re
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ def parse(text: str) -> Parsed:
 
 
 def split_rules(text: str) -> list[str]:
-    """A command line's list of rules, cut at commas and spaces outside parentheses."""
+    """Splits a list of rules at commas and spaces outside parentheses."""
     rules, start = [], 0
     for token, depth in _depths(text):
         # The space in `Bash (ls)` is no cut: it would leave `Bash`, which covers every command.
@@ -59,7 +59,7 @@ def split_rules(text: str) -> list[str]:
 
 
 def escape(text: str, special: str = "*") -> str:
-    """A pattern that matches `text` alone."""
+    """Returns a pattern that matches `text` alone."""
     return re.sub(f"[{re.escape(special)}()\\\\]", r"\\\g<0>", text)
 
 

@@ -15,7 +15,7 @@ _OUTSIDE = Verdict("ask", "outside")
 
 
 def changes_nothing(reach: Reach) -> bool:
-    """Whether a command line is known to do no more than read."""
+    """Says whether a command line is known to do no more than read."""
     return (
         bool(reach.command)
         and not reach.opaque

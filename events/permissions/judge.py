@@ -1,4 +1,4 @@
-"""Whether a call may run. The order of the tests in `_weigh` is the order of precedence."""
+"""Decides whether a call may run. The order of the tests in `_weigh` is the order of precedence."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -32,7 +32,7 @@ def _decode(data: bytes) -> Policy:
 
 
 def judge(policy: Policy, tool: ToolSpec, reach: Reach, hook: str = "") -> Verdict:
-    """`hook` is what the PreToolUse hooks decided: nothing, "allow" or "ask"."""
+    """Returns the verdict on a call. `hook` is what the PreToolUse hooks decided: nothing, "allow" or "ask"."""
     verdict = _weigh(policy, tool, reach, hook)
     if verdict.behavior == "ask" and policy.mode == "dontAsk":
         return Verdict("deny", "mode", policy.mode)

@@ -1,4 +1,4 @@
-"""Checking a rule when it is loaded, so that none quietly means less, or more, than it seems to."""
+"""Checks a rule when it is loaded, so that none quietly means less, or more, than it seems to."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ _STRIPPED = re.compile(r"(?:timeout|time|nice|nohup|stdbuf|command|builtin)[ :]\
 
 
 def check_rule(text: str, behavior: Behavior, tools: Collection[str] = ()) -> list[str]:
-    """Warnings about a rule. Raises ConfigError if it has no meaning. `tools` are the program's own, if known."""
+    """Returns warnings about a rule, or raises ConfigError. `tools` names the program's own, if known."""
     compile_rule(Rule(text), behavior, _NOWHERE)
     rule, restricts = parse(text), behavior != "allow"
     doubts = [*_about_tool(rule, restricts, tools), *_about_pattern(rule, restricts)]

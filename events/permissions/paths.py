@@ -1,4 +1,4 @@
-"""Path patterns: gitignore's, with a start that says which folder they hang from.
+"""Path patterns: gitignore's, with a prefix that says which folder they start in.
 
 A pattern is matched against a path with a slash added, and from its start only, so whatever matches a folder matches
 all that is in it. Patterns that restrict are folded, as the file systems of macOS and Windows fold names.
@@ -34,7 +34,7 @@ class PathPattern(NamedTuple):
     floats: bool = False  # the names may start at any depth
 
     def pinned(self) -> "PathPattern":
-        """Its top-level reading, with as much as possible moved into `base`."""
+        """Returns the pattern as matched at the top level only, with its literal names moved into `base`."""
         literal = [_unescaped(name) for name in takewhile(_LITERAL.fullmatch, self.names)]
         return PathPattern(posixpath.normpath(posixpath.join(self.base, *literal)), self.names[len(literal) :])
 
@@ -43,7 +43,7 @@ class PathPattern(NamedTuple):
 
 
 def patterns_of(pattern: str, root: str, policy: Policy, restricts: bool) -> list[PathPattern]:
-    """What a rule's parentheses mean. Raises ValueError if they mean nothing."""
+    """Returns the patterns that a rule's path stands for. Raises ValueError if it is malformed."""
     if restricts:
         pattern = re.sub(r"^\$(?:HOME|\{HOME\})(?=/|$)", "~", pattern)
     names = [name for name in pattern.split("/") if name not in ("", ".")]
@@ -104,7 +104,7 @@ class PathRules:
             yield from (text for text, pattern in self._rules if re.match(self._regex([pattern]), path))
 
     def below(self, folder: str, floating: bool = True) -> Iterator[str]:
-        """The rules that restrict something that could be in the folder. Floating ones could anywhere."""
+        """Yields the rules that could cover something in the folder. `floating` counts those for any depth."""
         folder = fold(folder)
         for text, pattern in self._rules:
             if inside(pattern.base, folder):
@@ -137,7 +137,7 @@ class PathRules:
 
 @lru_cache(maxsize=4096)
 def _name_regex(glob: str, restricts: bool) -> str:
-    """For one name and the slash after it."""
+    """Returns the regular expression for one name and the slash after it."""
     literal = re.escape(_unescaped(glob))
     if _LITERAL.fullmatch(glob):
         return f"{literal}/"

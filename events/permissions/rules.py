@@ -1,4 +1,4 @@
-"""A policy's rules, compiled once and sorted by what they apply to."""
+"""Compiles a policy's rules once, and groups them by what they apply to."""
 
 import re
 from collections.abc import Iterator
@@ -32,7 +32,7 @@ class Compiled(NamedTuple):
 
 
 def compile_rule(rule: Rule, behavior: Behavior, policy: Policy) -> Compiled | None:
-    """None for an allow rule that is not consulted. Raises ConfigError."""
+    """Compiles one rule, or returns None for an allow rule that is ignored. Raises ConfigError."""
     restricts = behavior != "allow"
     parsed = parse(rule.text)
     tool, pattern = parsed.intended_tool if restricts else parsed.tool, parsed.pattern
@@ -106,7 +106,7 @@ def store_patterns(policy: Policy) -> list[tuple[str, PathPattern]]:
 
 
 def named_paths(policy: Policy) -> list[str]:
-    """The paths that `Policy.links` should cover, where they lead through a symlink."""
+    """Lists the paths that `Policy.links` should cover, where they lead through a symlink."""
     rules = (*_compiled(policy, "deny"), *_compiled(policy, "ask"))
     named = (path.pinned().base for rule in rules if rule for path in (*rule.reads, *rule.edits))
     roots = (rule.root for rule in (*policy.allow, *policy.ask, *policy.deny) if rule.root)

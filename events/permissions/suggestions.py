@@ -1,4 +1,4 @@
-"""The rules to save when the answer to a call is "always allow"."""
+"""Suggests the rules to save when the answer to a call is "always allow"."""
 
 import re
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from turnlog.events.settings import ToolSpec
 
 
 def suggest_rules(policy: Policy, tool: ToolSpec, reach: Reach) -> tuple[str, ...]:
-    """The narrowest allow rules that let this call run unasked. Empty if it already does, or if no rule could."""
+    """Returns the narrowest allow rules that let this call run: none if it already may, or if no rule helps."""
     if judge(policy, tool, reach).behavior != "allow":
         for texts in _candidates(policy, tool, reach):
             saved = tuple(dict.fromkeys(texts))

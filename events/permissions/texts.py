@@ -1,4 +1,4 @@
-"""Patterns for what is not a path: commands, names and hosts. Matching never backtracks."""
+"""Matches commands, names and hosts against patterns, without backtracking."""
 
 import re
 from contextlib import suppress
@@ -43,13 +43,13 @@ class Wildcard(NamedTuple):
         return True
 
     def may_match(self, start: str) -> bool:
-        """Whether it matches some text that begins with `start`."""
+        """Says whether it matches some text that begins with `start`."""
         first = self.pieces[0]
         return f"{first} ".startswith(start) if self.exact else first.startswith(start) or start.startswith(first)
 
 
 def readings(pattern: str, restricts: bool) -> tuple[Wildcard, ...]:
-    """`ls *` and `ls:*` match `ls` too. A rule that restricts also gets every other fair reading."""
+    """Lists what a pattern matches: `ls *` and `ls:*` match `ls` too, and a deny or ask rule ignores quotes."""
     patterns = [pattern]
     if pattern.endswith((" *", ":*")):
         patterns = [f"{pattern[:-2]} *", pattern[:-2], *(patterns if restricts else ())]
@@ -63,12 +63,12 @@ def joins_commands(pattern: str) -> bool:
 
 
 def spaced(line: str) -> str:
-    """With one space round each operator and at both ends, so that `a|b` is found as ` a | b `."""
+    """Puts one space round each operator and at both ends, so that `a|b` is found as ` a | b `."""
     return " {} ".format(" ".join(_OPERATOR.sub(r" \g<0> ", line).split()))
 
 
 def host_of(url: str) -> str:
-    """In lower case and in ASCII. Empty if clients might disagree about it."""
+    """Returns a URL's host in lower-case ASCII, or nothing if clients might disagree about it."""
     found = _URL.match(url.strip().lower())
     with suppress(UnicodeError):
         host = found[1].encode("idna").decode().rstrip(".") if found else ""

@@ -1,4 +1,4 @@
-"""What the model is not even shown: tools that are denied outright, and files that a search must pass over."""
+"""Decides what the model is not shown: tools that are denied outright, and files that a search must skip."""
 
 from functools import lru_cache
 
@@ -9,18 +9,18 @@ from turnlog.events.permissions.types import Place, Policy
 
 
 def hides(policy: Policy, tool: str) -> bool:
-    """Whether every call of the tool is denied, so that it need not be offered."""
+    """Says whether every call of the tool is denied, so that it need not be offered."""
     return bool(rules_for(policy, tool).deny.whole)
 
 
 def may_read(policy: Policy, place: Place, searched: Place | None = None) -> bool:
-    """Whether a search may show this file. An ask rule hides it too, unless it made the search of `searched` ask."""
+    """Says whether a search may show this file. An ask rule hides it too, unless that rule covers `searched`."""
     covers = _unseen(policy, searched).covers
     return not covers(place.real) and (place.path == place.real or not covers(place.path))
 
 
 def may_read_all(policy: Policy, folder: Place) -> bool:
-    """Whether `may_read` holds for all that could be in the folder, symlinks aside."""
+    """Says whether `may_read` holds for all that could be in the folder, symlinks aside."""
     return not any(below(_unseen(policy, folder), folder))
 
 

@@ -18,7 +18,7 @@ class Output:
         self._offered: dict[str, int] = {}  # by the id of the call that was given it
 
     def _unread(self, state: State, stop: int | None = None) -> str:
-        """A call may belong to a response that is then withdrawn, so only a result in the view counts as read."""
+        """Returns the output that no result in the view holds. A call's response may have been withdrawn."""
         if self._offered:
             seen = (self._offered.get(block.id, 0) for block in state.view if block.kind == "tool_result")
             self._read = max([self._read, *seen])
@@ -40,7 +40,7 @@ _OUTPUTS: WeakKeyDictionary[SessionHandle, dict[int, Output]] = WeakKeyDictionar
 
 
 def output_of(call: CallContext, task: int) -> Output:
-    """Of a task that is in the session's state. Whoever asks first makes it."""
+    """Returns the output buffer of a running task, and creates it on first use."""
     link = call.job.session
     outputs = _OUTPUTS[link] = {n: kept for n, kept in _OUTPUTS.get(link, {}).items() if link.state.task(n)}
     return outputs.setdefault(task, Output())

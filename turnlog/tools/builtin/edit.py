@@ -94,7 +94,7 @@ class _Lines:
 
 
 def _ended_like(old: str, new_lines: list[str], otherwise: str) -> str:
-    """Lines that close both texts keep their own endings. The others take the old ones' in order."""
+    """Joins the new lines with the old text's endings, in order. Unchanged last lines keep their own."""
     parts = re.split(r"(\r?\n)", old)
     old_lines, old_endings = parts[:-1:2], parts[1::2] or [otherwise]
     endings = [old_endings[min(index, len(old_endings) - 1)] for index in range(len(new_lines) - 1)]
@@ -106,7 +106,7 @@ def _ended_like(old: str, new_lines: list[str], otherwise: str) -> str:
 
 
 def _as_spelled(sought: str, lines: _Lines) -> str:
-    """An accent can be a character of its own or part of its letter, and a reader cannot tell which."""
+    """Returns the text in the Unicode normal form that the file has it in, since the forms look the same."""
     for spelling in (sought, unicodedata.normalize("NFD", sought), unicodedata.normalize("NFC", sought)):
         if spelling in lines.text:
             return spelling

@@ -1,4 +1,4 @@
-"""Opening and replacing a file's bytes without harming it. Every function blocks, and raises `OSError`."""
+"""Opens and replaces a file's bytes without harming it. Every function blocks, and raises `OSError`."""
 
 import errno
 import fcntl
@@ -28,7 +28,7 @@ def require_regular(status: os.stat_result) -> None:
 
 
 def open_regular(real: str, flags: int = os.O_RDONLY) -> BinaryIO:
-    """A pipe could block for ever, and merely opening a device can set it going."""
+    """Opens only a regular file: a pipe could block for ever, and opening a device can have effects."""
     require_regular(os.lstat(real))
     descriptor = os.open(real, flags | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY)
     try:
@@ -40,7 +40,7 @@ def open_regular(real: str, flags: int = os.O_RDONLY) -> BinaryIO:
 
 
 def content_of(real: str) -> bytes | None:
-    """None if there is no such file."""
+    """Returns the file's bytes, or None if there is no such file."""
     try:
         with open_regular(real) as file:
             data = file.read(EDITABLE_BYTES_MAX + 1)
@@ -113,7 +113,7 @@ def _swap(real: str, data: bytes, old: os.stat_result | None, guard: Callable[[]
 
 
 def _overwrite(descriptor: int, data: bytes) -> None:
-    """The file grows first, so that a full disk stops it before any old byte is gone."""
+    """Writes in place. The file grows first, so that a full disk stops it before any old byte is gone."""
     size = os.fstat(descriptor).st_size
     try:
         _write_at(descriptor, data[size:], size)
@@ -154,7 +154,7 @@ def _opened(folder: str) -> Iterator[int]:
 
 @contextmanager
 def _locked(real: str) -> Iterator[None]:
-    """Across processes the lock is on the folder: it outlasts a rename, and needs no lock file."""
+    """Locks out other writers. The lock is on the folder, so it outlasts a rename, and needs no lock file."""
     with _LOCKS[hash(real) % len(_LOCKS)], ExitStack() as stack:
         with suppress(PermissionError):
             _flock(stack.enter_context(_opened(os.path.dirname(real))))

@@ -55,7 +55,7 @@ class Glob(StructTool[GlobInput]):
 
 
 def _split(folder: str, pattern: str) -> tuple[str, str]:
-    """The folder that the pattern's plain beginning leads to, which is what the rules must judge, and the rest."""
+    """Splits a pattern into its literal folder, which the rules judge, and the rest."""
     wild = _WILD.search(pattern)
     cut = pattern.rfind("/", 0, wild.start() if wild else None) + 1
     start = pattern[:cut]
@@ -97,7 +97,7 @@ def _patterns(text: str) -> frozenset[Pattern]:
 
 
 def _walk(root: str, patterns: frozenset[Pattern], call: CallContext) -> Iterator[tuple[int, str]]:
-    """Each match as its age and its path below `root`. Links to folders are not followed."""
+    """Yields each match as its age and its path below `root`. Links to folders are not followed."""
     step_for = cache(_Step)
     pending = [("", step_for(patterns))]
     while pending and not call.cancelled.is_set():
@@ -138,7 +138,7 @@ class _Step:
 
 
 def _matcher(names: list[str]) -> Matcher:
-    """A name also matches itself, since web frameworks have folders called `[id]`."""
+    """Compiles a glob for one name. It also matches itself, since web frameworks have folders called `[id]`."""
     unescaped = [re.sub(r"\\(.)", lambda found: f"[{found[1]}]" if found[1] in "*?[" else found[1], n) for n in names]
     options = [*map(fnmatch.translate, unescaped), *(re.escape(name) + r"\Z" for name in names)]
     return re.compile("|".join(options) or "(?!)").match

@@ -93,7 +93,7 @@ class Grep(StructTool[GrepInput]):
 
 class _Search:
     def __init__(self, args: GrepInput, call: CallContext) -> None:
-        """Blocks."""
+        """Prepares a search. Blocks."""
         self._args, self._call = args, call
         self._program, self._env = _searcher(call.env)
         self._cwd = os.path.realpath(call.cwd)
@@ -106,7 +106,7 @@ class _Search:
                 raise PermissionError("permission denied")
 
     async def matching_files(self) -> Iterator[Match]:
-        """The iterator does its work as it is read, which belongs on a thread."""
+        """Finds the files that match. Reading the iterator blocks, so do that on a thread."""
         args = self._args
         globs = args.glob.split(",") if "{" not in args.glob else [args.glob]
         options = [
@@ -175,7 +175,7 @@ def ripgrep() -> str | None:
 
 
 def _searcher(env: dict[str, str]) -> tuple[list[str], dict[str, str]]:
-    """The program and its environment."""
+    """Returns the search program's arguments and its environment."""
     if program := ripgrep():
         return [program], env
     # A search needs no approval, so nothing in the project or the session's variables may choose what is imported.

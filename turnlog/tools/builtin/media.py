@@ -34,7 +34,7 @@ _PAGES = re.compile(r"\s*(\d{1,9})\s*(?:(-)\s*(\d{0,9})\s*)?")
 
 
 def media_type(head: bytes) -> str:
-    """By content, since the API refuses a file whose declared type is wrong. Empty if it is neither."""
+    """Returns an image's or a PDF's type, or nothing. It goes by content, since the API refuses a wrong type."""
     return next((kind for kind, signature in _SIGNATURES.items() if re.match(signature, head, re.DOTALL)), "")
 
 
@@ -80,7 +80,7 @@ def _shrunk(file: BinaryIO) -> "Image":
 
 
 def _encoded(picture: "Image", *, lossless: bool) -> tuple[str, bytes]:
-    """Screenshots stay sharp if they can."""
+    """Encodes an image without loss if that fits, so that screenshots stay sharp, and else as JPEG."""
     from PIL import Image
 
     if lossless:

@@ -25,7 +25,7 @@ class Cursor:
         self.line = 1
 
     def to_line(self, number: int) -> bool:
-        """False if the file ends first. `line` is then its last."""
+        """Moves to a line. Returns False if the file ends first, and `line` is then its last."""
         unfinished = False
         while self._text or self._more():
             if self.line == number:
@@ -38,7 +38,7 @@ class Cursor:
         return False
 
     def along_line(self, chars: int) -> bool:
-        """False if the line ends first."""
+        """Skips characters. Returns False if the line ends first."""
         while chars and (self._text or self._more()):
             passed, self._text = self._text[:chars], self._text[chars:]
             if "\n" in passed:

@@ -30,7 +30,7 @@ def locate(path: str, call: CallContext) -> Place:
 
 
 def inspection(reach: Reach, call: CallContext, **resolved: str) -> Inspection:
-    """The input is logged again only if resolving it changed something."""
+    """Builds a tool's inspection, which repeats the input only if resolving its paths changed it."""
     given = call.call.input
     return Inspection(reach, None if resolved.items() <= given.items() else given | resolved)
 

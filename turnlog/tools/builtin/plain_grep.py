@@ -56,7 +56,7 @@ class Walk:
         self._endings = tuple(f".{ending}" for ending in endings.split()) or ("",)
 
     def files(self) -> Iterator[str]:
-        """Under the current folder. Links are not followed."""
+        """Yields the files under the current folder, without following links."""
         pending = [("", *_ignores_above())]
         while pending:
             prefix, ignores, in_repository = pending.pop()
@@ -105,7 +105,7 @@ def _entering(folder: str, cut: int, lead: str, ignores: Ignores, in_repository:
 
 
 def _applies(rule: str, searched: str) -> bool:
-    """Not if it is malformed, or ignores the very folder that was asked for."""
+    """Says whether an ignore pattern counts: it must be well formed, and not ignore the searched folder."""
     try:
         return not (GitIgnoreSpec.from_lines([rule]).match_file(searched) and searched)
     except (ValueError, re.error):
@@ -141,7 +141,7 @@ class Search:
                 yield from self._excerpts(path, self._marked(pieces))
 
     def _starts(self, texts: Iterator[str]) -> Iterator[re.Match[str]]:
-        """The first match that begins on each line."""
+        """Yields the first match that begins on each line."""
         for text in texts:
             at = 0
             while at < len(text) and (found := self._regex.search(text, at)) and found.start() < len(text):
@@ -149,7 +149,7 @@ class Search:
                 at = text.find("\n", max(found.start(), found.end() - 1)) + 1 or len(text)
 
     def _marked(self, pieces: Iterator[str]) -> Iterator[tuple[str, list[str]]]:
-        """Each line, with the parts of it that matched."""
+        """Gives each line with the parts of it that matched."""
         if not self._multiline:
             yield from ((line, [found[0] for found in self._regex.finditer(line)]) for line in pieces)
             return

@@ -1,4 +1,4 @@
-"""Recall: the model's way back to whatever compaction took out of its view."""
+"""Recall: searches and reads what compaction took out of the model's view."""
 
 from collections.abc import Iterator
 from itertools import islice

@@ -1,4 +1,4 @@
-"""How a text file is stored, which Read hides from the model and a change must keep.
+"""Detects a text file's encoding and line endings, which Read hides from the model and a change must keep.
 
 Text is UTF-8 unless a byte order mark says otherwise. No other encoding is guessed at: a byte that does not
 decode is shown as an escape such as `\\xe9`, and that escape in a change stands for the byte again.
@@ -46,7 +46,7 @@ class Format:
         return "surrogateescape" if self.codec == "utf-8" else "replace"
 
     def decode(self, data: bytes) -> str:
-        """Such that `encode` gives the same bytes back."""
+        """Decodes the file so that `encode` gives the same bytes back."""
         text = data[len(self.bom) :].decode(self.codec, self.errors)
         if self.codec != "utf-8" and self.encode(text) != data:
             raise ToolError(f"The file is marked as {self.codec} but is not valid, so it was left as it is.")
@@ -65,7 +65,7 @@ def escaped(text: str) -> str:
 
 
 def in_terms_of(file_text: str, given: str) -> str:
-    """Text from the model, fit to be found in or put into a file that may not be UTF-8."""
+    """Converts the model's text so that it can be found in, or put into, a file that may not be UTF-8."""
     if not has_undecoded(file_text):
         return given
     present = set(file_text)

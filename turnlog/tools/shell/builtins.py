@@ -1,4 +1,4 @@
-"""The shell's own commands that change what later ones mean."""
+"""Describes the shell's own commands that change what later ones mean."""
 
 import re
 
@@ -18,7 +18,7 @@ _STRICTNESS = re.compile(r"(?:[-+][euvx]+ |[-+][euvx]*o (?:pipefail|errexit|noun
 
 
 def builtin(name: str, args: list[str], folder: Folder, variables: Variables) -> tuple[Effect, str | None]:
-    """Its effect, and where it takes the shell."""
+    """Returns a builtin's effect, and the folder that it moves the shell to, if any."""
     if name in ("cd", "pushd", "popd"):
         operands = args[args[:1] == ["--"] :] or ([variables.inherited["HOME"]] if name == "cd" else [])
         plain = name != "popd" and len(operands) == 1 and not operands[0].startswith(("-", "+"))

@@ -1,4 +1,4 @@
-"""Reading one simple command as bash does: assignments, words, redirections and here-documents."""
+"""Reads one simple command as bash does: assignments, words, redirections and here-documents."""
 
 import re
 from abc import ABC
@@ -34,7 +34,7 @@ class CommandReader(WordReader, ABC):
         return command
 
     def skip_lines(self) -> bool:
-        """Pass blanks, comments and ends of lines. Says whether a line ended."""
+        """Skips blanks, comments and ends of lines. Says whether a line ended."""
         ended = False
         while self.take(BLANKS):
             self.take(_COMMENT)

@@ -1,4 +1,4 @@
-"""From words to arguments, in bash's order: braces, tilde, variables, globs."""
+"""Expands words to arguments, in bash's order: braces, tilde, variables, globs."""
 
 import os
 import re
@@ -31,7 +31,7 @@ class Glob(NamedTuple):
 
 
 class Expander:
-    """For one command in one folder."""
+    """Expands the words of one command in one folder."""
 
     def __init__(self, cwd: str | None, variables: Variables, effort: Effort) -> None:
         self._cwd, self._variables, self._effort = cwd, variables, effort
@@ -53,7 +53,7 @@ class Expander:
         return [value for each in shapes if each for value in self._matches(self._with_home(each))]
 
     def text(self, word: Word) -> str:
-        """Where bash neither splits nor globs: in an assignment, a here-document or `[[`."""
+        """Expands a word without splitting or globbing, as bash does in an assignment, a here-document or `[[`."""
         shape = self._joined(word, splits=False)
         self._effort.spend("characters", len(shape))
         return unquoted(self._with_home(shape))

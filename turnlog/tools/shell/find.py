@@ -1,4 +1,4 @@
-"""find, whose expression can delete, write and run commands."""
+"""Describes `find`, whose expression can delete, write and run commands."""
 
 import re
 from itertools import takewhile
@@ -19,7 +19,7 @@ _WITH_FILE = re.compile(r"-(?:[ac]?newer|samefile)")
 
 
 def find(args: list[str], folder: Folder) -> tuple[Effect, list[tuple[list[str], bool]]]:
-    """Its effect, and the commands that it runs, each with whether that is in another folder."""
+    """Returns its effect and the commands that it runs, each with whether that is in another folder."""
     flags = list(takewhile(lambda arg: re.fullmatch("-[HLPEXdsx]+|-O[0-9]|--", arg), args))
     given = list(takewhile(lambda arg: not re.match(r"-.|[(!]$", arg), args[len(flags) :]))
     roots, rest = given or ["."], iter(args[len(flags) + len(given) :])

@@ -19,7 +19,7 @@ _OF_THE_PROCESS = re.compile(r"/(?:proc/(?:self|thread-self|[0-9]+)|dev/(?:fd|st
 
 
 class Folder:
-    """Where one command runs, and what it has been found to use."""
+    """Collects the paths that one command uses, resolved from the folder that it runs in."""
 
     def __init__(self, cwd: str | None, effort: Effort) -> None:
         self.cwd, self.effort = cwd, effort

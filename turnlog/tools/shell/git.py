@@ -164,7 +164,7 @@ def _root(cwd: str | None) -> str | None:
 
 
 def _runs_nothing(root: str) -> bool:
-    """Whether the repository's own settings and hooks name no program. The user's global settings are trusted."""
+    """Says whether the repository's settings and hooks name no program. The user's global ones are trusted."""
     with suppress(OSError, ValueError):
         own = os.path.join(root, ".git")
         linked = os.path.isfile(own)

@@ -45,7 +45,7 @@ class TooMuch(Exception):
 
 
 class Effort:
-    """What is left to spend on one command line, and the first reason to doubt that we understood it."""
+    """Enforces the limits on analysing one command line, and keeps the first reason that it is opaque."""
 
     def __init__(self) -> None:
         self.doubts = ""
@@ -61,7 +61,7 @@ class Effort:
             raise TooMuch(f"it involves more than {_LIMITS[what]} {what}")
 
     def __enter__(self) -> None:
-        """One level deeper."""
+        """Counts one more level of nesting."""
         if self._depth >= DEPTH_MAX:
             raise TooMuch(f"it nests more than {DEPTH_MAX} deep")
         self._depth += 1

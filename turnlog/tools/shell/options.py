@@ -1,4 +1,4 @@
-"""Telling a program's options from its operands. Only listed options are understood, and never by abbreviation."""
+"""Tells a program's options from its operands. Only listed options are understood, and never by abbreviation."""
 
 import re
 from collections.abc import Sequence

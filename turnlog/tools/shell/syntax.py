@@ -1,4 +1,4 @@
-"""The structure of a command line.
+"""Parses the structure of a command line.
 
 tree-sitter finds the lists, pipelines and compound statements. It is made for editors, and differs from bash where
 that matters here: it joins `ls⏎\\rm x` into one command, misses backticks in here-documents and hangs redirections on
@@ -154,7 +154,7 @@ class _Reader(CommandReader):
         return sequence.block
 
     def _advance(self, to: int, sequence: _Sequence) -> bool:
-        """Up to a node, past nothing but blanks if all is well. Says whether we are at its start."""
+        """Moves over the blanks before a node, and says whether the position is then at its start."""
         while self.at < to:
             if self.skip_lines():
                 sequence.join(";")
@@ -205,7 +205,7 @@ class _Reader(CommandReader):
         return compound
 
     def _body(self, children: Iterable[Node], compound: Compound, header_end: int) -> None:
-        """Each keyword starts a new block."""
+        """Reads the body of a compound command, starting a new block at each keyword."""
         sequence = _Sequence()
         for node in _flat(children):
             if node.end_byte <= header_end:

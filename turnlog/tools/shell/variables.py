@@ -1,4 +1,4 @@
-"""Which variables are harmless to set, and which have a value that we can know."""
+"""Tracks which variables are harmless to set, and which have a known value."""
 
 import re
 from collections import defaultdict
@@ -27,12 +27,12 @@ def is_safe_prefix(name: str, value: str) -> bool:
 
 
 def is_own(name: str) -> bool:
-    """Whether only the command line itself would read it. Programs take their settings from upper-case names."""
+    """Says whether only the command line would read the variable. Programs read upper-case names."""
     return bool(re.fullmatch("[a-z][a-z0-9_]*", name)) and not re.search("proxy|^npm_|^histchars|^auto_resume", name)
 
 
 class Variables:
-    """A value is known if one place alone sets the variable. That is clear only at the end: see `settled`."""
+    """Holds the values of variables that are set in one place only. `settled` checks that at the end."""
 
     def __init__(self, home: str, effort: Effort, trusting: bool) -> None:
         self._effort, self._trusting = effort, trusting
@@ -67,7 +67,7 @@ class Variables:
             self._effort.doubt("a subscript may run commands")
 
     def sum(self, text: str) -> None:
-        """Bash takes a variable's value as more arithmetic, and a subscript in that can run a command."""
+        """Records the variables in arithmetic, since bash evaluates their values and a subscript can run a command."""
         names = set(re.findall(rf"(?<!\w)(?<!\{{#){NAME}", text)) - {"RANDOM", "SECONDS"}
         self._summed |= names
         if not is_plain_sum(text):
@@ -79,7 +79,7 @@ class Variables:
                     self._effort.doubt(f"it sets {name}")
 
     def settled(self) -> bool:
-        """Whether the values that were taken as known really were."""
+        """Says whether the values that were taken as known really were."""
         numbers = {name for name in self._setters if not _SHELLS_OWN.fullmatch(name)} - self._textual
         if self._summed - numbers or (self._summed and self._anything_set):
             self._effort.doubt("its arithmetic may run commands")

@@ -1,4 +1,4 @@
-"""Reading words as bash does: quotes, escapes and everything that starts with a dollar sign."""
+"""Reads words as bash does: quotes, escapes and everything that starts with a dollar sign."""
 
 import re
 from abc import ABC, abstractmethod
@@ -24,19 +24,19 @@ _SUM_TEXT = re.compile(rf"(?:[\w \t\n+*/%<>=!&|^~?:,;()-]|(?<![\w}}])\$(?:{NAME}
 
 
 def is_plain_sum(text: str) -> bool:
-    """Whether arithmetic consists of numbers, operators and whole variable names."""
+    """Says whether arithmetic consists of numbers, operators and whole variable names."""
     return _SUM_TEXT.fullmatch(text) is not None
 
 
 class WordReader(ABC):
-    """A position in a text. Whatever it cannot read with certainty, it doubts, and then reads on as best it can."""
+    """Reads words from a text. Where it is unsure, it marks the line as opaque and reads on."""
 
     def __init__(self, text: str, effort: Effort) -> None:
         self.text, self.effort, self.at = text, effort, 0
 
     @abstractmethod
     def substitution(self) -> Block:
-        """The commands of the `$(`, `<(` or `>(` at the position."""
+        """Parses the commands of the `$(`, `<(` or `>(` at the position."""
 
     @abstractmethod
     def script(self, text: str) -> Block: ...
@@ -59,7 +59,7 @@ class WordReader(ABC):
         return word if word.pieces else None
 
     def sum(self, word: Word) -> bool:
-        """Arithmetic in double parentheses."""
+        """Reads arithmetic in double parentheses, and says whether it was understood."""
         found = _SUM.match(self.text, self.at, self.at + 1000)
         if found is None or not is_plain_sum(found[1]):
             self.effort.doubt("its arithmetic may run commands")
@@ -70,7 +70,7 @@ class WordReader(ABC):
         return True
 
     def expanding(self, word: Word, end: int, closer: str = "") -> None:
-        """The inside of double quotes, or a here-document."""
+        """Reads the inside of double quotes, or a here-document."""
         word.pieces.append(QUOTE)
         while self.at < end:
             char = self.text[self.at]

@@ -1,4 +1,4 @@
-"""Programs that run another command, and what that command is."""
+"""Finds the command that a wrapper, such as `sudo` or `timeout`, runs."""
 
 import re
 from itertools import dropwhile
@@ -82,7 +82,7 @@ def unwrap(name: str, args: list[str]) -> Wrapped | None:
 
 
 def script_of(args: list[str]) -> tuple[str, str]:
-    """Where a shell takes its commands from: ("text", the text), ("file", its path), ("input", "") or ("", "")."""
+    """Returns the source of a shell's commands: ("text", the text), ("file", its path), ("input", "") or ("", "")."""
     rest, flags = iter(args), ""
     for arg in rest:
         if re.fullmatch(r"[-+][cefilnsuvx]*o", arg):
