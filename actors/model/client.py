@@ -54,6 +54,10 @@ class ModelClient:
     def aliases(self) -> dict[str, str]:
         return platforms.aliases(self.platform, self._given)
 
+    @property
+    def uses_default_endpoint(self) -> bool:
+        return self._given is None and self.platform == "anthropic" and not os.environ.get("ANTHROPIC_BASE_URL")
+
     async def sdk(self) -> Any:
         if self._given is not None:
             return self._given

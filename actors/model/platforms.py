@@ -69,8 +69,12 @@ def aliases(platform: str, client: object) -> dict[str, str]:
         prefix = next((name for start, name in _GEOGRAPHIES.items() if region.startswith(start)), "global")
         prefix += ".anthropic."
     newest = {family: prefix + model for family, model in NEWEST.items()}
-    pinned = {family: _variable(f"ANTHROPIC_DEFAULT_{family.upper()}_MODEL") for family in newest}
-    return {family: model_id(pinned[family] or family, newest) for family in newest}
+    return newest | {family: model_id(model, newest) for family, model in pinned_in(os.environ).items()}
+
+
+def pinned_in(variables: Mapping[str, str]) -> dict[str, str]:
+    named = {family: variables.get(f"ANTHROPIC_DEFAULT_{family.upper()}_MODEL", "").strip() for family in NEWEST}
+    return {family: model for family, model in named.items() if model}
 
 
 def make_client(platform: str, http_client: Any) -> Any:

@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 import msgspec
 
+from turnlog.config import models
 from turnlog.config.builder import ConfigBuilder
 from turnlog.config.options import AgentDefinition, merged
 from turnlog.events.content import Json
@@ -59,7 +60,8 @@ def apply_files(builder: ConfigBuilder) -> None:
 
 def _add_settings(builder: ConfigBuilder, survey: Survey) -> None:
     layers, warnings, cwd = survey.layers, survey.findings.warnings, builder.options.cwd
-    builder.fall_back_on(reduce(merged, (options_in(file, cwd, warnings) for file in layers.files), Json()))
+    options = reduce(merged, (options_in(file, cwd, warnings) for file in layers.files), Json())
+    builder.fall_back_on(options | models.options_in_settings(options.get("env", {}), builder.runtime.model))
     for file in layers.files:
         forbids = file.values.permissions.disable_bypass_permissions_mode
         if forbids and builder.options.permission_mode == "bypassPermissions":

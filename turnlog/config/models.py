@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 
-from turnlog.actors.model.platforms import is_on, switch
+from turnlog.actors.model.client import ModelClient
+from turnlog.actors.model.platforms import is_on, named_in, pinned_in, switch
 from turnlog.actors.resources import MissingTools
 from turnlog.config.options import Options
 from turnlog.events.content import Json
@@ -53,6 +54,18 @@ def options_from(variables: Mapping[str, str]) -> Json:
     if is_on(variables.get("DISABLE_PROMPT_CACHING", "")):
         options["cache_ttl"] = None
     return options
+
+
+def options_in_settings(variables: Mapping[str, str], client: ModelClient) -> Json:
+    """Returns the options that the `env` of settings files gives. It cannot choose the endpoint, which all of an
+    engine's sessions share, but a session is refused rather than sent to another."""
+    if variables.get("ANTHROPIC_BASE_URL") and client.uses_default_endpoint:
+        raise WrongPlatform(
+            "the settings set ANTHROPIC_BASE_URL, but this process would send the session to Anthropic's own "
+            "endpoint: export that variable too"
+        )
+    options = {"platform": named_in(variables), "model_aliases": pinned_in(variables)}
+    return options_from(variables) | {name: value for name, value in options.items() if value}
 
 
 def _tokens(variables: Mapping[str, str], name: str, least: int) -> int | None:

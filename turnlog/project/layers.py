@@ -19,7 +19,7 @@ from turnlog.events.permissions.paths import inside
 from turnlog.events.permissions.types import NARROW_MODES
 from turnlog.project.context.files import BadFile, entries
 from turnlog.project.context.findings import Findings
-from turnlog.project.context.templates import plain_model
+from turnlog.project.context.templates import named_model
 from turnlog.project.hooks import hooks_in
 from turnlog.project.jsonfile import read_json
 from turnlog.project.layout import Layout
@@ -29,7 +29,7 @@ from turnlog.project.settings import Permissions, SettingsFile, Values, understa
 MANAGED_PARTS_MAX = 1000
 _HERE = re.compile(r"^((?:Read|Edit)\()\./")  # in a file from above, "here" is that file's own folder
 _PROJECT_SCOPES = ("above", "project", "local")
-_CLIENT_VARIABLES = ("ANTHROPIC_", "CLAUDE_CODE_USE_")
+_CLIENT_VARIABLE = re.compile(r"ANTHROPIC_(?!(DEFAULT_(SONNET|OPUS|HAIKU|FABLE)_)?MODEL$)")
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,10 @@ class Layers:
             if scope == "managed" and (login := data.keys() & {"forceLoginMethod", "forceLoginOrgUUID"}):
                 raise BadFile(path, f"turnlog cannot enforce {min(login)}, so it does not run without it")
             values = understand(path, data, findings.warnings)
+            if values.api_key_helper and scope in _PROJECT_SCOPES:
+                if scope != "above":
+                    findings.warnings.append(f"{path}: apiKeyHelper is left out, as a project may not choose the key")
+                values = replace(values, api_key_helper="")
             if scope == "above":
                 values = _inherited(values, mode)
             needs_trust = scope in _PROJECT_SCOPES
@@ -96,12 +100,12 @@ def options_in(file: SettingsFile, cwd: str, warnings: list[str]) -> Json:
     effort = values.effort_level.lower()
     if effort and effort not in EFFORTS:
         warnings.append(f"{file.path}: effortLevel is left out, since it is none of {', '.join(EFFORTS)}")
-    if ours := [name for name in values.env if name.startswith(_CLIENT_VARIABLES)]:
+    if ours := [name for name in values.env if _CLIENT_VARIABLE.match(name) and name not in os.environ]:
         warnings.append(f"{file.path}: env does not steer turnlog's own requests; set {', '.join(ours)} in your shell")
     folders = (os.path.join(cwd, os.path.expanduser(folder)) for folder in permissions.additional_directories)
     options = {
-        "model": plain_model(values.model),
-        "fallback_models": [model for model in map(plain_model, fallbacks) if model],
+        "model": named_model(values.model),
+        "fallback_models": [model for model in map(named_model, fallbacks) if model],
         "effort": effort if effort in EFFORTS else "",
         "permission_mode": permissions.default_mode,
         "add_dirs": [os.path.normpath(folder) for folder in folders],

@@ -74,6 +74,7 @@ class Values(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     sandbox: Sandbox = Sandbox()
     model: str = ""
     fallback_model: str | tuple[str, ...] = ()
+    api_key_helper: str = ""
     effort_level: str = ""
     language: str = ""
     claude_md_excludes: tuple[str, ...] = ()

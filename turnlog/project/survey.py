@@ -7,7 +7,6 @@ from functools import partial
 
 from turnlog.actors.hooks.hook import Hook
 from turnlog.events.content import Json
-from turnlog.events.models import model_id
 from turnlog.events.rules.commands import HELP
 from turnlog.project.agents import AgentFile, agents_in
 from turnlog.project.context import prompts
@@ -63,7 +62,6 @@ class Survey:
             listed = [replace(template, commands_barred=prompts.COMMAND_DISABLED) for template in listed]
         if self.layers.says("allow_managed_permission_rules_only", "managed"):
             listed = [replace(template, allowed=()) for template in listed]
-        listed = [replace(t, model=model_id(t.model)) if t.model else t for t in listed]
         listed = [self._overridden(template) for template in listed]
         for template in listed:
             if template.name in HELP:

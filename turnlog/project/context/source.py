@@ -12,6 +12,7 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import Block, text_block, text_of
 from turnlog.events.content import Content
 from turnlog.events.errors import Refused
+from turnlog.events.models import model_id
 from turnlog.events.permissions import Policy, Reach, judge, policy_of
 from turnlog.events.rules.commands import HELP
 from turnlog.events.state import State
@@ -53,7 +54,9 @@ class ProjectContext:
             deny = (
                 Content.of(rules_of(template, template.denied, job.resources.policy.cwd)) if template.denied else None
             )
-            model = "" if expansion.forked else template.model
+            if template.model and not expansion.forked:
+                planning = job.resources.policy.mode == "plan"
+                model = model_id(template.model, state.settings.model_aliases, planning=planning)
         async with asyncio.timeout(READ_TIMEOUT_S):
             attached, instructions = await job.runtime.threads.run(self._read, state, typed)
         return ev.InputPrepared(

@@ -78,13 +78,12 @@ def model_in(document: Document) -> str:
     model = document.text("model")
     if model and not MODEL_NAME.fullmatch(model):
         raise BadFile(document.path, "model must be the name of one model")
-    return plain_model(model)
+    return named_model(model)
 
 
-def plain_model(written: str) -> str:
-    """Without the spellings that only Claude Code knows. Empty if it names no model in particular."""
-    name = written.strip().removesuffix("[1m]")
-    return {"inherit": "", "default": "", "opusplan": "opus"}.get(name.lower(), name)
+def named_model(written: str) -> str:
+    """Returns the name as it is written, for the session to resolve, or "" if it names no model in particular."""
+    return "" if written.strip().lower() in ("inherit", "default") else written.strip()
 
 
 def warn_of_ignored(path: str, fields: list[str], findings: Findings) -> None:
