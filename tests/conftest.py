@@ -17,6 +17,10 @@ def sealed_environment(monkeypatch, tmp_path_factory):
     for name in list(os.environ):
         if name.startswith(("ANTHROPIC_", "CLAUDE", "TURNLOG_", "XDG_", "AWS_", "GOOGLE_")) or "proxy" in name.lower():
             monkeypatch.delenv(name)
+    for name in ("MAX_THINKING_TOKENS", "DISABLE_PROMPT_CACHING", "CLOUD_ML_REGION"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")  # so that no credential chain asks a metadata service
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # child processes would compile everything anew
     home = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("HOME", str(home))
