@@ -97,6 +97,17 @@ def text_of(blocks: Iterable[Block]) -> str:
     return "".join(block.text for block in blocks if block.kind == "text")
 
 
+def answer_of(blocks: Sequence[Block]) -> str:
+    """The text after the last server tool's result that has any. What comes before only announces that tool."""
+    text = ""
+    for block in reversed(blocks):
+        if block.kind == "text":
+            text = block.text + text
+        elif block.kind.endswith("_tool_result") and text.strip():
+            break
+    return text
+
+
 def is_media(block: Json) -> bool:
     return block.get("type") in MEDIA and block.get("source", {}).get("type") not in ("text", "content")
 

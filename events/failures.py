@@ -24,6 +24,7 @@ Failure = Literal[
     "unpriced",
     "budget",
     "cancelled",
+    "no_room",  # the prompt and `max_tokens` together exceed the window
 ]
 
 TRANSIENT = frozenset({"connection", "rate_limit", "overloaded", "server_error", "cut", "stalled"})
@@ -59,15 +60,36 @@ _BY_STATUS: dict[int, Failure] = {
 }
 # The first that matches wins. Each reads the error code and the message together.
 _BAD_REQUESTS: tuple[tuple[re.Pattern[str], Failure], ...] = (
-    (re.compile(r"prompt is too long|input is too long|exceeds the available context", re.I), "too_long"),
     (re.compile(r"You have reached your specified"), "spend_limit"),
     (re.compile(r"credit balance", re.I), "billing"),
     (re.compile(r"max_tokens: \d+ > \d+"), "output_cap"),
     (re.compile(r"request_json_values_limit"), "too_large"),
     (re.compile(r"(?<![a-z])(images?|media|pdf|document_text)(?![a-z])", re.I), "media"),
     (re.compile(r"messages[.:]|signature|`tool_use|`tool_result|text content blocks|prefill|first message"), "history"),
+    (re.compile(r"container_id is required"), "history"),
 )
-_FIGURES = re.compile(r"(\d+)(?: tokens)? > (\d+)|\((\d+) tokens\) exceeds the available context size \((\d+)")
+_OVERFLOW = re.compile(
+    r"(prompt|input) is too long|maximum (context|prompt|model) length|context.(length|window).?exceeded"
+    r"|exceeds? (the )?(available |model's |maximum )*context|longer than the model's context"
+    r"|input token count.{0,40} exceeds",
+    re.I,
+)
+_OUTPUT_COUNTS = re.compile(
+    r"max_tokens`? exceed|max_(completion_)?tokens'? is too large"
+    r"|[1-9]\d* (tokens )?(output tokens|(in|for) the (completion|output))"
+)
+# Each has the size of the prompt, or of whatever was asked for. The first that matches wins.
+_ASKED = tuple(
+    re.compile(pattern)
+    for pattern in (
+        r"(\d+) (?:tokens )?(?:input tokens|in (?:the|your) (?:messages|prompt)|of text input|from the input)",
+        r"(\d+)(?: \+ \d+| tokens)? > \d",
+        r"\((\d+)(?: tokens)?\) (?:exceeds|is longer)",
+        r"(?:resulted in|requested|contains)(?: about)? (\d+) tokens",
+    )
+)
+_ALLOWED = re.compile(r"(?:\d(?: tokens)? > |length (?:is|of) |(?:context (?:size|length)|tokens allowed) \(?)(\d+)")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3})")
 
 
 def classify(status: int, type: str, code: str, message: str) -> Failure:
@@ -75,13 +97,18 @@ def classify(status: int, type: str, code: str, message: str) -> Failure:
         return "spend_limit"
     by_status = _BY_STATUS.get(status) or ("server_error" if status >= 500 else "invalid")
     failure = by_status if type in _VAGUE_TYPES and status != 200 else _BY_TYPE.get(type, by_status)
+    # Gateways pass an overflow on under any of these.
+    if failure in ("invalid", "too_large", "server_error") and _OVERFLOW.search(f"{code} {message}"):
+        asked, allowed = figures(message)
+        return "no_room" if 0 < asked < allowed and _OUTPUT_COUNTS.search(message) else "too_long"
     if failure == "invalid":
         return next((named for pattern, named in _BAD_REQUESTS if pattern.search(f"{code} {message}")), failure)
     return failure
 
 
 def figures(message: str) -> tuple[int, int]:
-    """How much was asked for and how much is allowed, where an error says so; else zeros."""
-    found = _FIGURES.search(message)
-    asked, allowed = (int(group[:12]) for group in found.groups() if group) if found else (0, 0)
-    return asked, allowed
+    """How much was asked for and how much is allowed, each 0 unless the error says so."""
+    message = _THOUSANDS.sub("", message)
+    asked = next(filter(None, (pattern.search(message) for pattern in _ASKED)), None)
+    allowed = _ALLOWED.search(message)
+    return int(asked[1][:12]) if asked and allowed else 0, int(allowed[1][:12]) if allowed else 0

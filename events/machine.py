@@ -59,8 +59,9 @@ class Machine:
         if isinstance(event, ModelRequested):
             if event.extra or event.splices:  # what is sent must be what is logged
                 event = cast(ModelRequested, self._sealer.masked(event))
+            event = replace(event, renderer=render.VERSION if self.state.config.rules_version >= 2 else 1)
             body, digest = self._renderer.render(self.state, event)
-            event = replace(event, renderer=render.VERSION, digest=Content.of(digest))
+            event = replace(event, digest=Content.of(digest))
         record, event = self._sealer.seal(replace(event, seq=self.state.seq + 1, at=at, decided=decided), self.head)
         self.state, self.head = reduce(self.state, event), record.hash
         return Entry(record, event, self.state, body)

@@ -38,6 +38,10 @@ MEDIA_UNFIT = "the API cannot read it or accept it at its size"
 MEDIA_OLD = "to keep the request small"
 MEDIA_NOT_SUMMARISED = "for this summary"
 
+RETOLD_CALL = "[Called "
+CALL_SUCCEEDED = "It succeeded."
+CALL_UNCONFIRMED = "It reported no success, so check before you repeat it."
+
 _REMEDIES = {
     "authentication": "Check ANTHROPIC_API_KEY.",
     "billing": "Check the account's credit.",
@@ -217,8 +221,13 @@ def summary(text: str, can_recall: bool) -> str:
     return f"<summary>\nThis is your own summary of the conversation up to here.{recall}\n\n{text}\n</summary>"
 
 
+def turn_withdrawn(calls: list[str]) -> str:
+    listed = "\n".join(calls)
+    return f"A request was declined here, and is left out. These calls had been made for it by then:\n{listed}"
+
+
 def retold_call(name: str, input: object) -> str:
-    return f"[Called {name} with {json.dumps(input, ensure_ascii=False)}]"
+    return f"{RETOLD_CALL}{name} with {json.dumps(input, ensure_ascii=False)}]"
 
 
 def retold_result(text: str) -> str:

@@ -2,11 +2,16 @@
 
 What is stable comes first and what varies last, so the digest of one request is a step from that of the last.
 Any change to the bytes that come out needs a new `VERSION`, with the old behaviour kept for old logs.
+
+Version 2 sends the optional features that the request lists, where version 1 sent whatever the settings named. It
+also gives a new id to a call whose id an earlier call has.
 """
 
 import hashlib
 import re
+from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -14,14 +19,20 @@ import msgspec
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import TurnlogError
+from turnlog.events.features import Feature
 from turnlog.events.settings import Settings
 from turnlog.events.state import State
 from turnlog.events.types import ModelRequested
 
-VERSION = 1
-TASK_BUDGET_BETA = "task-budgets-2026-03-13"
-FAST_BETA = "fast-mode-2026-02-01"
+VERSION = 2
 
+_BETAS: dict[Feature, str] = {
+    "task_budget": "task-budgets-2026-03-13",
+    "speed": "fast-mode-2026-02-01",
+    "updates": "thinking-display-updates-2026-08-18",
+}
+_SHORT_CHARS_MAX = 1000
+_SHORT_TYPES = ("integer", "number", "boolean", "null")
 _MARKERS = {
     "5m": b',"cache_control":{"type":"ephemeral"}}',
     "1h": b',"cache_control":{"type":"ephemeral","ttl":"1h"}}',
@@ -62,8 +73,15 @@ def betas(state: State, request: ModelRequested) -> tuple[str, ...]:
     settings = state.settings
     if request.purpose == "side":
         return ()
-    needed = [TASK_BUDGET_BETA] * bool(settings.task_budget) + [FAST_BETA] * settings.fast
-    return tuple(dict.fromkeys((*settings.betas, *needed)))
+    features = _features(settings, request)
+    return tuple(dict.fromkeys((*settings.betas, *(beta for name, beta in _BETAS.items() if name in features))))
+
+
+def _features(settings: Settings, request: ModelRequested) -> tuple[Feature, ...]:
+    if request.renderer > 1:
+        return request.features
+    named: dict[Feature, object] = {"task_budget": settings.task_budget, "speed": settings.fast}
+    return tuple(feature for feature, value in named.items() if value)
 
 
 def render(state: State, request: ModelRequested) -> bytes:
@@ -97,14 +115,14 @@ class Renderer:
             body.extend(request.extra)
             return body, *body.finish((), None, ending)
         if purpose == "summary":
-            body = _Body(_opening(state))
+            body = _Body(_opening(state, request), request.renderer)
             blocks = list(state.view.rewritten(request.splices)) if request.splices else list(state.view)
             body.extend(blocks[: request.upto])
             body.extend(request.extra)
             return body, *body.finish((request.cached,), settings.cache_ttl, ending)
-        basis = (state.logged_config, state.epoch, state.recall_offered)
+        basis = (state.logged_config, state.epoch, state.recall_offered, "eager" in request.features)
         if basis != self._basis or not self._body.can_reach(request.cached):
-            self._basis, self._body = basis, _Body(_opening(state))
+            self._basis, self._body = basis, _Body(_opening(state, request), request.renderer)
         self._body.extend(state.view.since(self._body.blocks))
         # The first marker finds the last request's cache entry, however many blocks have come since.
         return self._body, *self._body.finish((request.cached, request.upto), settings.cache_ttl, ending)
@@ -113,7 +131,8 @@ class Renderer:
 class _Body:
     """A growing list of byte strings, with a digest of those that no later cache marker can touch."""
 
-    def __init__(self, opening: bytes) -> None:
+    def __init__(self, opening: bytes, version: int = 1) -> None:
+        self._ids = _CallIds() if version > 1 else None
         self._pieces = [opening + b'"messages":[']
         self._markable = [0]  # by number of blocks: the last piece among them that can take a marker
         self._role = ""
@@ -137,7 +156,7 @@ class _Body:
                 self._role = role
                 if block.kind in _MARKABLE:
                     mark = len(pieces)
-                pieces.append(block.content.data)
+                pieces.append(self._ids.fragment(block) if self._ids and block.id else block.content.data)
             markable.append(mark)
 
     def finish(self, marked_blocks: Sequence[int], ttl: str | None, ending: bytes) -> tuple[bytes, str]:
@@ -159,13 +178,62 @@ class _Body:
         return b"".join([*self._pieces[: self._digested], unstable])
 
 
+class _CallIds:
+    """Keeps call ids unique. Some servers number their calls anew in each response, and the API refuses a repeat."""
+
+    def __init__(self) -> None:
+        self._used: set[str] = set()
+        self._awaited: defaultdict[str, deque[str]] = defaultdict(deque)  # by logged id: the ids that were sent
+
+    def fragment(self, block: Block) -> bytes:
+        if block.kind == "tool_use":
+            field, id = "id", block.id
+            while id in self._used:
+                id = f"{id}_{len(self._used)}"
+            self._used.add(id)
+            self._awaited[block.id].append(id)
+        elif block.kind == "tool_result" and (awaited := self._awaited.get(block.id)):
+            field, id = "tool_use_id", awaited.popleft()
+            if not awaited:
+                del self._awaited[block.id]
+        else:
+            return block.content.data
+        return block.content.data if id == block.id else msgspec.json.encode(block.content.value | {field: id})
+
+
 def _marked(fragment: bytes, ttl: str) -> bytes:
     return fragment[:-1] + _MARKERS[ttl]
 
 
-def _opening(state: State) -> bytes:
+@lru_cache(maxsize=16)
+def _eagerly_streamed(definitions: bytes) -> bytes:
+    """Flags the tools whose input can be long. The API otherwise holds a value back until it is whole."""
+    tools = msgspec.json.decode(definitions)
+    for tool in tools:
+        if tool.get("type", "custom") == "custom" and isinstance(schema := tool.get("input_schema"), dict):
+            properties = schema.get("properties")
+            if schema.get("additionalProperties") or not (
+                isinstance(properties, dict) and all(map(_is_short, properties.values()))
+            ):
+                tool.setdefault("eager_input_streaming", True)
+    return msgspec.json.encode(tools)
+
+
+def _is_short(schema: object) -> bool:
+    if not isinstance(schema, dict):
+        return False
+    if isinstance(options := schema.get("anyOf"), list):
+        return all(map(_is_short, options))
+    bounded = isinstance(length := schema.get("maxLength"), int) and length <= _SHORT_CHARS_MAX
+    return bounded or schema.get("type") in _SHORT_TYPES or "enum" in schema or "const" in schema
+
+
+def _opening(state: State, request: ModelRequested) -> bytes:
     config, opening = state.config, b"{"
-    tools = [config.definitions.data[1:-1]] if config.definitions else []
+    tools = []
+    if config.definitions:
+        definitions = config.definitions.data
+        tools.append((_eagerly_streamed(definitions) if "eager" in request.features else definitions)[1:-1])
     if state.recall_offered and config.recall:
         tools.append(config.recall.data)
     if tools:
@@ -181,7 +249,12 @@ def _parameters(state: State, request: ModelRequested) -> bytes:
     fields: Json = {"model": request.model, "max_tokens": request.max_tokens}
     if request.purpose != "side":
         _add_settings(fields, state.settings, request)
+        if "format" in request.features and (schema := state.config.output_format):
+            fields.setdefault("output_config", {})["format"] = {"type": "json_schema", "schema": schema.value}
         _add_extra(fields, state.config.extra_body)
+        if "container" in request.features and state.container:
+            given, id = fields.get("container"), state.container.value
+            fields["container"] = {"id": id} | given if isinstance(given, dict) else given or id
     if request.no_tools:
         fields["tool_choice"] = {"type": "none"}
     fields["stream"] = request.stream
@@ -189,21 +262,23 @@ def _parameters(state: State, request: ModelRequested) -> bytes:
 
 
 def _add_settings(fields: Json, settings: Settings, request: ModelRequested) -> None:
-    thinking = request.thinking
+    thinking, features = request.thinking, _features(settings, request)
     if isinstance(thinking, int):
         fields["thinking"] = {"type": "enabled", "budget_tokens": thinking}
     elif thinking:
         fields["thinking"] = {"type": thinking}
-    if settings.thinking_display and thinking not in (None, "disabled", "between_tools"):
-        fields["thinking"]["display"] = settings.thinking_display
+    display = settings.thinking_display
+    shown = display and (display != "updates" or display in features)
+    if shown and thinking not in (None, "disabled", "between_tools"):
+        fields["thinking"]["display"] = display
     if request.effort:
         fields["output_config"] = {"effort": request.effort}
-    if settings.task_budget:
+    if "task_budget" in features:
         budget = {"type": "tokens", "total": settings.task_budget}
         if request.budget_left is not None:
             budget["remaining"] = request.budget_left
         fields.setdefault("output_config", {})["task_budget"] = budget
-    if settings.fast:
+    if "speed" in features:
         fields["speed"] = "fast"
 
 

@@ -49,7 +49,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     fallback_models: tuple[str, ...] = ()
     max_tokens: Positive | None = None  # None: start at 32,000 and raise it when a response is cut off
     thinking: Literal["adaptive", "disabled", "between_tools"] | ThinkingTokens | None = None
-    thinking_display: Literal["summarized", "omitted"] | None = None
+    thinking_display: Literal["summarized", "omitted", "updates"] | None = None
     effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
     fast: bool = False
     cache_ttl: Literal["5m", "1h"] | None = "5m"
@@ -77,8 +77,9 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     park_on_rate_limit: bool = False
     overloads_before_fallback: Positive = 3
     breaks_before_unstreamed: Positive = 3
-    silence_timeout_s: Amount = 90.0
+    silence_timeout_s: Amount = 600.0
     progress_timeout_s: Amount = 600.0
+    response_timeout_s: Amount = 7200.0
     continuations_max: Count = 3
     pauses_max: Count = 10
     output_retries_max: Count = 5
@@ -161,6 +162,7 @@ class Config(Value, frozen=True, kw_only=True):
     engine_version: str = ""
     app_version: str = ""
     rules_version: int = 1  # a rule that has changed looks here, so that an old log replays as it was decided
+    output_format: Content | None = None  # `output_schema` in the form that the API enforces, if it has one
 
     def tool(self, name: str) -> ToolSpec | None:
         for spec in self.tools:

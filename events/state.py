@@ -9,6 +9,7 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import IllegalEvent
+from turnlog.events.features import Feature
 from turnlog.events.keys import InputKeys
 from turnlog.events.models import ModelLimits, assumed_limits, canonical
 from turnlog.events.settings import Config, Settings, ToolSpec
@@ -218,6 +219,8 @@ class State(Value, frozen=True):
     repairs: int = 0  # since the last good response
     compaction: Compaction = Compaction()
     limits: tuple[ModelLimits, ...] = ()
+    rejected: tuple[tuple[str, Feature], ...] = ()  # what the server would not take, with the model that was asked
+    container: Content | None = None  # the id of the container that server-side code last ran in
     workspace: Workspace = Workspace()
 
     queue: tuple[Queued, ...] = ()

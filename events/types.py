@@ -10,6 +10,7 @@ from typing import Literal
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content
 from turnlog.events.failures import Failure
+from turnlog.events.features import Feature
 from turnlog.events.models import ModelLimits
 from turnlog.events.settings import Config, HookPoint
 from turnlog.events.usage import Ledger
@@ -43,7 +44,7 @@ Reason = Literal[
 ]
 Rewrite = Literal[
     "snip", "microcompact", "collapse", "autocompact", "reactive", "manual", "truncate", "media", "repair", "clear",
-    "reconfigured",
+    "reconfigured", "refusal",
 ]  # fmt: skip
 
 # After these, the work may be going on elsewhere, so no changing call is settled or run again.
@@ -260,6 +261,7 @@ class ModelRequested(Event, frozen=True, kw_only=True, tag="model_requested"):
     effort: str | None = None
     renderer: int = 0
     digest: Content | None = None  # SHA-256 of the body
+    features: tuple[Feature, ...] = ()  # the optional parts that it has, from renderer 2 on
 
     @property
     def purpose(self) -> str:
@@ -298,6 +300,7 @@ class ModelResponded(Event, frozen=True, kw_only=True, tag="model_responded"):
     withdrawn: tuple[int, ...] = ()  # blocks that a server-side fallback made void
     output: Content | None = None  # the answer, if it fits the output schema
     output_problem: Content | None = None
+    container: Content | None = None  # the id of the container that its code ran in
 
 
 class ModelFailed(Event, frozen=True, kw_only=True, tag="model_failed"):
@@ -345,6 +348,14 @@ class RetryScheduled(Event, frozen=True, kw_only=True, tag="retry_scheduled"):
 
 class ModelSwitched(Event, frozen=True, kw_only=True, tag="model_switched"):
     model: str
+    reason: Literal["overloaded", "refusal"] = "overloaded"
+
+
+class FeatureRejected(Event, frozen=True, kw_only=True, tag="feature_rejected"):
+    """The server would not take an optional part of a request, so later requests leave it out."""
+
+    model: str
+    feature: Feature
 
 
 class OutputLimitRaised(Event, frozen=True, kw_only=True, tag="output_limit_raised"):

@@ -9,7 +9,7 @@ from turnlog.actors.model import errors
 from turnlog.actors.model.exchange import Exchange
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import types as ev
-from turnlog.events.blocks import Block, text_of
+from turnlog.events.blocks import Block, answer_of
 from turnlog.events.content import Content
 from turnlog.events.models import assumed_limits
 from turnlog.events.rules.limits import tree_is_over_budget
@@ -59,6 +59,7 @@ def _with_output(job: Job, reply: ev.ModelResponded, blocks: list[Block]) -> ev.
     if check is None or reply.stop_reason not in ev.ORDINARY_STOPS or any(block.kind == "tool_use" for block in blocks):
         return reply
     try:
-        return replace(reply, output=Content.of(check(text_of([*(turn.answer if turn.continuing else ()), *blocks]))))
+        answer = answer_of([*(turn.answer if turn.continuing else ()), *blocks])
+        return replace(reply, output=Content.of(check(answer)))
     except ValueError as problem:
         return replace(reply, output_problem=Content.of(str(problem)[:2000]))

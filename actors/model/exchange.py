@@ -1,24 +1,26 @@
 """One request and its response. Whatever happens, cancellation included, it ends in one outcome."""
 
 import asyncio
+from itertools import dropwhile, takewhile
 
 from msgspec.structs import replace
 
 from turnlog.actors.handle import Submit
 from turnlog.actors.model import errors, pricing
-from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError
+from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError, same_call
 from turnlog.actors.model.client import Response
 from turnlog.actors.resources import NoCredentials
 from turnlog.actors.worker import Job
 from turnlog.events import render
 from turnlog.events import types as ev
-from turnlog.events.blocks import Block
+from turnlog.events.blocks import BYTES_PER_TOKEN, Block
 from turnlog.events.content import Content, Json, clean
 from turnlog.events.failures import Failure
 from turnlog.events.signals import Signal
 from turnlog.events.usage import Ledger, Usage
 
 CLOSING_WAIT_S = 1.0  # for the end of a body whose message has stopped, so that its connection can be used again
+UNSEEN_TOKENS_PER_S = 50  # assumed of a model that writes hidden thinking or buffered input
 _IN_THE_ENVELOPE = frozenset({"id", "type", "role", "model", "usage", "stop_reason"})
 
 
@@ -27,11 +29,12 @@ class Exchange:
         self._job = job
         self._request = request
         self._settings = job.state.settings
-        self._gathered = Accumulator(request.request)
+        self._gathered = Accumulator(request.request, self._is_read_only)
         self._response: Response | None = None
         self._sent = False
         self._logged = 0
         self._first_byte_s = 0.0
+        self._quiet_since = 0.0  # when the model last sent something other than a ping
 
     @property
     def blocks(self) -> list[Block]:
@@ -52,9 +55,11 @@ class Exchange:
         finally:
             if self._response:
                 await self._response.close()
+        unseen_s = asyncio.get_running_loop().time() - self._quiet_since if self._is_writing_unseen() else 0.0
         try:
             self._gathered.finish()
             if self._gathered.stop_reason:
+                self._check_calls()
                 return self._responded()
         except MalformedStream as error:
             problem = self._explain(error)
@@ -64,7 +69,7 @@ class Exchange:
         return replace(
             problem,
             blocks=tuple(self.blocks[self._logged :]),
-            usage=() if unbilled else self._charges(pricing.reported(self._gathered.usage), incomplete=True),
+            usage=() if unbilled else self._charges(self._estimated(problem, unseen_s), incomplete=True),
             request_id=problem.request_id or self._request_id(),
         )
 
@@ -75,9 +80,10 @@ class Exchange:
         headers = {"x-turnlog-purpose": request.purpose}
         if betas := render.betas(job.state, request):
             headers["anthropic-beta"] = ",".join(betas)
-        began = progressed = loop.time()
+        began = self._quiet_since = loop.time()
         patience = settings.silence_timeout_s if request.stream else settings.progress_timeout_s
-        async with asyncio.timeout(patience) as watchdog:
+        deadline = began + settings.response_timeout_s
+        async with asyncio.timeout_at(min(began + patience, deadline)) as watchdog:
             self._sent = True
             self._response = await client.post(sdk, job.body, headers)
             if not request.stream:
@@ -86,10 +92,49 @@ class Exchange:
             async for chunk in self._response.chunks():
                 now, before = loop.time(), self._gathered.progress
                 self._take(chunk)
-                if self._gathered.progress > before:  # a ping shows that the line is alive, but not the model
-                    progressed, self._first_byte_s = now, self._first_byte_s or now - began
+                if self._gathered.progress > before:
+                    self._quiet_since, self._first_byte_s = now, self._first_byte_s or now - began
+                # Hidden thinking shows only as pings in an open block. Between blocks, a ping shows only a live line.
+                progressed = now if self._gathered.in_block else self._quiet_since
                 wait = CLOSING_WAIT_S if self._gathered.stopped else patience
-                watchdog.reschedule(min(now + wait, progressed + settings.progress_timeout_s))
+                watchdog.reschedule(min(now + wait, progressed + settings.progress_timeout_s, deadline))
+
+    def _is_read_only(self, tool: str) -> bool:
+        spec = self._job.state.config.tool(tool)
+        return spec is not None and spec.read_only
+
+    def _is_writing_unseen(self) -> bool:
+        return self._sent and (self._gathered.in_block or not self._request.stream)
+
+    def _check_calls(self) -> None:
+        """Raises `MalformedStream` if a whole response lacks the call that it announces, or is the last one again."""
+        if self._request.purpose != "main":
+            return
+        state, gathered = self._job.state, self._gathered
+        calls = [block for block in gathered.blocks if block.kind == "tool_use"]
+        if gathered.stop_reason == "tool_use" and not calls:
+            raise MalformedStream("the response stopped for a tool call, but holds none")
+        last = state.open_turn.reply
+        if last and last.message_id and last.message_id == gathered.message.get("id"):
+            earlier = dropwhile(lambda block: block.origin != "model", reversed(state.view))
+            for block in takewhile(lambda block: block.origin == "model", earlier):
+                if any(same_call(block, call) and not self._is_read_only(call.name) for call in calls):
+                    raise MalformedStream(f"the server sent its last response again, with the call {block.id}")
+
+    def _estimated(self, problem: ev.ModelFailed, unseen_s: float) -> pricing.Reported | None:
+        """The usage of an abandoned attempt. It is billed, but the server reports its output only at the end."""
+        job, request = self._job, self._request
+        usage = pricing.reported(self._gathered.usage)
+        if usage is None:
+            started = problem.failure == "stalled" or self._gathered.blocks
+            if not (started and pricing.has_price(request.model, job.resources.prices, request.at)):
+                return None
+            extra_tokens = sum(block.tokens for block in request.extra)
+            usage = pricing.Reported(input_tokens=extra_tokens + job.state.context_tokens * (request.purpose != "side"))
+        if self._gathered.stop_reason:
+            return usage
+        written = self._gathered.output_bytes // BYTES_PER_TOKEN + int(unseen_s) * UNSEEN_TOKENS_PER_S
+        return replace(usage, output_tokens=max(usage.output_tokens or 0, min(written, request.max_tokens)))
 
     def _take(self, chunk: bytes) -> None:
         job, gathered = self._job, self._gathered
@@ -118,7 +163,7 @@ class Exchange:
             case StreamError():
                 return errors.refused(number, 200, error.body, {}, now)
             case TimeoutError():
-                return self._failed("stalled", "the server went quiet")
+                return self._failed("stalled", "the server went quiet, or took longer than response_timeout_s")
             case MalformedStream():
                 return self._failed("cut", str(error))
             case anthropic.APIConnectionError() if self._response is None:
@@ -137,6 +182,8 @@ class Exchange:
     def _responded(self) -> ev.ModelResponded:
         gathered, usage = self._gathered, pricing.reported(self._gathered.usage)
         details: Json = {k: v for k, v in gathered.message.items() if v is not None and k not in _IN_THE_ENVELOPE}
+        container = details.get("container")
+        container_id = container.get("id") if isinstance(container, dict) else None
         return ev.ModelResponded(
             request=self._request.request,
             blocks=tuple(gathered.blocks[self._logged :]),
@@ -148,6 +195,7 @@ class Exchange:
             first_byte_ms=round(self._first_byte_s * 1000),
             details=Content.of(details) if details else None,
             withdrawn=gathered.withdrawn(),
+            container=Content.of(container_id) if container_id and isinstance(container_id, str) else None,
         )
 
     def _charges(self, usage: pricing.Reported | None, incomplete: bool = False) -> Ledger:

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events.blocks import notice, text_of
+from turnlog.events.blocks import answer_of, notice, text_of
 from turnlog.events.content import Content, Json
 from turnlog.events.rules import approvals, calls, hooks, inputs, responses, results, side_work, tasks
 from turnlog.events.rules.decision import WAIT, Decision, Events, stop
@@ -100,10 +100,9 @@ def _abandon_call(state: State, call: Call) -> Events:
 
 
 def _end_stopped(state: State, stopping: ev.TurnStopping, detail: Content) -> Events:
-    turn = state.open_turn
     kept = stopping.reason == "stop_hook_prevented"
     ended = replace(
-        end_turn(state, stopping.reason, Content.of(text_of(turn.answer)) if kept else detail),
+        end_turn(state, stopping.reason, Content.of(_answer(state)) if kept else detail),
         is_error=not kept,
         failure=stopping.failure,
         status=stopping.status,
@@ -126,9 +125,13 @@ def finish(state: State) -> Decision:
     for check in (_check_output, _consult_stop_hooks, _spend_token_budget):
         if (decision := check(state, turn.reply)) is not None:
             return decision
-    text = text_of(turn.answer)
+    text = _answer(state)
     ended = replace(end_turn(state, "completed", Content.of(text)), output=turn.reply.output)
     return (ended, *_background_agent_hooks(state, text), *side_work.after_turn(state))
+
+
+def _answer(state: State) -> str:
+    return (answer_of if state.config.rules_version >= 2 else text_of)(state.open_turn.answer)
 
 
 def _check_output(state: State, reply: ev.ModelResponded) -> Decision:
@@ -145,7 +148,7 @@ def _consult_stop_hooks(state: State, reply: ev.ModelResponded) -> Decision:
     blocks = turn.counters.stop_blocks
 
     def payload() -> Json:
-        return {"stop_hook_active": blocks > 0, "last_assistant_message": text_of(turn.answer)}
+        return {"stop_hook_active": blocks > 0, "last_assistant_message": _answer(state)}
 
     verdict = hooks.gate(state, "SubagentStop" if agent else "Stop", agent, reply.request, payload)
     if isinstance(verdict, tuple):

@@ -20,11 +20,18 @@ def repair(state: State) -> ev.HistoryRewritten:
     answered = {block.id for block in blocks if block.kind.endswith("_tool_result")}
     dangling = {block.id for block in blocks if block.kind.endswith("_tool_use")} - answered
     mended = paired([block for block in blocks if block.kind not in THINKING and block.id not in dangling])
-    if state.repairs or mended == blocks:
+    if state.repairs or mended == blocks or (state.config.rules_version >= 2 and _has_lost_its_caller(mended)):
         mended = [plain for block in blocks if (plain := _as_text(block))]
     if mended[-1].origin == "model":
         mended.append(notice(prompts.CONTINUE))
     return history.rewrite(state, "repair", [Splice(0, len(blocks), tuple(mended))])
+
+
+def _has_lost_its_caller(blocks: Sequence[Block]) -> bool:
+    """Whether some call was made by server-side code whose own call is no longer among the blocks."""
+    callers = (block.content.value.get("caller") for block in blocks if block.kind == "tool_use")
+    named = {str(caller["tool_id"]) for caller in callers if isinstance(caller, dict) and "tool_id" in caller}
+    return not named <= {block.id for block in blocks}
 
 
 def paired(blocks: Sequence[Block]) -> list[Block]:

@@ -1,15 +1,16 @@
 """What follows from a request that did not simply succeed: every retry, repair and second chance."""
 
-from turnlog.events import prompts
+from turnlog.events import features, prompts
 from turnlog.events import types as ev
 from turnlog.events.blocks import notice
 from turnlog.events.content import Content
 from turnlog.events.failures import TRANSIENT
-from turnlog.events.rules import calls, media, repair
+from turnlog.events.rules import calls, media, refusals, repair, requests
 from turnlog.events.rules.decision import WAIT, Decision, Events, stop
 from turnlog.events.state import Attempt, State
 
 OVERFLOWS_MAX = 3  # one for a staged summary, one for clearing results, one for a fresh summary
+RETRIES_WITH_CONTAINER = 2  # the API answers a container that it has lost with a plain 500
 
 
 def handle(state: State) -> Decision:
@@ -42,17 +43,17 @@ def _stopped_short(state: State, attempt: Attempt, reply: ev.ModelResponded) -> 
             return (discarded, stop("prompt_too_long", "The response ran past the end of the context window.", reason))
         case "schema_enforcement_failed" if state.open_turn.tries.discards < state.settings.output_retries_max:
             return (discarded,)
+        case "refusal" if state.config.rules_version >= 2 and (model := _next_model(state)):
+            return (discarded, ev.ModelSwitched(model=model, reason="refusal"))
         case "refusal":
-            details = reply.details.value.get("stop_details") if reply.details else None
-            named = details.get("category") if isinstance(details, dict) else None
-            category = f" (category: {named})" if named else ""
-            return (discarded, stop("refusal", f"The model declined to answer{category}.", reason))
+            return (discarded, *refusals.end_turn(state, reply))
     return (discarded, stop("model_error", f"The model stopped with the reason {reason!r}.", reason))
 
 
 def _cut_off(state: State, attempt: Attempt, discarded: ev.ResponseDiscarded) -> Events:
     turn, settings, request = state.open_turn, state.settings, attempt.request
-    ceiling = state.limits_of(request.model).max_output
+    shares_window = (request.model, "overcommit") in state.rejected
+    ceiling = requests.output_ceiling(state) if shares_window else state.limits_of(request.model).max_output
     if discarded.reason == "max_tokens" and settings.max_tokens is None and request.max_tokens < ceiling:
         return (discarded, ev.OutputLimitRaised(max_tokens=ceiling))
     events: list[ev.Event] = [ev.ResponseKept(request=request.request)]
@@ -75,18 +76,32 @@ def _can_shrink(state: State) -> bool:
 def _recover(state: State, attempt: Attempt, failed: ev.ModelFailed) -> Events:
     """What to log after the tombstone. Nothing at all means that the request is made again."""
     turn = state.open_turn
+    if feature := _rejected_feature(state, attempt.request, failed):
+        rejected = ev.FeatureRejected(model=attempt.request.model, feature=feature)
+        stranded = feature == "container" and state.view.unanswered_server_calls()  # its code cannot be resumed
+        return (rejected, repair.repair(state)) if stranded else (rejected,)
     if may_pass(failed):
         return retry(state, failed)
     match failed.failure:
         case "too_large" | "media" if eviction := media.after_refusal(state, failed):
             return (eviction,)
-        case "too_long" | "too_large":
+        case "too_long" | "too_large" | "no_room":
             return () if _can_shrink(state) else (give_up(failed, "prompt_too_long"),)
         case "history" | "media" if not turn.tries.repairs:
             return (repair.repair(state),)
         case "output_cap" if 0 < failed.allowed < attempt.request.max_tokens:
             return ()
     return (give_up(failed, "budget_exhausted" if failed.failure == "budget" else "api_error"),)
+
+
+def _rejected_feature(state: State, request: ev.ModelRequested, failed: ev.ModelFailed) -> features.Feature | None:
+    """The optional part of the request that this server will not take. Platforms and gateways differ in these."""
+    if failed.failure in ("invalid", "forbidden", "not_found", "history", "media"):
+        return features.rejected(request.features, failed.message.value)
+    persists = failed.status == 500 and state.open_turn.tries.retries >= RETRIES_WITH_CONTAINER
+    if persists and "container" in request.features and not state.view.unanswered_server_calls():
+        return "container"
+    return None
 
 
 def may_pass(failed: ev.ModelFailed) -> bool:

@@ -92,6 +92,7 @@ def request(state: State, layer: ev.Rewrite, upto: int, instructions: str = "") 
             max_tokens=requests.max_tokens(state),
             thinking=thinking,
             effort=effort,
+            features=requests.features(state, summary=True),
             upto=kept,
             covers=upto,
             cached=0 if splices else min(upto, state.cached),

@@ -50,6 +50,7 @@ def _rewritten(state: State, event: ev.HistoryRewritten) -> State:
         recall_offered=state.recall_offered or offer_recall,
         repairs=state.repairs + (event.reason == "repair"),
         workspace=Workspace() if event.reason == "clear" else state.workspace,
+        container=None if event.reason == "clear" else state.container,
     )
 
 

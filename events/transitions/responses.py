@@ -6,6 +6,7 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.errors import IllegalEvent
 from turnlog.events.failures import BROKEN_STREAM
+from turnlog.events.features import Feature
 from turnlog.events.models import ModelLimits
 from turnlog.events.state import Attempt, Call, State, Tries, Turn
 from turnlog.events.transitions.calls import settle
@@ -114,6 +115,8 @@ def _keep(state: State, turn: Turn, reply: ev.ModelResponded, blocks: tuple[Bloc
     measured = reply.context_tokens
     estimated = state.config.tokens + view.tokens
     state = replace(state, turn=turn, view=view, cached=state.view.length, measured=measured, estimated=estimated)
+    if reply.container:
+        state = replace(state, container=reply.container)
     if state.repairs:
         state = replace(state, repairs=0)
     for call in turn.calls:
@@ -142,6 +145,8 @@ def _failed(state: State, event: ev.ModelFailed) -> State:
     limits = state.limits_of(attempt.request.model)
     if event.allowed and event.failure == "too_long":
         state = _learn(state, replace(limits, window=event.allowed))
+    elif event.failure == "no_room":
+        state = _without(_learn(state, replace(limits, window=event.allowed)), limits.model, "overcommit")
     elif event.allowed and event.failure == "output_cap":
         state = _learn(state, replace(limits, max_output=event.allowed))
     turn = state.turn
@@ -150,13 +155,16 @@ def _failed(state: State, event: ev.ModelFailed) -> State:
     tries = replace(
         turn.tries,
         overloads=turn.tries.overloads + 1 if event.failure == "overloaded" else 0,
-        overflow=event.message if event.failure in ("too_long", "too_large") else turn.tries.overflow,
+        overflow=event.message if event.failure in ("too_long", "too_large", "no_room") else turn.tries.overflow,
         breaks=turn.tries.breaks + 1 if event.failure in BROKEN_STREAM else 0,
     )
     model_s = turn.model_s + event.at - attempt.request.at
     state = replace(state, turn=replace(turn, attempt=ended, tries=tries, model_s=model_s))
     if event.failure == "too_long" or (event.failure == "too_large" and not state.view.media):
         return _overflowed(state, event.asked, event.allowed)
+    if event.failure == "no_room":  # a lower `max_tokens` is tried first, and then a smaller context
+        state = replace(state, measured=max(event.asked, state.context_tokens), estimated=state.estimate)
+        return _overflowed(state, 0, 0) if turn.tries.overflow else state
     return state
 
 
@@ -169,6 +177,18 @@ def _overflowed(state: State, asked: int, allowed: int) -> State:
 
 def _learn(state: State, limits: ModelLimits) -> State:
     return replace(state, limits=(*(known for known in state.limits if known.model != limits.model), limits))
+
+
+def _without(state: State, model: str, feature: Feature) -> State:
+    return replace(state, rejected=tuple(dict.fromkeys((*state.rejected, (model, feature)))))
+
+
+@on(ev.FeatureRejected)
+def _feature_rejected(state: State, event: ev.FeatureRejected) -> State:
+    if event.feature == "container":  # only this one: the next response may bring another
+        return replace(state, container=None)
+    state = _without(state, event.model, event.feature)
+    return replace(state, prompt_changed=True) if event.feature == "eager" else state
 
 
 @on(ev.ModelDescribed)

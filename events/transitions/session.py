@@ -43,6 +43,7 @@ def _forked(state: State, event: ev.SessionForked) -> State:
         approvals=(),
         hooks=(),
         material=(),
+        container=None,
         orphans=(),
     )
 
@@ -51,12 +52,14 @@ def _forked(state: State, event: ev.SessionForked) -> State:
 def _configured(state: State, event: ev.Configured) -> State:
     old, new = state.logged_config, event.config
     changed = old is not None and (
-        (old.system, old.definitions) != (new.system, new.definitions)
+        (old.system, old.definitions, old.rules_version) != (new.system, new.definitions, new.rules_version)
         or (state.recall_offered and old.recall != new.recall)
     )
     if old and old.settings.context_window != new.settings.context_window:  # the server may have changed too
         state = replace(state, limits=())
     state = _with_open_calls(state, lambda call: replace(call, made_under=call.made_under or old))
+    if old and old.output_format != new.output_format:  # the server may have rejected only that schema
+        state = replace(state, rejected=tuple(entry for entry in state.rejected if entry[1] != "format"))
     return replace(state, logged_config=new, prompt_changed=state.prompt_changed or (changed and state.view.length > 0))
 
 

@@ -199,7 +199,7 @@ def test_a_paused_response_goes_back_unchanged_with_nothing_after_it(api, make_e
     session = make_engine().session()
     api.add(lambda _: session.send("Meanwhile", when="now") and Reply("Searching. ", SEARCH, stop_reason="pause_turn"))
     api.add([FOUND, "Found."], "Noted.")
-    assert session.run("Go").text == "Searching. Found."
+    assert session.run("Go").text == "Found."
     assert api.requests[1].messages[-1]["role"] == "assistant"
     resent = [{k: v for k, v in b.items() if k != "cache_control"} for b in api.requests[1].messages[-1]["content"]]
     assert resent[-2:] == [{"type": "text", "text": "Searching. "}, SEARCH]
@@ -247,8 +247,7 @@ def test_a_refused_signature_gets_one_logged_repair_that_survives_a_restart(serv
 
 
 def test_a_history_that_stays_refused_is_retold_as_text(serve, make_engine):
-    twice = {"type": "tool_use", "id": "same", "name": "nothing", "input": {}}
-    api = serve([twice, twice, "Done."])
+    api = serve([{"type": "tool_use", "id": "not an id", "name": "nothing", "input": {}}, "Done."])
     assert make_engine().session().run("Go").text == "Done."
     assert len(api.refused) == 1
     assert {block["type"] for message in api.requests[-1].messages for block in message["content"]} == {"text"}

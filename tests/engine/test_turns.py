@@ -140,7 +140,8 @@ def test_our_request_parses_equal_to_the_sdks_for_the_same_conversation(api, mak
 
     client = anthropic.Anthropic()
     messages = [{"role": "user", "content": [{"type": "text", "text": "Where is 7?"}]}]
-    common = {"model": "claude-sonnet-5-6", "max_tokens": 32000, "tools": [order_status.definition()]}
+    tools = [order_status.definition() | {"eager_input_streaming": True}]
+    common = {"model": "claude-sonnet-5-6", "max_tokens": 32000, "tools": tools}
     common["system"] = [{"type": "text", "text": "Be brief."}]
     with client.messages.stream(messages=messages, **common) as stream:
         messages.append({"role": "assistant", "content": stream.get_final_message().content})

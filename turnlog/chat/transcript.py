@@ -32,6 +32,7 @@ _REWRITES = {
     "truncate": "Dropped the oldest steps",
     "media": "Took images and documents out of the context",
     "repair": "Repaired the history",
+    "refusal": "Took the declined turn out of the context",
 }
 _SENT_BACK = {
     "cut_off": "The response reached the output limit, so the model goes on from there.",
@@ -229,7 +230,10 @@ class Transcript:
             case ev.RetryScheduled():
                 self.warn(_retry(event))
             case ev.ModelSwitched():
-                self.warn(f"{step.before.model} is overloaded, so the turn goes on with {event.model}.")
+                why = "declined to answer" if event.reason == "refusal" else "is overloaded"
+                self.warn(f"{step.before.model} {why}, so the turn goes on with {event.model}.")
+            case ev.FeatureRejected():
+                self.note(f"The server does not take the optional feature {event.feature!r}, so it is left out.")
             case ev.ModelPrompted():
                 self.note(_SENT_BACK.get(event.reason) or calls.said_by(event.block))
             case ev.HistoryRewritten() if event.reason in _REWRITES:

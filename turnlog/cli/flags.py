@@ -36,7 +36,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
          help="to turn to when the model is overloaded")  # fmt: skip
     flag("thinking", "--thinking", "--max-thinking-tokens", type=_thinking, metavar="HOW",
          help="adaptive, between_tools, disabled, or a budget in tokens")  # fmt: skip
-    flag("thinking_display", "--thinking-display", choices=("summarized", "omitted"))
+    flag("thinking_display", "--thinking-display", choices=("summarized", "omitted", "updates"))
     flag("effort", "--effort", choices=("low", "medium", "high", "xhigh", "max"))
     flag("fast", "--fast", action=argparse.BooleanOptionalAction, help="fast mode")
     flag("cache_ttl", "--cache-ttl", choices=("5m", "1h", "none"), help="how long the prompt is cached")

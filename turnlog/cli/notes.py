@@ -32,7 +32,10 @@ class Notes:
         if state.logged_config is not self._config and not step.parent_id and not isinstance(event, ev.WorkLost):
             self._warn_of_config(state)
         if isinstance(event, ev.ModelSwitched):
-            complain(f"warning: {step.before.model} is overloaded, so the turn goes on with {event.model}")
+            why = "declined to answer" if event.reason == "refusal" else "is overloaded"
+            complain(f"warning: {step.before.model} {why}, so the turn goes on with {event.model}")
+        if isinstance(event, ev.FeatureRejected):
+            complain(f"warning: the server does not take the optional feature {event.feature!r}, so it is left out")
         if isinstance(event, ev.HookFinished) and event.warning:
             complain(f"warning: {event.warning.value}")
         if not self._text:

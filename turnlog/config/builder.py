@@ -17,6 +17,7 @@ from turnlog.actors.resources import ContextSource, SessionResources
 from turnlog.actors.runtime import Runtime
 from turnlog.config import models, output, prompts
 from turnlog.config.options import AgentDefinition, Options, merged, parse
+from turnlog.config.output_format import enforceable
 from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json, contents_of, map_content
 from turnlog.events.errors import ConfigError
@@ -140,6 +141,7 @@ class ConfigBuilder:
             folder=folder_digest(options.cwd),
             engine_version=__version__,
             app_version=options.app_version,
+            output_format=_content(enforceable(options.output_schema)) if options.output_schema else None,
             rules_version=RULES_VERSION,
         )
         self.releases.append(

@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from turnlog.testing.server.script import HTTPError as HTTPError
     from turnlog.testing.server.script import RawStream as RawStream
     from turnlog.testing.server.script import Reply as Reply
+    from turnlog.testing.server.script import Spliced as Spliced
     from turnlog.testing.server.script import Stall as Stall
     from turnlog.testing.server.script import StreamError as StreamError
     from turnlog.testing.server.script import call as call
     from turnlog.testing.server.script import raw_call as raw_call
     from turnlog.testing.server.script import thinking as thinking
+    from turnlog.testing.server.script import twice as twice
     from turnlog.testing.server.server import ScriptedAPI as ScriptedAPI
     from turnlog.testing.server.validation import refusal as refusal
     from turnlog.testing.simulator import Agent as Agent
@@ -40,6 +42,7 @@ _EXPORTS = {
     "Reply": "server.script",
     "Request": "server.request",
     "ScriptedAPI": "server.server",
+    "Spliced": "server.script",
     "Stall": "server.script",
     "StreamError": "server.script",
     "call": "server.script",
@@ -47,6 +50,7 @@ _EXPORTS = {
     "refusal": "server.validation",
     "signed_message": "server.message",
     "thinking": "server.script",
+    "twice": "server.script",
 }
 
 if not TYPE_CHECKING:

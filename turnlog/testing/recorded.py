@@ -41,6 +41,7 @@ from turnlog.testing.server.server import ScriptedAPI
 _DIFF_LINES_MAX = 60
 _LINE_CHARS_MAX = 400
 _UNREPEATABLE = ("aborted_streaming", "aborted_tools", "forked", "engine_error")
+_DELIVERY_KEYS = ("cache_control", "eager_input_streaming")
 _STOP = HTTPError(400, message="The run has left its recording", headers={"x-should-retry": "false"})
 
 
@@ -187,6 +188,10 @@ class _Tape:
         return self._lines(self._moved(body))
 
     def _lines(self, request: Json) -> list[str]:
+        # A container's id is the server's own, and the output schema is in the instructions too.
+        output = {key: value for key, value in request.get("output_config", {}).items() if key != "format"}
+        request = {key: value for key, value in request.items() if key != "container"} | {"output_config": output}
+        request = dict(sorted(request.items()))
         lines = []
         for path, text in _leaves(request, ""):
             for pattern in self._ignore:
@@ -243,10 +248,10 @@ def _unsigned(block: Json) -> Json:
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
-    """Cache markers and signatures say nothing to the model."""
+    """Yields each value with its path. It leaves out signatures, and settings that only say how to deliver."""
     if isinstance(value, dict) and value:
         for key, item in _unsigned(value).items():
-            if key != "cache_control":
+            if key not in _DELIVERY_KEYS:
                 yield from _leaves(item, f"{path}.{key}" if path else key)
     elif isinstance(value, list) and value:
         for index, item in enumerate(value):

@@ -34,7 +34,9 @@ def json_response(body: JSON, status: int = 200, headers: Mapping[str, str | flo
 class Delivery:
     """Everything that can fail on a bad script is done on construction; `send` only sends."""
 
-    def __init__(self, http: web.BaseRequest, request: Request, plan: Plan, message: JSON, streaming: bool) -> None:
+    def __init__(
+        self, http: web.BaseRequest, request: Request, plan: Plan, message: JSON, streaming: bool, lead: bytes = b""
+    ) -> None:
         self._http = http
         self._request = request
         self._plan = plan
@@ -50,7 +52,7 @@ class Delivery:
         if plan.instead:
             return
         if streaming:
-            self._steps = _stream_steps(plan, message)
+            self._steps = [lead] * bool(lead) + _stream_steps(plan, message)
         else:
             self._whole = json_response(message)
         at_once = not (plan.stalls or plan.fault or plan.reply.delay)

@@ -57,6 +57,11 @@ def compose(prompt: Prompt, binding: Binding, reply: Reply, usage: JSON) -> JSON
         "stop_details": reply.stop_details,
         "usage": _override(usage, reply.usage) if reply.usage else usage,
     }
+    if any(name.endswith("code_execution") for name in server_calls):
+        given = prompt.parameters.get("container")
+        reused = given.get("id") if isinstance(given, dict) else given
+        new = f"container_{binding.prefix().hex()[:24]}"
+        message["container"] = {"id": reused or new, "expires_at": "2100-01-01T00:00:00Z"}
     if binding.dropped:
         message["input_transformations"] = [
             {"type": "thinking_dropped", "path": path, "reason": "prefix_binding_mismatch"} for path in binding.dropped

@@ -25,11 +25,14 @@ class Model:
     system_messages: bool = True
     prefill: bool = False
     standard_keywords_only: bool = False
+    fast: bool = False
+    task_budgets: bool = True
+    progress_updates: bool = True
 
 
 _OPTIONAL = ("adaptive", "disabled")
-_FIVE = Model("", binds_thinking=False, forced_tools=True)
-_FOUR = replace(_FIVE, thinking=_OPTIONAL, cached_tokens_min=1024, system_messages=False)
+_FIVE = Model("", binds_thinking=False, forced_tools=True, progress_updates=False)
+_FOUR = replace(_FIVE, thinking=_OPTIONAL, cached_tokens_min=1024, system_messages=False, task_budgets=False)
 _FOUR_SIX = replace(_FOUR, thinking=(*_OPTIONAL, "enabled"), efforts=("low", "medium", "high", "max"))
 _FOUR_FIVE = replace(
     _FOUR,
@@ -43,21 +46,27 @@ _FOUR_FIVE = replace(
 MODELS = {
     model.id: model
     for model in (
-        Model("claude-opus-5-6", standard_keywords_only=True),
+        Model("claude-opus-5-6", fast=True, standard_keywords_only=True),
         Model("claude-sonnet-5-6", standard_keywords_only=True),
-        Model("claude-fable-5-2"),
-        Model("claude-mythos-5-2"),
-        Model("claude-opus-5-5"),
+        Model("claude-fable-5-2", fast=True),
+        Model("claude-mythos-5-2", fast=True),
+        Model("claude-opus-5-5", fast=True),
         Model("claude-sonnet-5-5", thinking=("adaptive", "between_tools"), top_efforts_need_thinking=True),
-        Model("claude-haiku-5-5", thinking=_OPTIONAL, top_efforts_need_thinking=True, forced_tools=True),
+        Model(
+            "claude-haiku-5-5",
+            thinking=_OPTIONAL,
+            top_efforts_need_thinking=True,
+            forced_tools=True,
+            progress_updates=False,
+        ),
         Model("claude-fable-5-1"),
         Model("claude-mythos-5-1"),
-        replace(_FIVE, id="claude-fable-5"),
+        replace(_FIVE, id="claude-fable-5", progress_updates=True),
         replace(_FIVE, id="claude-mythos-5"),
-        replace(_FIVE, id="claude-opus-5", thinking=_OPTIONAL, top_efforts_need_thinking=True),
+        replace(_FIVE, id="claude-opus-5", fast=True, thinking=_OPTIONAL, top_efforts_need_thinking=True),
         replace(_FOUR, id="claude-sonnet-5"),
-        replace(_FOUR, id="claude-opus-4-8", system_messages=True),
-        replace(_FOUR, id="claude-opus-4-7", cached_tokens_min=2048),
+        replace(_FOUR, id="claude-opus-4-8", task_budgets=True, system_messages=True),
+        replace(_FOUR, id="claude-opus-4-7", task_budgets=True, cached_tokens_min=2048),
         replace(_FOUR_SIX, id="claude-opus-4-6", cached_tokens_min=4096),
         replace(_FOUR_SIX, id="claude-sonnet-4-6"),
         replace(_FOUR_FIVE, id="claude-haiku-4-5-20251001", efforts=()),
@@ -73,7 +82,7 @@ def find_model(name: str) -> Model:
         return model
     if name.startswith("claude-") or not name:
         raise Refused(f"model: {name}", status=404)
-    return Model(name, thinking=THINKING_TYPES, forced_tools=True)
+    return Model(name, thinking=THINKING_TYPES, forced_tools=True, fast=True)
 
 
 def describe_model(model: Model, window: int | None) -> JSON:

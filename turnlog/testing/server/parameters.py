@@ -28,6 +28,7 @@ _CREATING: dict[str, Kinds] = {
 }
 _THINKING_OPTIONS: dict[str, Kinds] = {"display": str, "block_binding": dict}
 
+_UPDATES_BETA = "thinking-display-updates-2026-08-18"
 _COMPACTION = ("compact-2026-01-12", "compact-2026-09-04")
 _TOOL_CHANGES = ("mid-conversation-tool-changes-2026-07-01", "inline-tools-2026-09-15")
 # Any one of the listed betas unlocks the field.
@@ -62,10 +63,12 @@ def check_parameters(prompt: Prompt, betas: Collection[str], counting: bool) -> 
         _check_max_tokens(parameters, prompt.model)
     _check_betas(prompt, betas)
     expect_one_of(parameters.get("speed"), "speed", ("standard", "fast"))
+    if parameters.get("speed") == "fast" and not prompt.model.fast:
+        raise Refused(f"speed: fast mode is not supported on {prompt.model.id}")
     expect_one_of(parameters.get("service_tier"), "service_tier", ("auto", "standard_only"))
     _check_output(prompt)
     if parameters.get("thinking") is not None:
-        _check_thinking(parameters, prompt.model)
+        _check_thinking(parameters, prompt.model, betas)
     if parameters.get("tool_choice") is not None:
         _check_tool_choice(prompt)
 
@@ -106,6 +109,8 @@ def _check_output(prompt: Prompt) -> None:
     output = expect(prompt.parameters.get("output_config") or {}, "output_config", {}, fields)
     _check_effort(output.get("effort"), "output_config.effort", prompt.model)
     if (budget := output.get("task_budget")) is not None:
+        if not prompt.model.task_budgets:
+            raise Refused(f"output_config.task_budget: task budgets are not supported on {prompt.model.id}")
         expect(budget, "output_config.task_budget", {"type": str, "total": int}, {"remaining": int})
         expect_one_of(budget["type"], "output_config.task_budget.type", ("tokens",))
         for name, least in (("total", TASK_BUDGET_MIN), ("remaining", 0)):
@@ -120,7 +125,7 @@ def _check_output(prompt: Prompt) -> None:
         check_strict_schemas(schemas, prompt.model.standard_keywords_only)
 
 
-def _check_thinking(parameters: JSON, model: Model) -> None:
+def _check_thinking(parameters: JSON, model: Model, betas: Collection[str]) -> None:
     thinking = parameters["thinking"]
     kind = expect(thinking, "thinking", {"type": str})["type"]
     expect_one_of(kind, "thinking.type", THINKING_TYPES)
@@ -136,7 +141,8 @@ def _check_thinking(parameters: JSON, model: Model) -> None:
         return
     required: dict[str, Kinds] = {"type": str, "budget_tokens": int} if kind == "enabled" else {"type": str}
     expect(thinking, f"thinking.{kind}", required, _THINKING_OPTIONS)
-    expect_one_of(thinking.get("display"), "thinking.display", ("summarized", "omitted", "updates", "titles"))
+    updates = ("updates",) if model.progress_updates and _UPDATES_BETA in betas else ()
+    expect_one_of(thinking.get("display"), "thinking.display", ("summarized", "omitted", "titles", *updates))
     path = "thinking.block_binding"
     controls = expect(thinking.get("block_binding") or {}, path, {}, {"prefix_mismatch_behavior": str})
     expect_one_of(controls.get("prefix_mismatch_behavior"), f"{path}.prefix_mismatch_behavior", ("error", "drop_block"))

@@ -10,6 +10,7 @@ from turnlog.testing.server.script import (
     HTTPError,
     RawStream,
     Reply,
+    Spliced,
     Stall,
     StreamError,
     thinking,
@@ -24,6 +25,7 @@ class Plan:
     stalls: list[tuple[int, Stall]]  # each with the number of blocks ahead of it
     fault: StreamError | Cut | None = None  # takes the place of the stop reason
     instead: HTTPError | Disconnect | RawStream | None = None  # takes the place of the whole message
+    abandoned: Reply | None = None  # streamed ahead of the message, with no stop reason
 
 
 def lay_out(answer: Answer, think: bool = False) -> Plan:
@@ -48,6 +50,8 @@ def lay_out(answer: Answer, think: bool = False) -> Plan:
     if answer is None:
         raise TypeError("the script gave None instead of a reply")
     rest: Answer | None = answer
+    if isinstance(rest, Spliced):
+        plan.abandoned, rest = lay_out(rest.after, think).reply, rest.then
     while isinstance(rest, Stall):
         extend(rest.after)
         plan.stalls.append((len(plan.reply.blocks), rest))
@@ -61,6 +65,8 @@ def lay_out(answer: Answer, think: bool = False) -> Plan:
     elif isinstance(rest, StreamError | Cut):
         extend(rest.after)
         plan.fault = rest
+    elif isinstance(rest, Spliced):
+        raise TypeError("Spliced cannot follow a Stall")
     else:
         extend(rest)
     return plan

@@ -11,7 +11,7 @@ from turnlog.testing.server.errors import Refused
 from turnlog.testing.server.shapes import JSON, decode, utf8
 
 Content: TypeAlias = "str | JSON | Sequence[str | JSON]"
-Answer: TypeAlias = "Content | Reply | HTTPError | StreamError | Cut | Stall | Disconnect | RawStream"
+Answer: TypeAlias = "Content | Reply | HTTPError | StreamError | Cut | Spliced | Stall | Disconnect | RawStream"
 
 
 def new_id(prefix: str) -> str:
@@ -45,6 +45,11 @@ def raw_call(name: str, json_text: str, /) -> Call:
     except Refused:
         block["input"] = {}
     return block
+
+
+def twice(block: JSON, /) -> list[JSON]:
+    """The same call twice under one id, as a faulty proxy repeats it."""
+    return [dict(block), dict(block)]
 
 
 def thinking(text: str = "", *, signed: bool = True, redacted: bool = False) -> JSON:
@@ -120,6 +125,14 @@ class Cut:
     clean: bool = True
     _: KW_ONLY
     mid_block: bool = False
+
+
+@dataclass(frozen=True)
+class Spliced:
+    """The blocks of `after`, then all of `then` from its `message_start` on, as when a proxy retries a cut stream."""
+
+    after: Content | Reply
+    then: Content | Reply
 
 
 @dataclass(frozen=True)

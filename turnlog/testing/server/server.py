@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias
 
 from aiohttp import web
 
+from turnlog.testing.server import wire
 from turnlog.testing.server.binding import Binding
 from turnlog.testing.server.blocks import is_blank, summarise
 from turnlog.testing.server.cache import PromptCache
@@ -25,7 +26,7 @@ from turnlog.testing.server.prompt import Prompt, read_prompt
 from turnlog.testing.server.request import Request
 from turnlog.testing.server.script import Answer, HTTPError, Reply, StreamError, new_id
 from turnlog.testing.server.shapes import JSON
-from turnlog.testing.server.validation import REQUEST_BYTES_MAX, check_window, too_large, validate
+from turnlog.testing.server.validation import REQUEST_BYTES_MAX, check_shared_window, check_window, too_large, validate
 
 if TYPE_CHECKING:
     from anthropic import AsyncAnthropic
@@ -54,13 +55,13 @@ class ScriptedAPI:
         side: Script = "A side answer.",
         keep: bool = True,
         request_bytes_max: int = REQUEST_BYTES_MAX,
-        overflow: Literal["anthropic", "llama.cpp"] = "anthropic",
+        overflow: Literal["anthropic", "llama.cpp", "vllm"] = "anthropic",
         models_api: bool = True,
         clock: Callable[[], float] = time.monotonic,
         port: int = 0,
     ) -> None:
-        if overflow not in ("anthropic", "llama.cpp"):
-            raise ValueError(f"overflow must be 'anthropic' or 'llama.cpp', not {overflow!r}")
+        if overflow not in ("anthropic", "llama.cpp", "vllm"):
+            raise ValueError(f"overflow must be 'anthropic', 'llama.cpp' or 'vllm', not {overflow!r}")
         self.script = script
         self.summary = summary
         self.side = side
@@ -221,6 +222,8 @@ class ScriptedAPI:
         prompt = read_prompt(request.body)
         request.model, request.tokens = prompt.parameters["model"], prompt.tokens
         binding = validate(prompt, _betas(http), self._paused)
+        if self.overflow == "vllm":
+            check_shared_window(prompt, self.window)
         try:
             check_window(prompt, self.window)
         except Overflow as overflow:
@@ -237,13 +240,16 @@ class ScriptedAPI:
             if isinstance(error := plan.fault, StreamError) and not streaming:
                 plan = replace(plan, fault=None, instead=HTTPError(error_status(error.type), error.type, error.message))
             message: JSON = {}
+            lead = b""
             if plan.instead is None:
                 charge = self._cache.charge(prompt)
                 request.missed_tokens = charge.missed
                 usage = input_usage(charge.uncached, charge.read, charge.written_5m, charge.written_1h)
                 message = {**compose(prompt, binding, plan.reply, usage), "id": new_id("msg")}
                 self._note_pause(message)
-            return Delivery(http, request, plan, message, streaming)
+                if plan.abandoned:
+                    lead = wire.unfinished(compose(prompt, Binding(prompt), plan.abandoned, usage))
+            return Delivery(http, request, plan, message, streaming, lead)
         except BaseException as error:  # pytest's own failures are not Exceptions
             self._script_error = self._script_error or error
             return Delivery(http, request, lay_out(_script_fault(f"raised {error!r}")), {}, streaming)

@@ -39,6 +39,17 @@ def check_window(prompt: Prompt, window: int | None) -> None:
         raise Overflow(prompt.tokens, window)
 
 
+def check_shared_window(prompt: Prompt, window: int | None) -> None:
+    """Some servers count `max_tokens` against the window. This is vLLM's wording."""
+    window, output = window or prompt.model.window, prompt.parameters["max_tokens"]
+    if prompt.tokens + output > window:
+        raise Refused(
+            f"This model's maximum context length is {window} tokens. However, you requested {prompt.tokens + output} "
+            f"tokens ({prompt.tokens} in the messages, {output} in the completion). "
+            "Please reduce the length of the messages or completion."
+        )
+
+
 def refusal(body: bytes | JSON, *, window: int | None = None, betas: Collection[str] = ()) -> str | None:
     """Why the API would refuse this body of `POST /v1/messages`, or None if it would accept it."""
     try:

@@ -8,7 +8,7 @@ DELTAS_MAX = 64
 
 _KNOWN_AT_END = ("server_tool_use", "output_tokens_details", "iterations")
 _KNOWN_AT_START = ("cache_creation", "service_tier", "speed", "inference_geo")
-_STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details")
+_STOP_FIELDS = ("stop_reason", "stop_sequence", "stop_details", "container")
 
 
 def frame(event: JSON) -> bytes:
@@ -27,8 +27,14 @@ def opening_frame(message: JSON) -> bytes:
     return frame({"type": "message_start", "message": opened})
 
 
+def unfinished(message: JSON) -> bytes:
+    """A message's frames up to its stop reason."""
+    blocks = (block_frames(index, block) for index, block in enumerate(message["content"]))
+    return opening_frame(message) + b"".join(b"".join([*carrying, *last]) for carrying, last in blocks)
+
+
 def closing_frames(message: JSON) -> list[bytes]:
-    delta = {name: message[name] for name in _STOP_FIELDS}
+    delta = {name: message[name] for name in _STOP_FIELDS if name in message}
     usage = {name: value for name, value in message["usage"].items() if name not in _KNOWN_AT_START}
     return [frame({"type": "message_delta", "delta": delta, "usage": usage}), frame({"type": "message_stop"})]
 

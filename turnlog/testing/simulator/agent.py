@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import msgspec
 
+from turnlog.config.output_format import enforceable
 from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
@@ -14,6 +15,7 @@ from turnlog.events.permissions import Mode, Policy, Rule
 from turnlog.events.settings import RULES_VERSION, Config, HookPoint, HookSpec, Settings, SideKind, ToolSpec
 
 _SCHEMA = {"type": "object", "properties": {}}
+_OUTPUT = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 0}}}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +56,7 @@ class Agent:
         rules = {kind: tuple(map(Rule, getattr(self, kind))) for kind in ("allow", "ask", "deny")}
         policy = Policy(mode=self.permission_mode, allow=rules["allow"], ask=rules["ask"], deny=rules["deny"])
         system = Content.of({"type": "text", "text": self.system_prompt})
-        definitions = Content.of([{"name": spec.name, "input_schema": _SCHEMA} for spec in self.specs])
+        definitions = Content.of([{"name": spec.name, "input_schema": {"type": "object"}} for spec in self.specs])
         return Config(
             settings=msgspec.convert(self.settings, Settings),
             policy=Content.of(policy),
@@ -68,6 +70,7 @@ class Agent:
             prepares=self.reads_files,
             looks_up=self.reads_files,
             has_approver=self.approver,
+            output_format=Content.of(strict) if (strict := enforceable(self.output_schema or {})) else None,
             rules_version=RULES_VERSION,
         )
 
@@ -88,7 +91,10 @@ _SETTINGS: dict[str, tuple[float, Sequence[object]]] = {
     "clear_trigger_tokens": (0.3, (None, 1500)),
     "clear_keep_results": (0.3, (0, 1)),
     "autocompact": (0.05, (False,)),
-    "fallback_models": (0.3, (["claude-opus-5-6"],)),
+    "fallback_models": (0.3, (["claude-opus-5-6"], ["claude-opus-5-5", "claude-haiku-4-5"])),
+    "fast": (0.1, (True,)),
+    "thinking": (0.1, (2000,)),
+    "thinking_display": (0.1, ("updates",)),
     "retries_max": (0.5, (0, 2, 4)),
     "max_tokens": (0.2, (1000,)),
     "max_turns": (0.1, (1, 3)),
@@ -122,5 +128,5 @@ def draw(random: Random) -> Agent:
         hooks=[point for point in get_args(HookPoint) if random.random() < 0.5] if random.random() < 0.4 else [],
         approver=random.random() < 0.3,
         reads_files=random.random() < 0.3,
-        output_schema={"type": "object"} if random.random() < 0.1 else None,
+        output_schema=_OUTPUT if random.random() < 0.1 else None,
     )

@@ -21,8 +21,9 @@ from turnlog.testing.simulator.agent import Agent
 _FAULTS: tuple[Failure, ...] = (
     *("overloaded",) * 4,
     *("cut", "cut", "stalled", "connection", "server_error", "rate_limit", "rate_limit"),
-    *("history", "too_long", "too_large", "media", "output_cap", "spend_limit", "invalid"),
+    *("history", "too_long", "too_large", "media", "output_cap", "spend_limit", "invalid", "no_room"),
 )
+_REJECTIONS = ("simulated", "eager_input_streaming", "container", "speed", "output_config.format", "task_budget")
 _ODD_STOPS = ("max_tokens",) * 4 + ("refusal", "model_context_window_exceeded", "schema_enforcement_failed", "novel")
 
 
@@ -60,6 +61,7 @@ class Model:
             stop_reason=random.choice(_ODD_STOPS) if random.random() < self.fault_rate else message["stop_reason"],
             usage=bill(request.model, prompt, output),
             context_tokens=prompt + output,
+            container=Content.of(message["container"]["id"]) if "container" in message else None,
         )
         if entry.state.config.output_schema and message["stop_reason"] == "end_turn":
             bad = random.random() < 0.5
@@ -68,13 +70,15 @@ class Model:
 
     def failed(self, request: ev.ModelRequested, failure: Failure) -> ev.ModelFailed:
         random = self._random
+        said = random.choice(_REJECTIONS) if failure == "invalid" else "simulated"
+        limits: dict[Failure, int] = {"output_cap": request.max_tokens // 2, "no_room": 20_000}
         return ev.ModelFailed(
             request=request.request,
             failure=failure,
-            message=Content.of("simulated"),
+            message=Content.of(said),
             jitter=random.random(),
             retry_after_s=random.choice((0.0, 2.0, 4000.0)) if failure == "rate_limit" else 0.0,
-            allowed=request.max_tokens // 2 if failure == "output_cap" else 0,
+            allowed=limits.get(failure, 0),
             usage=bill(request.model, 10, 1) if failure in ("cut", "stalled", "cancelled") else (),
         )
 
@@ -83,7 +87,7 @@ class Model:
         if request.purpose != "main":
             return Reply("" if random.random() < self.fault_rate else "In short: work.")
         view = list(entry.state.view)
-        blocks = [_server_result(view[index].id) for index in entry.state.view.unanswered_server_calls()]
+        blocks = [_server_result(view[index]) for index in entry.state.view.unanswered_server_calls()]
         if random.random() < 0.6:
             blocks.append(thinking(random.choice(("", "Hmm.")), signed=random.random() > 0.05))
         if random.random() < 0.8:
@@ -92,7 +96,8 @@ class Model:
             blocks += [self._call(agent) for _ in range(random.choice((1, 1, 1, 2, 3, 5)))]
         if random.random() < self.call_rate / 10:
             paused = not any(block["type"] == "tool_use" for block in blocks)
-            blocks.append({"type": "server_tool_use", "id": self._id("srvtoolu"), "name": "web_search", "input": {}})
+            name = random.choice(("web_search", "code_execution"))
+            blocks.append({"type": "server_tool_use", "id": self._id("srvtoolu"), "name": name, "input": {}})
             return Reply(blocks, stop_reason="pause_turn" if paused else "tool_use")
         return Reply(blocks)
 
@@ -111,5 +116,5 @@ def bill(model: str, input_tokens: int, output_tokens: int) -> Ledger:
     return (Usage(model, input_tokens, output_tokens, nanodollars=2000 * input_tokens + 10_000 * output_tokens),)
 
 
-def _server_result(call: str) -> Json:
-    return {"type": "web_search_tool_result", "tool_use_id": call, "content": []}
+def _server_result(call: Block) -> Json:
+    return {"type": f"{call.name}_tool_result", "tool_use_id": call.id, "content": []}
