@@ -54,6 +54,7 @@ class SessionResources:
     check_output: Callable[[str], object] | None = None  # the parsed answer; raises ValueError if it does not fit
     context: ContextSource | None = None
     prices: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    key_helper: str = ""  # the command that prints the API key
     sandbox: bool = False
     releases: Sequence[Callable[[], None]] = ()  # called when the session unloads; they must not block
 

@@ -121,12 +121,16 @@ class Runtime:
         await self._own(session)
         try:
             head, machine, mail = await self.threads.run(self._load, session, self._forget(session), create)
-            if _will_call_model(machine.state, [*(event for _, event in mail), *first.events]):
-                await self.model.check_credentials()  # or each waiting turn would be spent on the same error
             resources = await self._equip(machine.state, overrides)
-            if self.closed:
+            try:
+                if _will_call_model(machine.state, [*(event for _, event in mail), *first.events]):
+                    # Or each waiting turn would be spent on the same error.
+                    await self.model.check_credentials(has_key_helper=bool(resources.key_helper))
+                if self.closed:
+                    raise EngineClosed
+            except BaseException:
                 resources.release()
-                raise EngineClosed
+                raise
         except BaseException:
             self._disown(session)
             raise

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from turnlog import messages as inputs
 from turnlog.actors.hooks.hook import hooks_from
 from turnlog.actors.loop import LoopThread
+from turnlog.actors.resources import NoCredentials
 from turnlog.actors.runtime import Runtime
 from turnlog.actors.secrets import Secrets
 from turnlog.config.resolver import Resolver, ToolLike
@@ -87,6 +88,14 @@ class Engine:
         """Newest first, without subagents."""
         roots = (head for head in self.log.sessions() if SUBAGENT_MARK not in head.session)
         return sorted(roots, key=lambda head: -head.updated_at)
+
+    async def awarm_up(self, session: Session | None = None) -> None:
+        """Load the SDK now. Raises if the session, or else a new one, would have no credentials."""
+        try:
+            await self.acall(self.runtime.model.warm_up())
+        except NoCredentials:
+            found = (await (session or self.session()).apreview()).inventory
+            await self.acall(self.runtime.model.warm_up(has_key_helper=bool(found and "key_helper" in found.value)))
 
     def close(self, grace_s: float = CLOSE_GRACE_S) -> None:
         """Stop, leaving open turns resumable. Changing calls and hooks that are running get `grace_s` to finish."""

@@ -11,7 +11,6 @@ from turnlog.actors.worker import Job, Worker
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block, answer_of
 from turnlog.events.content import Content
-from turnlog.events.models import assumed_limits
 from turnlog.events.rules.limits import tree_is_over_budget
 from turnlog.store.log import SUBAGENT_MARK, root_of
 
@@ -49,8 +48,8 @@ async def _learn_limits(job: Job, model: str) -> None:
     state = job.state
     if state.settings.context_window or any(limits.model == model for limits in state.limits):
         return
-    matters = state.context_tokens >= DESCRIBE_FROM_TOKENS or not assumed_limits(model).known
-    if matters and (limits := await job.runtime.model.describe(model)):
+    matters = state.context_tokens >= DESCRIBE_FROM_TOKENS or not state.limits_of(model).known
+    if matters and (limits := await job.runtime.model.describe(model, job.resources.key_helper)):
         job.session.tell(Submit([ev.ModelDescribed(limits=limits)]))
 
 

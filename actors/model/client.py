@@ -69,7 +69,7 @@ class ModelClient:
             self._making = None
             raise
 
-    async def check_credentials(self, key_helper: str = "") -> None:
+    async def check_credentials(self, *, has_key_helper: bool = False) -> None:
         """Raises if no request could be sent. It loads the SDK only if the environment does not settle that."""
         if self._given is not None:
             return
@@ -79,15 +79,15 @@ class ModelClient:
         url = os.environ.get("ANTHROPIC_BASE_URL", "").strip()
         if url and not url.lower().startswith(("http://", "https://")):
             raise ConfigError("ANTHROPIC_BASE_URL must begin with http:// or https://")
-        if not (key_helper or _has_key()):
+        if not (has_key_helper or _has_key()):
             sdk = await self.sdk()
             keys = (value for name, value in sdk.default_headers.items() if name.lower() in _KEY_HEADERS)
             if not (sdk.credentials or any(str(key).removeprefix("Bearer").strip() for key in keys)):
                 raise NoCredentials
 
-    async def warm_up(self, key_helper: str = "") -> None:
+    async def warm_up(self, *, has_key_helper: bool = False) -> None:
         """Loads the SDK and the prices now. Loaded amid a burst of sessions, they would pin its memory for good."""
-        await self.check_credentials(key_helper)
+        await self.check_credentials(has_key_helper=has_key_helper)
         await self.sdk()
         await self._threads.run(pricing.has_price, DEFAULT_MODEL, {}, time.time())
 

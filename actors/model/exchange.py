@@ -15,6 +15,7 @@ from turnlog.events import render
 from turnlog.events import types as ev
 from turnlog.events.blocks import BYTES_PER_TOKEN, Block
 from turnlog.events.content import Content, Json, clean
+from turnlog.events.errors import ConfigError
 from turnlog.events.failures import Failure
 from turnlog.events.signals import Signal
 from turnlog.events.usage import Ledger, Usage
@@ -85,7 +86,7 @@ class Exchange:
         deadline = began + settings.response_timeout_s
         async with asyncio.timeout_at(min(began + patience, deadline)) as watchdog:
             self._sent = True
-            self._response = await client.post(sdk, job.body, headers)
+            self._response = await client.post(sdk, job.body, headers, job.resources.key_helper)
             if not request.stream:
                 self._gathered.take_whole(b"".join([chunk async for chunk in self._response.chunks()]))
                 return
@@ -167,11 +168,13 @@ class Exchange:
             case MalformedStream():
                 return self._failed("cut", str(error))
             case anthropic.APIConnectionError() if self._response is None:
-                return self._failed("connection", str(error.__cause__ or error) or "the connection failed")
+                return errors.unreachable(number, error)
             case NoCredentials() | anthropic.AnthropicError() if self._response is None:
                 return self._failed(
                     "authentication", "no API key is set" if isinstance(error, NoCredentials) else str(error)
                 )
+            case ConfigError():  # a proxy, a platform's variables or apiKeyHelper
+                return self._failed("invalid", str(error))
         if self._response is None:  # a cloud client's own credentials, or a base URL that is none
             return self._failed("invalid", f"the client could not send the request: {error!r}")
         return self._failed("cut", f"the stream broke: {error!r}")
@@ -202,8 +205,8 @@ class Exchange:
         message, request = self._gathered.message, self._request
         if usage is None:
             return (Usage(request.model, incomplete=1, unpriced=int(not incomplete)),)  # a whole answer is not free
-        model, given = _label(message.get("model") or request.model), self._job.resources.prices
-        model = request.model if request.model in given else model
+        given = self._job.resources.prices
+        model = pricing.billed_as(request.model, _label(message.get("model") or request.model), given)
         return pricing.charges(model, usage, given, request.at, self._settings.cache_ttl, incomplete=incomplete)
 
     def _request_id(self) -> str:

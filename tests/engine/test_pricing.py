@@ -38,3 +38,23 @@ def test_inference_in_the_us_costs_a_tenth_more_and_bedrock_ids_have_prices():
     usage = {"input_tokens": 1_000_000}
     assert charges("claude-sonnet-5-6", usage | {"inference_geo": "us"})[0].cost_usd == 2.2
     assert charges("us.anthropic.claude-sonnet-4-6", usage)[0].cost_usd >= 3
+
+
+@pytest.mark.parametrize(
+    ("requested", "answered", "usd"),
+    [
+        ("us.anthropic.claude-sonnet-5-6", "claude-sonnet-5-6", 2.2),
+        ("global.anthropic.claude-sonnet-5-6", "claude-sonnet-5-6", 2),
+        ("arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-sonnet-5-6", "claude-sonnet-5-6", 2.2),
+        ("eu.anthropic.claude-haiku-4-5-20251001-v1:0", "claude-haiku-4-5-20251001", 1.1),
+        ("anthropic/claude-sonnet-5.6", "anthropic/claude-sonnet-5.6", 2),
+        ("anthropic/claude-sonnet-4.6", "claude-sonnet-4-6", 3),
+        ("my-deployment", "claude-opus-5-6", 4),
+        ("claude-sonnet-5-6", "claude-opus-5-6", 4),
+    ],
+)
+def test_the_price_is_that_of_the_requested_id_unless_another_model_answered(requested, answered, usd):
+    model = pricing.billed_as(requested, answered, {})
+    part = {"type": "message", "model": answered, "input_tokens": 100_000}
+    for usage in ({"input_tokens": 100_000}, {"iterations": [part]}):
+        assert charges(model, usage)[0].cost_usd == pytest.approx(usd / 10)

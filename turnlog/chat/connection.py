@@ -83,7 +83,7 @@ class Connection:
         if not self._launch.unfinished:
             await self._look_ahead()
         previewed(self.state.config)
-        await self._engine.acall(self._engine.runtime.model.warm_up())
+        await self._engine.awarm_up(self._session)
         if self._launch.unfinished:
             await self._attempt(self._carry_on)
         self._in_order.release()

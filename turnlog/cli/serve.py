@@ -74,7 +74,7 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
     async with AsyncExitStack() as stack:
         engine = await _users_engine(args, stack) if args.app else _engine_from_flags(args.store, options)
         stack.push_async_callback(engine.aclose, args.grace)
-        await engine.acall(engine.runtime.model.warm_up())
+        await engine.awarm_up()
         runner = None
         if args.temporal is not None:
             from turnlog.cluster import HEARTBEAT_S, join

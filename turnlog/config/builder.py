@@ -58,6 +58,7 @@ class ConfigBuilder:
     mcp_servers: dict[str, Json] = field(default_factory=dict)  # from files
     server_objection: Callable[[str, Sequence[str], str], str] | None = None  # from its name, command and URL
     context: ContextSource | None = None
+    key_helper: str = ""
     looks_up: bool = False
     warnings: list[str] = field(default_factory=list)
     releases: list[Callable[[], None]] = field(default_factory=list)
@@ -159,6 +160,7 @@ class ConfigBuilder:
             check_output=None if schema is None else output.checker(schema, self.output_type),
             context=self.context,
             prices=options.prices,
+            key_helper=self.key_helper,
             sandbox=options.sandbox,
             releases=self.releases,
         )
@@ -189,6 +191,7 @@ class ConfigBuilder:
             "agents": sorted(self.agents) if "Agent" in self.tools else [],
             "skills": sorted(self.skills),
             "hooks": [hook.describe() for hook in self.hooks],
+            "key_helper": bool(self.key_helper),
             "warnings": self.warnings,
         }
         return {name: items for name, items in found.items() if items}

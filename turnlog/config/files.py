@@ -66,6 +66,7 @@ def _add_settings(builder: ConfigBuilder, survey: Survey) -> None:
         forbids = file.values.permissions.disable_bypass_permissions_mode
         if forbids and builder.options.permission_mode == "bypassPermissions":
             raise BadFile(file.path, "it forbids the permission mode bypassPermissions")
+    builder.key_helper = next((f.values.api_key_helper for f in reversed(layers.files) if f.values.api_key_helper), "")
     builder.hooks += layers.hooks()
     builder.guidance += [prompts.language(file.values.language) for file in layers.files if file.values.language][-1:]
 
