@@ -1,10 +1,11 @@
 PYTHON ?= python3
+NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 
 # Each is a pytest marker. `make test` leaves its tests out, and `make test-NAME` runs them.
 SUITES := browser clients cluster npm
 
-.PHONY: demo test $(SUITES:%=test-%) lint bench
+.PHONY: demo test $(SUITES:%=test-%) test-lowest test-newest lint bench
 
 demo: .venv/.product
 	$(BIN)/turnlog demo
@@ -14,6 +15,12 @@ test: .venv/.dev
 
 $(SUITES:%=test-%): test-%: .venv/.dev
 	$(BIN)/pytest -q -m $*
+
+test-lowest: .venv/.dev
+	UV=$(BIN)/uv .ci/compat lowest $(BIN)/python
+
+test-newest: .venv/.dev
+	UV=$(BIN)/uv .ci/compat highest $(NEWEST_PYTHON)
 
 bench: .venv/.dev
 	$(BIN)/python bench/peers/run.py
