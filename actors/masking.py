@@ -8,6 +8,7 @@ import re
 import string
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -33,15 +34,16 @@ _ORDINARY = re.compile(
     r"|\$\{?[A-Za-z_]+\}?|(.)\2*"
 )
 
+# Each alternative starts with a literal, which lets the search skip other characters quickly.
 _TOKEN = re.compile(
     r"gh[pousr]_[A-Za-z0-9]{36,}|github_pat_\w{40,}|gl(?:pat|rt|dt|ptt)-[\w-]{20,}"  # GitHub, GitLab
-    r"|[sr]k_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9]{24,}"  # Stripe
-    r"|sk-(?:ant-[a-z]+\d\d|proj|svcacct|admin|or-v1)-[\w-]{32,}|\bsk-[A-Za-z0-9]{32,}"  # model providers
+    r"|sk_(?:live|test)_[A-Za-z0-9]{16,}|rk_(?:live|test)_[A-Za-z0-9]{16,}|whsec_[A-Za-z0-9]{24,}"  # Stripe
+    r"|sk-(?:ant-[a-z]+\d\d|proj|svcacct|admin|or-v1)-[\w-]{32,}|sk-(?<!\wsk-)[A-Za-z0-9]{32,}"  # model providers
     r"|xox[abeprs]-\d[\w-]{16,}|xapp-\d-[\w-]{16,}"  # Slack
-    r"|\b(?:AKIA|ASIA)[A-Z0-9]{16}\b|\bAIza[\w-]{35}\b|GOCSPX-[\w-]{28}|ya29\.[\w-]{30,}"  # AWS, Google
+    r"|A(?<!\wA)(?:[KS]IA[A-Z0-9]{16}|Iza[\w-]{35})(?!\w)|GOCSPX-[\w-]{28}|ya29\.[\w-]{30,}"  # AWS, Google
     r"|npm_[A-Za-z0-9]{36}\b|pypi-AgE[\w-]{50,}|hf_[A-Za-z0-9]{34}\b|dckr_pat_[\w-]{27,}"  # registries
     r"|SG\.[\w-]{22}\.[\w-]{43}|shp(?:at|ca|pa|ss)_[a-f0-9]{32}|do[opr]_v1_[a-f0-9]{64}|hvs\.[\w-]{24,}"
-    r"|AGE-SECRET-KEY-1[A-Z0-9]{58}|eyJ[\w-]{10,512}\.eyJ[\w-]{10,8192}\.[\w-]{16,}",  # age, signed JWTs
+    r"|AGE-SECRET-KEY-1[A-Z0-9]{58}|eyJ(?<![\w-]eyJ)[\w-]{10,}+\.eyJ[\w-]{10,}+\.[\w-]{16,}",  # age, signed JWTs
     re.ASCII,
 )
 # Every token is in a long run of these characters.
@@ -50,7 +52,11 @@ _RUN = b"x" * 20
 _URL_PASSWORD = re.compile(r"://[^\s:/?#\"'<>\[\]]{0,256}:([^\s/?#\"'<>`]{1,512})@(?=[\w\[$%{])")
 _PLACEHOLDER = re.compile(r"[$%{\[(].*|\*+|x+|\.+|(your|my)?[-_]?(pass(word|wd)?|pwd?|secret|token)", re.IGNORECASE)
 # NAME=value, as in a .env file or the output of `env`. Source code has spaces, brackets or lower case here.
-_ASSIGNED = re.compile(r"""=(?<=[A-Z]=)(["']?)([^\s"'`$<>(){}\[\],;\\]{8,512}+)\1(?=\s|$)""")
+_NAME_ENDS = ("KEY", "KEY_BASE", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "PASS", "_PWD", "_PAT")
+_ASSIGNED = re.compile(
+    f"=(?:{'|'.join(f'(?<={end}=)' for end in _NAME_ENDS)})"
+    r"""(["']?)([^\s"'`$<>(){}\[\],;=\\]{8,512}+={0,2})\1(?=\s|$)"""
+)
 _NAME_BEFORE = re.compile(r"(?<!\w)[A-Z][A-Z0-9_]*$")
 _KEY_MARKER = re.compile(r"-----(BEGIN|END) [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_LINE = re.compile(r"(?:(?<=\\n)|(?<![A-Za-z0-9+/\\]))[A-Za-z0-9+/]{40,}+={0,2}(?![^\s\\\"'])")
@@ -67,6 +73,7 @@ def secret_values(variables: Mapping[str, object]) -> Iterator[str]:
             yield from (text for text in found if len(text) >= VALUE_CHARS_MIN and not _ORDINARY.fullmatch(text))
 
 
+@lru_cache(maxsize=1024)
 def _is_secret_name(name: str) -> bool:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).upper()
     return bool(_SECRET_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)

@@ -74,7 +74,7 @@ class Secrets:
         """Mask these values in a session and its subagents, until the function that is returned is called."""
         self._read_environment()
         root, entry = root_of(session), frozenset(values) if masks else None
-        if entry is not None and not entry:
+        if entry == frozenset() and root not in self._sessions:
             return lambda: None
         self._sessions.setdefault(root, []).append(entry)
         self._maskers.pop(root, None)

@@ -96,7 +96,7 @@ def read(hook: Hook, ran: Ran, tool: str = "") -> Answer:
     elif ran.exit_code == 0 and hook.point in _STDOUT_IS_CONTEXT:
         answer.context.append(ran.stdout)
 
-    if ran.exit_code == BLOCKING_EXIT and hook.point != "PermissionRequest":
+    if ran.exit_code == BLOCKING_EXIT:
         if answer.decision != "block":
             _object(answer, hook, _account(hook, ran))
     elif ran.exit_code and answer.decision != "block":

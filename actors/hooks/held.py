@@ -21,6 +21,8 @@ from turnlog.events.state import Call
 
 Output = str | list[Json]
 Ending = ev.ToolFinished | ev.TaskFinished
+# The span that is logged for a file whose text a hook changed. It is empty, so the file cannot be written back whole.
+REWRITTEN = [0, 0, 0, 0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,8 +71,7 @@ def hold_result(job: Job, call: Call, finished: ev.ToolFinished, source: Call | 
     def finish(output: Output) -> ev.ToolFinished:
         traces = finished.traces
         if traces and output != original and call.block.name == "Read":
-            # An empty span: the model has not seen the file as it is, so it may edit it but not write it back whole.
-            traces = replace(traces, files=tuple(Content.of([*seen.value[:2], 1, 1, 1, 1]) for seen in traces.files))
+            traces = replace(traces, files=tuple(Content.of([*seen.value[:2], *REWRITTEN]) for seen in traces.files))
         result = result_block(call.block.id, output, is_error=finished.outcome != "ok")
         return replace(finished, result=result, traces=traces)
 

@@ -43,6 +43,8 @@ BUGS = {
     "a turn's end drops the queue": ("transitions.turns", "_turn_ended", "!= turn.started.input", "< 0"),
     "a new prompt needs no boundary": ("transitions.session", "_configured", "state.view.length > 0", "False"),
     "a lost hook is waited for": ("rules.hooks", "gate", "run is None or run.lost", "run is None"),
+    "a lost hook runs on": ("rules.tasks", "reap_orphans", "return WAIT if", "return None if"),
+    "a hook's process is kept": ("transitions.turns", "release_processes", "p.owner in owners", "True"),
     "a subagent is billed twice": ("transitions.calls", "_subagent_spent", "since(event.usage, before)", "event.usage"),
 }
 

@@ -125,6 +125,15 @@ def test_a_mask_is_never_written_in_a_secrets_place(changed, tmp_path, change):
     assert not (tmp_path / "copy.env").exists()
 
 
+def test_a_utf16_file_with_a_secret_is_edited_and_not_copied_into_the_log(api, make_engine, tmp_path):
+    (tmp_path / "a.env").write_text(f"A={GITHUB}\nPORT=1\n", encoding="utf-16")
+    edit = call("Edit", file_path="a.env", old_string="PORT=1", new_string="PORT=2")
+    api.script = [call("Read", file_path="a.env"), edit, "Done."]
+    (session := make_engine(tools=["Read", "Edit"], permission_mode="acceptEdits").session()).run("go")
+    assert (tmp_path / "a.env").read_text(encoding="utf-16") == f"A={GITHUB}\nPORT=2\n"
+    assert of_type(session, ev.WritePlanned)[0].plan.value.keys() == {"path", "before", "after"}
+
+
 def test_what_the_model_writes_is_written_as_it_is(changed, tmp_path):
     changed(call("Write", file_path="fixture.txt", content=GITHUB))
     assert (tmp_path / "fixture.txt").read_text() == GITHUB

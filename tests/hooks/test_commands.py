@@ -115,6 +115,12 @@ def test_a_prompt_is_held_back_when_its_hook_fails(api, hooked, hook, reason):
     assert len(api.requests) == (reason == "completed")
 
 
+def test_exit_2_denies_a_permission_request(api, hooked, deployed):
+    api.script = [call("deploy"), "Done."]
+    session = hooked({"PermissionRequest": [Hook("exit 2")]}, ask=["deploy"], approver=lambda _: True)
+    assert (session.run("go").text, deployed) == ("Done.", [])
+
+
 def test_a_stop_hook_with_no_script_does_not_send_the_model_back(api, hooked):
     api.script = ["Done."]
     session = hooked({"Stop": [Hook(f"{PYTHON} absent.py")]})

@@ -139,7 +139,9 @@ def test_a_file_that_was_read_through_a_rewrite_can_be_edited_but_not_written_ba
     edit = call("Edit", file_path="card", old_string="ann", new_string="bob")
     api.script = [call("Read", file_path="card"), write, edit, "Done."]
     hooks = {"PostToolUse": [Hook(replacing(CARD, "****"), matcher="Read")]}
-    hooked(hooks, tools=["Read", "Write", "Edit"], permission_mode="acceptEdits").run("go")
+    session = hooked(hooks, tools=["Read", "Write", "Edit"], permission_mode="acceptEdits")
+    session.run("go")
+    assert not leaked(api, session)
     assert (tmp_path / "card").read_text() == f"bob {CARD}\n"
 
 

@@ -12,6 +12,7 @@ from msgspec import Meta
 
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Inspection, NotApplied, StructTool, ToolError
+from turnlog.actors.hooks.held import REWRITTEN
 from turnlog.actors.secrets import MASK
 from turnlog.events import prompts
 from turnlog.events import types as ev
@@ -78,7 +79,7 @@ class FileChanger(StructTool[Args]):
         check_size(len(change.data))
         if change.data == old:
             return found, old, change, None
-        return found, old, change, WritePlan.of(found.real, before, digest(change.data), old)
+        return found, old, change, WritePlan.of(found.real, before, digest(change.data), _loggable(old, found, call))
 
     def _settle(self, args: Args, logged: Content, call: CallContext) -> str:
         plan = WritePlan.read(logged)
@@ -122,9 +123,23 @@ def _keep_secrets(old: bytes, call: CallContext) -> None:
     """Refuse to save a mask in a secret's place. A file that has the mask as its own text may be changed."""
     if MASK.encode() in call.call.block.content.data:
         text = Format.of(old).decode(old)
-        has_secrets = call.job.runtime.secrets.of(call.session_id).text(text) != text
-        if has_secrets or (MASK not in text and call.repeats_mask()):
+        if _has_secrets(text, call) or (MASK not in text and call.repeats_mask()):
             raise ToolError(prompts.MASK_IN_INPUT)
+
+
+def _loggable(old: bytes | None, found: Place, call: CallContext) -> bytes | None:
+    """The file's old content, unless logging it would undo a hook's rewrite or get a secret past the masking."""
+    if old is None or any(span == REWRITTEN for _, *span in call.sightings(found.real)):
+        return None
+    try:
+        old.decode()
+    except UnicodeDecodeError:  # it would be logged as base64
+        return None if _has_secrets(Format.of(old).decode(old), call) else old
+    return old
+
+
+def _has_secrets(text: str, call: CallContext) -> bool:
+    return call.job.runtime.secrets.of(call.session_id).text(text) != text
 
 
 def _stale(found: Place) -> ToolError:

@@ -51,4 +51,7 @@ def knows_whole(call: CallContext, real: str) -> bool:
         return False
     if data is None or first_unread(call, real, file_digest(data)) != END:
         return False
-    return not Format.of(data).binary and call.job.runtime.secrets.mask(data) == data
+    if (stored := Format.of(data)).binary:
+        return False
+    text = stored.decode(data)
+    return call.job.runtime.secrets.of(call.session_id).text(text) == text
