@@ -1,19 +1,17 @@
-"""How the runtime and the workers reach a live session."""
+"""A job's port to its own session: the committed state, and the ways to add to the log."""
 
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
-import pykka
+from msgspec.structs import replace
 
-from turnlog.actors.resources import SessionResources
+from turnlog.actors.feeds import Feeds, Item
 from turnlog.events import types as ev
+from turnlog.events.content import Json
 from turnlog.events.state import State
-
-if TYPE_CHECKING:
-    from turnlog.actors.hooks.held import Held
-    from turnlog.actors.runtime import Runtime
+from turnlog.store.log import SUBAGENT_MARK
 
 # Each is an event, or a function that makes some from the state that they will meet.
 Events = Sequence[ev.Event | Callable[[State], Sequence[ev.Event]]]
@@ -27,59 +25,87 @@ class Receipt:
     state: State
 
 
-@dataclass(frozen=True, slots=True)
-class Submit:
-    events: Events
-    reply: "asyncio.Future[Receipt] | None" = None
-    resources: SessionResources | None = None
-    mail: Sequence[tuple[int, ev.Event]] = ()
-    prelude: Sequence[ev.Event] = ()  # what opening the session has to log first
+class HostPort(Protocol):
+    async def submit(
+        self, session: str, events: Events, *, overrides: Json | None = None, create: bool = False
+    ) -> Receipt: ...
+
+    async def record(self, session: str, event: ev.Event) -> Receipt: ...
+
+    def report(self, session: str, event: ev.Event) -> None: ...
+
+    def report_late(self, session: str, event: ev.Event) -> None: ...
+
+    def finish(self, session: str, job: int, outcome: Sequence[ev.Event], error: BaseException | None) -> None: ...
 
 
-@dataclass(frozen=True, slots=True)
-class Shutdown:
-    """Stop deciding. Until `grace_s` has passed, work that is worth finishing may finish."""
+class Tree:
+    """The committed states of a root session and of the subagents of its turn, for the limits that they share."""
 
-    grace_s: float
-
-
-class SessionHandle:
-    def __init__(self, runtime: "Runtime", state: State) -> None:
-        self.runtime = runtime
-        self.state = state  # as last committed. The machine may be ahead of it, and a job's state behind
-        self.ref: pykka.ActorRef[Any] | None = None
-        self.left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.accepting = True
-        self.suspended = False  # it was told to leave, so nothing but a caller may bring it back
-        self.waiting: set[asyncio.Future[Receipt]] = set()
-        self.held: dict[tuple[str, int], Held] = {}  # output on its way to hooks, by its event's type and its call
+    def __init__(self) -> None:
+        self.states: dict[str, State] = {}
         self._watchers: list[asyncio.Future[None]] = []
 
-    def tell(self, message: object) -> None:
-        if self.ref:
-            self.ref.tell(message)
-
-    def submit(self, message: Submit) -> None:
-        if message.reply:
-            self.waiting.add(message.reply)
-            message.reply.add_done_callback(self.waiting.discard)
-        self.tell(message)
-
-    async def record(self, event: ev.Event) -> bool:
-        """Log an event and wait until it is on disk. False if it was stale, so nothing should follow from it."""
-        if self.ref is None:
-            return False
-        reply: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
-        self.submit(Submit([event], reply))
-        return bool((await reply).events)
-
-    async def changed(self) -> None:
-        """Wait for the next commit."""
-        self._watchers.append(watcher := asyncio.get_running_loop().create_future())
-        await watcher
-
     def advance(self, state: State) -> None:
-        self.state = state
+        earlier = self.states.get(state.session)
+        if earlier and earlier.turns != state.turns and SUBAGENT_MARK not in state.session:
+            self.states = {}
+        self.states[state.session] = state
         while self._watchers:
             if not (watcher := self._watchers.pop()).done():
                 watcher.set_result(None)
+
+    async def changed(self) -> None:
+        """Wait for the next commit of any of them."""
+        self._watchers.append(watcher := asyncio.get_running_loop().create_future())
+        await watcher
+
+
+class SessionHandle:
+    def __init__(self, host: HostPort, feeds: Feeds, state: State, tree: Tree) -> None:
+        self.id = state.session
+        self.state = state  # as last committed. The machine may be ahead of it, and a job's state behind
+        self.tree, self.feeds = tree, feeds
+        self.leaving = False  # it has been told to unload
+        self.left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self.held: dict[tuple[str, int], Any] = {}  # unlogged output on its way from the executor to the hook runner
+        self._host = host
+        tree.advance(state)
+
+    def advance(self, state: State) -> None:
+        self.state = state
+        self.tree.advance(state)
+
+    def close(self) -> None:
+        if SUBAGENT_MARK in self.id and self.state.turn:  # nobody is to wait for a request that it left open
+            self.tree.advance(replace(self.state, turn=replace(self.state.turn, attempt=None)))
+        self.left.set_result(None)
+
+    async def changed(self) -> None:
+        """Wait for a commit that may have changed `state`."""
+        await self.tree.changed()
+
+    def publish(self, items: Sequence[Item]) -> None:
+        self.feeds.publish(self.id, items)
+
+    async def record(self, event: ev.Event) -> bool:
+        """Log an event and wait until it is on disk. False if it was stale, so nothing should follow from it."""
+        return not self.left.done() and bool((await self._host.record(self.id, event)).events)
+
+    def report(self, event: ev.Event) -> None:
+        """Log an event, without waiting."""
+        if not self.left.done():
+            self._host.report(self.id, event)
+
+    def report_late(self, event: ev.Event) -> None:
+        """Log an event that may come after its job has ended and the session has unloaded."""
+        self._host.report_late(self.id, event)
+
+    def finish(self, job: int, outcome: Sequence[ev.Event], error: BaseException | None = None) -> None:
+        self._host.finish(self.id, job, outcome, error)
+
+    def subagent_id(self, call: int) -> str:
+        return f"{self.id}{SUBAGENT_MARK}{call}"
+
+    async def submit_to_subagent(self, call: int, events: Events, overrides: Json | None = None) -> Receipt:
+        return await self._host.submit(self.subagent_id(call), events, overrides=overrides, create=bool(overrides))

@@ -1,8 +1,11 @@
 """Structured logs through the standard `turnlog` logger. The library configures neither logging nor structlog."""
 
 import logging
+from collections.abc import Iterable
 from functools import cache
 from typing import TYPE_CHECKING
+
+from turnlog.events.types import Event
 
 if TYPE_CHECKING:
     from structlog.stdlib import BoundLogger
@@ -17,3 +20,10 @@ def logger() -> "BoundLogger":
     return structlog.stdlib.BoundLogger(
         standard, [structlog.stdlib.filter_by_level, structlog.stdlib.render_to_log_kwargs], {}
     )
+
+
+def committed(session: str, items: Iterable[object]) -> None:
+    if standard.isEnabledFor(logging.DEBUG):
+        for event in items:
+            if isinstance(event, Event):
+                logger().debug("committed", session=session, seq=event.seq, type=event.type)

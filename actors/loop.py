@@ -8,7 +8,7 @@ import asyncio
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, Self, cast
 
 import pykka
 import uvloop
@@ -72,6 +72,11 @@ class LoopActor(pykka.Actor):
     """Start it on the loop that is to run it."""
 
     actor_inbox: _Inbox
+
+    @classmethod
+    def started(cls, *args: Any) -> Self:
+        """As `start`, but it returns the actor itself, for an owner on the same loop."""
+        return cast(Self, cls.start(*args)._actor_weakref())
 
     @staticmethod
     def _create_actor_inbox() -> _Inbox:

@@ -63,4 +63,5 @@ class SessionResources:
             release()
 
 
-Equip = Callable[[State, Json], Awaitable[SessionResources]]  # from a session's state and any new overrides
+# From a session's state, any new overrides, and whether a caller asked for it, as opposed to recovery.
+Resolve = Callable[[State, Json, bool], Awaitable[SessionResources]]

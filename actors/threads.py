@@ -6,6 +6,7 @@ import queue
 import threading
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
@@ -49,11 +50,12 @@ class Threads:
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._lock:
             rested = self._idle.pop() if self._idle else None
+        context = copy_context()
         own: _Queue = rested or queue.SimpleQueue()
 
         def work() -> None:
             try:
-                value, error = function(*args), None
+                value, error = context.run(function, *args), None
             except BaseException as raised:
                 value, error = None, raised
             with self._lock:
@@ -93,6 +95,11 @@ class UserCode:
         self.loop: asyncio.AbstractEventLoop | None = None
         self._threads = threads
         self._own: LoopThread | None = None
+
+    def is_current_loop(self) -> bool:
+        """Whether the caller is on the loop that runs async tools."""
+        running = asyncio._get_running_loop()
+        return running is not None and running is (self.loop or (self._own and self._own.loop))
 
     async def call(self, function: Callable[..., Any], *args: Any, abandoned: Abandoned | None = None) -> Any:
         """If the caller is cancelled, `abandoned` gets a future for the outcome, which may still come."""

@@ -35,20 +35,20 @@ class Machine:
     def __init__(self, state: State, head: bytes, clock: Callable[[], float], sealer: Sealer) -> None:
         self.state = state
         self.head = head
-        self._clock = clock
+        self.clock = clock
         self._sealer = sealer
         self._renderer = render.Renderer()
 
     def offer(self, event: Event) -> Entry | None:
         """Take an event from a user or an actor, unless it is stale. It keeps its own time if it has one."""
         admitted = admit(self.state, event)
-        return self._append(admitted, at=admitted.at or self._clock(), decided=False) if admitted else None
+        return self._append(admitted, at=admitted.at or self.clock(), decided=False) if admitted else None
 
     def settle(self) -> list[Entry]:
         """Everything that follows from the state without any further news."""
         entries: list[Entry] = []
         while events := decide(self.state):
-            at = max(self._clock(), self.state.at)
+            at = max(self.clock(), self.state.at)
             entries += [self._append(event, at=at, decided=True) for event in events]
             if len(entries) > DECISIONS_IN_A_ROW_MAX:
                 raise IllegalEvent(f"the rules keep deciding {events[0].type} and never wait")

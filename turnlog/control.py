@@ -35,7 +35,7 @@ async def deliver(
             raise
         posted = await runtime.threads.run(post, runtime, session, event, overrides)
         if posted and isinstance(obstacle, SessionBusy):
-            runtime.scheduler.wake(session)  # the owner may have let go without seeing it
+            runtime.recovery.wake(session)  # the owner may have let go without seeing it
         return posted
 
 
@@ -56,7 +56,7 @@ def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None
         if admit(state, event) is None:
             _check_key(runtime, state, event)
             return False
-    log.post(session, runtime.secrets.masked(session, replace(event, at=runtime.clock())))
+    runtime.services.post(session, event)
     if isinstance(event, ev.InputReceived) and event.key:  # another sender may have got in first with this key
         with suppress(UnknownSession):
             _check_key(runtime, log.with_inbox(session, content=False), event)

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import os
 import threading
 import time
 import uuid
@@ -11,9 +12,10 @@ from typing import Any, Self, TypeVar
 from turnlog import messages as inputs
 from turnlog.actors.hooks.hook import hooks_from
 from turnlog.actors.loop import LoopThread
+from turnlog.actors.model.client import ModelClient
 from turnlog.actors.resources import NoCredentials
 from turnlog.actors.runtime import Runtime
-from turnlog.actors.secrets import Secrets
+from turnlog.actors.services import Services
 from turnlog.config.resolver import Resolver, ToolLike
 from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
 from turnlog.lifecycle import LifecycleHooks
@@ -57,19 +59,13 @@ class Engine:
         self.clock, self.ids, self.lifecycle = clock, ids, LifecycleHooks()
         self._owns_log = self.log is not store
         self._closing, self._scheduling = threading.Lock(), threading.Lock()
-        self._closed = False
+        self._closed, self._pid = False, os.getpid()
         self._thread = LoopThread("turnlog")
 
         async def start() -> Runtime:
-            return Runtime(
-                self.log,
-                lambda state, overrides: self.resolver.equip(self.runtime, state, overrides),
-                client=client,
-                clock=clock,
-                ids=ids,
-                secrets=Secrets(),
-                requests_max=requests_max,
-            )
+            services = Services(self.log, clock)
+            model = ModelClient(client, services.threads, services.secrets, requests_max)
+            return Runtime(services, lambda state, new, _: self.resolver.equip(self.runtime, state, new), model, ids)
 
         self.runtime: Runtime = self.call(start())
 
@@ -99,6 +95,8 @@ class Engine:
 
     def close(self, grace_s: float = CLOSE_GRACE_S) -> None:
         """Stop, leaving open turns resumable. Changing calls and hooks that are running get `grace_s` to finish."""
+        if os.getpid() != self._pid:  # its sessions and its locks are still the parent process's
+            return
         with self._closing:
             if self._closed:
                 return
@@ -107,7 +105,7 @@ class Engine:
             finally:
                 with self._scheduling:
                     self._closed = True
-                self.runtime.user_code.close()
+                self.runtime.services.user_code.close()
                 self._thread.stop()
                 self.runtime.threads.close()
                 if self._owns_log:
@@ -127,7 +125,7 @@ class Engine:
         self.close()
 
     async def __aenter__(self) -> Self:
-        self.runtime.user_code.loop = asyncio.get_running_loop()
+        self.runtime.services.user_code.loop = asyncio.get_running_loop()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -149,6 +147,9 @@ class Engine:
             raise
 
     def _schedule(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        if os.getpid() != self._pid:
+            work.close()
+            raise TurnlogError("an engine's threads do not survive a fork: make a new Engine in the child process")
         with self._scheduling:  # whatever gets in before the loop is told to stop is cancelled by it
             if self._closed:
                 work.close()
@@ -157,5 +158,5 @@ class Engine:
 
     def check_may_block(self) -> None:
         """Waiting for a turn on the loop that runs its async tools would wait for ever."""
-        if (loop := self.runtime.user_code.loop) and asyncio._get_running_loop() is loop:
-            raise TurnlogError("under `async with`, use arun, astream or aresume")
+        if self.runtime.services.user_code.is_current_loop():
+            raise TurnlogError("in an async tool or hook, or under `async with`, await arun, astream or aresume")

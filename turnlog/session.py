@@ -191,7 +191,7 @@ class Session:
         receipt = await runtime.submit(self.id, opening, overrides=overrides, create=True)
         self._overrides = self._seed = None
         for child in sorted(id for id in runtime.live if id.startswith(self.id + SUBAGENT_MARK)):
-            await runtime.equip_again(child)
+            await runtime.submit(child, overrides={}, load=False)
         return receipt.state
 
 

@@ -5,6 +5,7 @@ import asyncio
 import msgspec
 
 from turnlog.actors.model import errors
+from turnlog.actors.model.client import ModelClient
 from turnlog.actors.model.exchange import Exchange
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import types as ev
@@ -12,14 +13,18 @@ from turnlog.events.blocks import text_block
 
 
 class Compactor(Worker):
+    def __init__(self, client: ModelClient) -> None:
+        super().__init__()
+        self._client = client
+
     async def work(self, job: Job) -> ev.Event:
         request, summariser = job.event, job.resources.summariser
         assert isinstance(request, ev.CompactionRequested)
         if summariser is None:
-            return await Exchange(job, request).run()
+            return await Exchange(job, request, self._client).run()
         try:
             async with asyncio.timeout(job.state.settings.progress_timeout_s):
-                summary = await job.runtime.user_code.call(summariser, msgspec.json.decode(job.body)["messages"])
+                summary = await job.services.user_code.call(summariser, msgspec.json.decode(job.body)["messages"])
         except asyncio.CancelledError:
             return errors.failed(request.request, "cancelled", "it was cancelled")
         except Exception as error:

@@ -47,7 +47,7 @@ async def _remember(job: Job, source: ContextSource | None, event: ev.SideFinish
     try:
         async with asyncio.timeout(SIDE_TIMEOUT_S):
             writes = source.remember(job.state, event.kind, event.text.value, event.asked.value["text"])
-            await job.runtime.threads.run(notes.update, writes)
+            await job.services.threads.run(notes.update, writes)
     except Exception as error:  # it costs no turn
         problem = Content.of(str(error) or "Writing took too long, and more notes may still change.")
         logs.logger().warning("side work failed", session=job.state.session, error=problem.value)
@@ -55,7 +55,7 @@ async def _remember(job: Job, source: ContextSource | None, event: ev.SideFinish
 
 
 async def _look_up(job: Job, source: ContextSource | None) -> ev.Event | None:
-    event, run = job.event, job.runtime.threads.run
+    event, run = job.event, job.services.threads.run
     assert isinstance(event, ev.LookupRequested)
     found: tuple[Block, ...] = ()
     if event.kind in ("relevant", *_MEMORY_WORK):

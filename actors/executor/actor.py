@@ -36,7 +36,7 @@ class ToolExecutor(Worker):
         if isinstance(event, ev.ReapRequested):
             from turnlog.actors.processes import reap
 
-            return ev.OrphansReaped(killed=await job.runtime.threads.run(reap, state.orphans))
+            return ev.OrphansReaped(killed=await job.services.threads.run(reap, state.orphans))
         assert isinstance(event, ev.ToolStarted | ev.CheckRequested | ev.ReconcileRequested | ev.TaskStarted)
         task = state.task(event.call) if isinstance(event, ev.TaskStarted) else None
         call = task.call if task else state.call(event.call)
@@ -180,7 +180,7 @@ async def _run_task(tool: Tool | None, context: CallContext) -> ev.Event:
 
     outcome, output = await _attempt(context, None, work)
     job, call = context.job, context.call
-    text = job.runtime.secrets.of(job.state.session).text(_words(output))  # before a cut can split a secret
+    text = job.services.secrets.of(job.state.session).text(_words(output))  # before a cut can split a secret
     if tool and tool.spec.delegates:  # the subagent's own calls have been through the hooks
         return _task_finished(context, outcome, text)
     return held.hold(job, call, outcome, text, partial(_task_finished, context, outcome))

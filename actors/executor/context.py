@@ -66,7 +66,7 @@ class ToolContext:
     def progress(self, text: str = "") -> None:
         """Tell subscribers how it is going. Safe on any thread."""
         elapsed = time.monotonic() - self._began
-        self._job.publish([ToolProgress(self.call_id, self._call.block.name, elapsed, clean(text))])
+        self._job.session.publish([ToolProgress(self.call_id, self._call.block.name, elapsed, clean(text))])
 
 
 class CallContext(ToolContext):
@@ -103,7 +103,7 @@ class CallContext(ToolContext):
         return result_chars_max(self.state, self.call.block.name)
 
     def in_thread(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
-        return self.job.runtime.threads.run(function, *args)
+        return self.job.services.threads.run(function, *args)
 
     def sightings(self, path: str) -> list[list[Any]]:
         """Returns what earlier calls put in `files` for this path, newest first."""
@@ -113,7 +113,7 @@ class CallContext(ToolContext):
 
     def in_user_code(self, function: Callable[[], Any]) -> Awaitable[Any]:
         """Run the call's own work, plain or async."""
-        return self.job.runtime.user_code.call(function, abandoned=lambda running: setattr(self, "straggler", running))
+        return self.job.services.user_code.call(function, abandoned=lambda running: setattr(self, "straggler", running))
 
     def repeats_mask(self) -> bool:
         """Whether the model has put into this call the mask that it was shown in a secret's place."""

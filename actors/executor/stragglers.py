@@ -37,7 +37,7 @@ class Stragglers:
         if context.state.config.hooks and hooks_for(context.job, call, outcome):  # its hooks have had their turn
             result = result_block(call.block.id, prompts.withheld(outcome), is_error=outcome != "ok")
         late = ev.LateResult(call=call.number, tool=call.block.name, outcome=outcome, result=result)
-        context.job.runtime.scheduler.audit(context.session_id, late)
+        context.job.session.report_late(late)
 
     async def wait(self, context: CallContext) -> None:
         """Hold a changing call until those of its session have ended. Raises `ToolError` if they take too long."""

@@ -122,7 +122,7 @@ class _Runner:
             return answers.read(hook, await run_command(self.job, hook, hook.run, payload), tool)
         try:
             async with asyncio.timeout(hook.timeout_s) as limit:
-                ran = Ran(returned=await self.job.runtime.user_code.call(hook.run, payload))
+                ran = Ran(returned=await self.job.services.user_code.call(hook.run, payload))
         except Exception as error:
             how = f"timed out after {hook.timeout_s:g} s" if limit.expired() else f"raised {explain(error)}"
             ran = Ran(failure=how)
@@ -141,5 +141,5 @@ async def _wait_for_room(job: Job, wanted: int) -> None:
 
 def _warn(job: Job, request: ev.HookRequested, given: Sequence[Answer]) -> None:
     if warnings := [warning for answer in given for warning in answer.warnings]:
-        said = job.runtime.secrets.of(job.state.session).text("\n".join(warnings))
+        said = job.services.secrets.of(job.state.session).text("\n".join(warnings))
         logs.logger().warning(f"hook: {said!r}", session=job.state.session, point=request.point)

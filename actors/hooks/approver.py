@@ -66,7 +66,7 @@ async def ask_approver(job: Job, id: str) -> ApprovalAnswered:
     if approval is None or approver is None:
         return ApprovalAnswered(id=id, behavior="defer", by="approver")
     try:
-        said = await job.runtime.user_code.call(approver, Pending.of(job.state.session, approval.request))
+        said = await job.services.user_code.call(approver, Pending.of(job.state.session, approval.request))
         if said is None:
             return ApprovalAnswered(id=id, behavior="defer", by="approver")
         verdict = Allow() if said is True else Deny() if said is False else said

@@ -77,5 +77,5 @@ def hold_result(job: Job, call: Call, finished: ev.ToolFinished, source: Call | 
 
     if finished.outcome == "invalid" or not hooks_for(job, call, finished.outcome, source):
         return finished
-    original = job.runtime.secrets.of(job.state.session).json(finished.result.content.value["content"])
+    original = job.services.secrets.of(job.state.session).json(finished.result.content.value["content"])
     return hold(job, call, finished.outcome, original, finish, source)

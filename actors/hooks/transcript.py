@@ -49,7 +49,7 @@ class Transcripts:
         """The path of a file that is at least as new as the job. Raises `OSError` if it cannot be written."""
         session = job.state.session
         if session not in self._files:
-            store = job.runtime.log.backend.folder
+            store = job.services.log.backend.folder
             folder = Path(store, "scratch", session) if store else Path(tempfile.mkdtemp(prefix="turnlog-"))
             self._files[session] = _File(folder / f"{session}.jsonl")
         file = self._files[session]
@@ -68,7 +68,7 @@ class Transcripts:
     async def _refresh(self, job: Job, file: _File) -> None:
         async with file.writing:
             if file.seq < job.state.seq:
-                await job.runtime.threads.run(_write, job, self._lines_of(job.session), file.path)
+                await job.services.threads.run(_write, job, self._lines_of(job.session), file.path)
                 file.seq = job.state.seq
 
     def _lines_of(self, link: SessionHandle) -> _Lines:
@@ -111,7 +111,7 @@ def _write(job: Job, kept: _Lines, path: Path) -> None:
 
 def _render(job: Job, blocks: Sequence[Block], first: int) -> list[bytes]:
     state = job.state
-    reader = job.runtime.log.reader(state.session)
+    reader = job.services.log.reader(state.session)
     times = {seq: _time_of(reader, seq, state) for seq in {block.content.seq for block in blocks}}
     common = {"sessionId": root_of(state.session), "cwd": job.resources.policy.cwd}
     common |= {"version": state.config.engine_version, "userType": "external"}

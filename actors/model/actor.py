@@ -1,56 +1,74 @@
-"""The model stream actor."""
+"""The model stream actor. It owns the client, with its slots and its rate limits."""
 
 import asyncio
+from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
-from turnlog.actors.handle import Submit
-from turnlog.actors.model import errors
+from turnlog.actors.model import errors, pricing
+from turnlog.actors.model.client import ModelClient
 from turnlog.actors.model.exchange import Exchange
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block, answer_of
 from turnlog.events.content import Content
-from turnlog.events.rules.limits import tree_is_over_budget
-from turnlog.store.log import SUBAGENT_MARK, root_of
+from turnlog.events.models import assumed_limits
+from turnlog.events.rules.tree import budget_verdict
+from turnlog.events.state import State
+from turnlog.events.usage import total
 
 # Below this the window cannot matter for any model in the table, so the first requests do not wait to learn it.
 DESCRIBE_FROM_TOKENS = 50_000
 
 
 class ModelStream(Worker):
+    def __init__(self, client: ModelClient) -> None:
+        super().__init__()
+        self._client = client
+
     async def work(self, job: Job) -> ev.Event:
         request = job.event
         assert isinstance(request, ev.ModelRequested)
+        exchange = Exchange(job, request, self._client)
         if request.purpose != "main":
-            return await Exchange(job, request).run()
-        if job.state.config.agent and job.state.settings.max_budget_usd and _tree_is_over_budget(job):
-            return errors.failed(request.request, "budget", "the session and its subagents have spent max_budget_usd")
+            return await exchange.run()
         try:
-            await _learn_limits(job, request.model)
+            if not await _within_budget(job, request):
+                return errors.failed(
+                    request.request, "budget", "the session and its subagents have spent max_budget_usd"
+                )
+            await self._learn_limits(job, request.model)
         except asyncio.CancelledError:
             return errors.failed(request.request, "cancelled", "it was cancelled")
-        exchange = Exchange(job, request)
         outcome = await exchange.run()
         if job.resources.check_output and isinstance(outcome, ev.ModelResponded):
-            return _with_output(job, outcome, exchange.blocks)
+            with suppress(asyncio.CancelledError):  # the response has been paid for, so it is logged all the same
+                return await job.services.threads.run(_with_output, job, outcome, exchange.blocks)
         return outcome
 
+    async def _learn_limits(self, job: Job, model: str) -> None:
+        state = job.state
+        if state.settings.context_window or any(limits.model == model for limits in state.limits):
+            return
+        matters = state.context_tokens >= DESCRIBE_FROM_TOKENS or not assumed_limits(model).known
+        if matters and (limits := await self._client.describe(model)):
+            job.session.report(ev.ModelDescribed(limits=limits))
 
-def _tree_is_over_budget(job: Job) -> bool:
-    """The root stops its subagents once their reports reach it. This keeps them from racing ahead until then."""
-    root, live = root_of(job.state.session), job.runtime.live
-    descendants = [link.state for session, link in live.items() if session.startswith(root + SUBAGENT_MARK)]
-    return root in live and tree_is_over_budget(live[root].state, descendants)
+
+async def _within_budget(job: Job, request: ev.ModelRequested) -> bool:
+    """Wait until the budget that a tree of sessions shares has room for this request, or is spent."""
+    tree = job.session.tree
+    while len(tree.states) > 1:
+        if (verdict := budget_verdict(tree.states, job.state, request, partial(_dearest, job))) != "wait":
+            return verdict == "go"
+        await tree.changed()
+    return True
 
 
-async def _learn_limits(job: Job, model: str) -> None:
-    state = job.state
-    if state.settings.context_window or any(limits.model == model for limits in state.limits):
-        return
-    matters = state.context_tokens >= DESCRIBE_FROM_TOKENS or not state.limits_of(model).known
-    if matters and (limits := await job.runtime.model.describe(model, job.resources.key_helper)):
-        job.session.tell(Submit([ev.ModelDescribed(limits=limits)]))
+def _dearest(job: Job, state: State, request: ev.ModelRequested) -> float:
+    usage = pricing.Reported(input_tokens=state.context_tokens, output_tokens=request.max_tokens)
+    return total(pricing.charges(request.model, usage, job.resources.prices, request.at)).nanodollars / 1e9
 
 
 def _with_output(job: Job, reply: ev.ModelResponded, blocks: list[Block]) -> ev.ModelResponded:

@@ -5,10 +5,9 @@ from itertools import dropwhile, takewhile
 
 from msgspec.structs import replace
 
-from turnlog.actors.handle import Submit
 from turnlog.actors.model import errors, pricing
 from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError, same_call
-from turnlog.actors.model.client import Response
+from turnlog.actors.model.client import ModelClient, Response
 from turnlog.actors.resources import NoCredentials
 from turnlog.actors.worker import Job
 from turnlog.events import render
@@ -26,7 +25,8 @@ _IN_THE_ENVELOPE = frozenset({"id", "type", "role", "model", "usage", "stop_reas
 
 
 class Exchange:
-    def __init__(self, job: Job, request: ev.ModelRequested) -> None:
+    def __init__(self, job: Job, request: ev.ModelRequested, client: ModelClient) -> None:
+        self._client = client
         self._job = job
         self._request = request
         self._settings = job.state.settings
@@ -46,7 +46,7 @@ class Exchange:
         if self._settings.max_budget_usd and not pricing.has_price(request.model, job.resources.prices, request.at):
             return self._failed("unpriced", f"the price of {request.model} is unknown, so no budget can be kept")
         try:
-            async with job.runtime.model.slot(request.model):
+            async with self._client.slot(request.model):
                 await self._converse()
             problem = self._failed("cut", "the stream ended before its stop reason")
         except asyncio.CancelledError:
@@ -65,7 +65,7 @@ class Exchange:
         except MalformedStream as error:
             problem = self._explain(error)
         if problem.failure == "rate_limit":
-            job.runtime.model.slow_down(request.model, problem.retry_after_s or self._settings.retry_base_s)
+            self._client.slow_down(request.model, problem.retry_after_s or self._settings.retry_base_s)
         unbilled = not self._sent or problem.status >= 400 or problem.failure in ("connection", "authentication")
         return replace(
             problem,
@@ -76,7 +76,7 @@ class Exchange:
 
     async def _converse(self) -> None:
         job, request, settings = self._job, self._request, self._settings
-        client, loop = job.runtime.model, asyncio.get_running_loop()
+        client, loop = self._client, asyncio.get_running_loop()
         sdk = await client.sdk()
         headers = {"x-turnlog-purpose": request.purpose}
         if betas := render.betas(job.state, request):
@@ -142,22 +142,22 @@ class Exchange:
         if self._request.purpose != "main":
             gathered.feed(chunk)
             return
-        listeners = [feed for feed in job.runtime.feeds.of(job.state.session) if not feed.only]
+        listeners = [feed for feed in job.session.feeds.of(job.session.id) if not feed.only]
         signals: list[Signal] = []
         try:
             gathered.feed(chunk, signals if listeners else None, any(feed.raw for feed in listeners))
         finally:
             if signals:
-                job.publish(signals)
+                job.session.publish(signals)
         if len(gathered.blocks) > self._logged and not gathered.stop_reason:
             finished = tuple(gathered.blocks[self._logged :])
             self._logged = len(gathered.blocks)
-            job.session.tell(Submit([ev.BlocksReceived(request=self._request.request, blocks=finished)]))
+            job.session.report(ev.BlocksReceived(request=self._request.request, blocks=finished))
 
     def _explain(self, error: Exception) -> ev.ModelFailed:
         import anthropic
 
-        number, now = self._request.request, self._job.runtime.clock()
+        number, now = self._request.request, self._job.services.clock()
         match error:
             case anthropic.APIStatusError():
                 return errors.refused(number, error.status_code, error.body, error.response.headers, now)

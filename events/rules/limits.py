@@ -1,7 +1,5 @@
 """The dollar budget, which covers a session's whole life and all its subagents."""
 
-from collections.abc import Sequence
-
 from turnlog.events.rules.decision import stop
 from turnlog.events.state import State
 from turnlog.events.types import TurnStopping
@@ -20,12 +18,3 @@ def over_budget(state: State) -> TurnStopping | None:
                 "budget_exhausted", f"max_budget_usd cannot be kept: {usage.model} answered at an unknown cost."
             )
     return None
-
-
-def tree_is_over_budget(root: State, descendants: Sequence[State]) -> bool:
-    """Counting what subagents have spent and not yet reported, which no one log knows."""
-    states = (root, *descendants)
-    live = {state.session for state in descendants}
-    reports = [child for state in states if state.turn for child in state.turn.children if child.child in live]
-    spent = sum(total(state.ledger).nanodollars for state in states) - sum(total(r.usage).nanodollars for r in reports)
-    return spent / 1e9 >= (root.settings.max_budget_usd or float("inf"))

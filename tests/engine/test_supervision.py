@@ -13,14 +13,14 @@ from support import eventually, of_type, python
 
 from turnlog import EngineClosed, Hook, StoreError, TurnlogError, tool
 from turnlog import events as ev
-from turnlog.actors import dispatch, runtime
 from turnlog.actors.compactor.actor import Compactor
 from turnlog.actors.context.actor import ContextLoader
 from turnlog.actors.executor.actor import ToolExecutor
 from turnlog.actors.feeds import Feed, Lagged
 from turnlog.actors.hooks.actor import HookRunner
 from turnlog.actors.model.actor import ModelStream
-from turnlog.actors.session import SessionActor
+from turnlog.actors.runtime import dispatch, host
+from turnlog.actors.runtime.session import LoadedSession
 from turnlog.events.state import State
 from turnlog.testing import Stall, call
 
@@ -40,10 +40,10 @@ def fail_once(monkeypatch, owner, method, error, on_call=1):
 @pytest.mark.parametrize(
     ("owner", "method"),
     [(ModelStream, "on_receive"), (ModelStream, "work"), (ToolExecutor, "on_receive"), (ToolExecutor, "work"),
-     (SessionActor, "_finished")],
+     (LoadedSession, "finished")],
 )  # fmt: skip
 def test_a_failing_handler_costs_its_own_turn_and_no_more(serve, make_engine, monkeypatch, owner, method, error):
-    monkeypatch.setattr("turnlog.actors.session.CANCEL_WAIT_S", 0.05)
+    monkeypatch.setattr("turnlog.actors.runtime.session.CANCEL_WAIT_S", 0.05)
     go = threading.Event()
     replies = {"Wait": Stall(until=go, then="Unharmed."), "Fail": call("act"), "Again": "Recovered."}
     api = serve(lambda request: replies[request.text.split()[-1]])
@@ -157,7 +157,7 @@ def test_closing_during_a_stalled_stream_and_a_stuck_tool_has_a_deadline(api, ma
 
 
 def test_idle_sessions_hold_nothing_and_a_closed_engine_leaves_nothing(serve, make_engine, monkeypatch):
-    monkeypatch.setattr(runtime, "RECENT_SESSION_S", 0.01)
+    monkeypatch.setattr(host, "CACHED_SESSION_S", 0.01)
     serve(lambda request: "Done." if request.results else call("act"))
     act = tool(name="act")(lambda: "acted")
     with make_engine(tools=[act]) as warm:

@@ -111,16 +111,16 @@ def test_any_bytes_make_a_valid_result(agent, tmp_path):
 
 
 def test_a_command_waits_until_its_process_is_in_the_log(agent, tmp_path, monkeypatch):
-    journal, ran_before = agent.session.engine.runtime.journal, []
-    commit = journal.commit
+    log, ran_before = agent.session.engine.log, []
+    commit = log.commit
 
-    def slow_commit(batch, done):
-        if batch.state.processes:
+    def slow_commit(batches):
+        if batches[0].state.processes:
             time.sleep(0.15)
             ran_before.append((tmp_path / "ran").exists())
-        commit(batch, done)
+        return commit(batches)
 
-    monkeypatch.setattr(journal, "commit", slow_commit)
+    monkeypatch.setattr(log, "commit", slow_commit)
     pid = agent.ok("Bash", command="touch ran; echo $$")
     assert ran_before == [False]
     assert [event.pid for event in of_type(agent.session, ev.ProcessStarted)] == [int(pid)]

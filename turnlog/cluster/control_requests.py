@@ -63,7 +63,7 @@ class Errands:
             await asyncio.sleep(_POLL_S)
             with suppress(StoreError):
                 for errand in await self._in_thread(self._placements.asked, ANSWER_WAIT_S) if live else ():
-                    if (link := live.get(errand[1])) and link.accepting:
+                    if (handle := live.get(errand[1])) and not handle.leaving:
                         self._start(*errand)
 
     def _start(self, token: bytes, session: str, request: bytes) -> asyncio.Task[None]:

@@ -9,7 +9,7 @@ from temporalio.worker import Worker
 
 from turnlog import control
 from turnlog.actors import logs
-from turnlog.actors.session import CANCEL_WAIT_S
+from turnlog.actors.runtime.session import CANCEL_WAIT_S
 from turnlog.cluster.calls import Calls
 from turnlog.cluster.control_requests import Errands
 from turnlog.cluster.node import Node
@@ -43,7 +43,7 @@ class ClusterRunner:
         self._node = Node(engine, backend.leases, self._errands)
         self._stopping = asyncio.Event()
         self._working: asyncio.Task[None] | None = None
-        self._runtime.scheduler.runs_here = self._node.has
+        self._runtime.recovery.runs_here = self._node.has
 
     async def start(self) -> None:
         await self._engine.acall(self._start())

@@ -28,9 +28,7 @@ _NARROWEST_FIRST: tuple[Mode, ...] = ("plan", "dontAsk", "default", "acceptEdits
 def contribute(builder: ConfigBuilder) -> None:
     builder.agents = _BUILT_IN | builder.agents | builder.options.agents
     if "Agent" in builder.options.tools and builder.options.subagent_depth_max:
-        builder.tools["Agent"] = Agent(
-            {name: agent.description for name, agent in builder.agents.items()}, builder.tree
-        )
+        builder.tools["Agent"] = Agent({name: agent.description for name, agent in builder.agents.items()})
         warnings = [line for name, agent in builder.agents.items() for line in _unknowns(builder, name, agent)]
         if len(warnings) > WARNINGS_MAX:
             warnings[WARNINGS_MAX:] = [f"{len(warnings) - WARNINGS_MAX:,} more warnings about agents are not shown"]

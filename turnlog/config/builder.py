@@ -26,7 +26,6 @@ from turnlog.events.settings import RULES_VERSION, Config, HookPoint, Settings
 from turnlog.events.state import State
 from turnlog.store import secrets
 from turnlog.tools.builtin import builtin
-from turnlog.tools.builtin.agent import Tree
 from turnlog.tools.paths import with_links
 
 _CODING_TOOLS = frozenset({"Read", "Write", "Edit", "Bash", "Glob", "Grep"})
@@ -62,7 +61,6 @@ class ConfigBuilder:
     looks_up: bool = False
     warnings: list[str] = field(default_factory=list)
     releases: list[Callable[[], None]] = field(default_factory=list)
-    tree: Tree = field(default_factory=Tree)
 
     def fall_back_on(self, options: Json) -> None:
         """Take options from a file, under those that the caller gave."""

@@ -154,8 +154,6 @@ class Resolver:
         )
         if before and state.turn:  # a turn that has begun keeps its limits, whoever finishes it
             builder.rules["deny"] += [rule for rule in before.deny if rule.text not in options.deny]
-        if earlier := self._kits.get(state.session):
-            builder.tree = earlier.tree
         try:
             if any(given.get(name) for name in _READS_FILES):
                 from turnlog.config.files import apply_files

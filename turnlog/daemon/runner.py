@@ -8,7 +8,6 @@ from typing import Protocol
 
 from turnlog import control
 from turnlog.daemon.limits import Limits
-from turnlog.daemon.recovery import Recovery
 from turnlog.engine import Engine
 from turnlog.events import types as ev
 from turnlog.events.content import Json
@@ -38,13 +37,20 @@ class Runner(Protocol):
 class LocalRunner:
     def __init__(self, engine: Engine, limits: Limits) -> None:
         self._engine = engine
-        self._recovery = Recovery(engine.runtime, limits.sweep_s)
+        self._sweep_s = limits.sweep_s
 
     async def start(self) -> None:
-        await self._engine.acall(self._recovery.start())
+        await self._engine.acall(self._sweep(True))
 
     async def stop(self) -> None:
-        await self._engine.acall(self._recovery.stop())
+        await self._engine.acall(self._sweep(False))
+
+    async def _sweep(self, on: bool) -> None:
+        recovery = self._engine.runtime.recovery
+        if on:
+            recovery.sweep(self._sweep_s)
+        else:
+            recovery.stop_sweeping()
 
     async def deliver(self, session: str, event: ev.InputReceived | ev.ApprovalAnswered | ev.TurnUnparked) -> bool:
         engine = self._engine

@@ -86,7 +86,7 @@ class FunctionTool(Tool, Generic[P, R]):
             args = {name: value for name, value in args.items() if name in accepted}
         if name := context_parameter(self._reconcile):
             args = args | {name: call}
-        result = await call.job.runtime.user_code.call(functools.partial(self._reconcile, **args))
+        result = await call.job.services.user_code.call(functools.partial(self._reconcile, **args))
         if result is None or result is False:
             raise NotApplied
         return result

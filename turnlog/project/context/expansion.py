@@ -42,7 +42,7 @@ async def expand(template: Template, given: str, job: Job, *, by_model: bool = F
     can_fork = job.state.config.tool("Agent") is not None and not job.state.config.agent
     if template.forks and template.agent not in ("", "general-purpose", job.state.config.agent) and not can_fork:
         raise Refused(f"/{template.name} runs only in the agent {template.agent}, which cannot be started from here.")
-    parts = await job.runtime.threads.run(_plan, template, given, job, by_model, again)
+    parts = await job.services.threads.run(_plan, template, given, job, by_model, again)
     deadline = time.monotonic() + COMMANDS_TIMEOUT_S
     pieces = [part if isinstance(part, str) else part.instead or await _run(part.text, job, deadline) for part in parts]
     text = _framed(template, "".join(pieces))

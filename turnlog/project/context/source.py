@@ -58,7 +58,7 @@ class ProjectContext:
                 planning = job.resources.policy.mode == "plan"
                 model = model_id(template.model, state.settings.model_aliases, planning=planning)
         async with asyncio.timeout(READ_TIMEOUT_S):
-            attached, instructions = await job.runtime.threads.run(self._read, state, typed)
+            attached, instructions = await job.services.threads.run(self._read, state, typed)
         return ev.InputPrepared(
             input=received.seq,
             blocks=(*attached, *blocks) if attached or template else (),

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from random import Random
 
-from turnlog.actors import dispatch
+from turnlog.actors.runtime import dispatch
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block, text_block
 from turnlog.events.chain import GENESIS, Sealer, decode_envelope

@@ -5,9 +5,8 @@ questions up to the parent's log, and an interrupt down.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -16,18 +15,17 @@ from msgspec.structs import replace
 
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Inspection, Interrupted, StructTool, ToolError
-from turnlog.actors.feeds import Feed, Quiescent
+from turnlog.actors.feeds import Feed
 from turnlog.events import types as ev
 from turnlog.events.blocks import text_block
 from turnlog.events.content import Content, Json, map_content
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.permissions import Reach
-from turnlog.events.rules import calls, hooks
+from turnlog.events.rules import calls, hooks, tree
 from turnlog.events.settings import ToolSpec
 from turnlog.events.signals import SubagentEvent
 from turnlog.events.state import State
 from turnlog.events.usage import total
-from turnlog.store.log import SUBAGENT_MARK, root_of
 
 E = TypeVar("E", bound=ev.Event)
 DEFAULT_AGENT = "general-purpose"
@@ -42,21 +40,12 @@ class AgentInput(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
     run_in_background: Annotated[bool, Meta(description="Carry on meanwhile; its report comes as a notice.")] = False
 
 
-@dataclass
-class Tree:
-    """The subagents of one root session's turn."""
-
-    turn: int = 0
-    started: set[str] = field(default_factory=set)
-    running: set[str] = field(default_factory=set)
-
-
 class Agent(StructTool[AgentInput]):
     Input = AgentInput
     spec = ToolSpec("Agent", "builtin", idempotent=True, inspects=True, delegates=True)
 
-    def __init__(self, kinds: Mapping[str, str], tree: Tree) -> None:
-        self._kinds, self._tree = kinds, tree
+    def __init__(self, kinds: Mapping[str, str]) -> None:
+        self._kinds = kinds
         self.description = (
             "Hand a self-contained task to a subagent, which works in a context of its own and returns one report. "
             "Several calls in one message run side by side. The kinds:\n"
@@ -74,56 +63,33 @@ class Agent(StructTool[AgentInput]):
         return f"The agent is working as background task {call.call.number}. Its report will come as a notice."
 
     async def run_task(self, args: AgentInput, call: CallContext) -> str:
-        child = _Child(args, call)
-        try:
-            return await child.run(lambda: self._take_place(child.id, call))
-        finally:
-            self._tree.running.discard(child.id)
-
-    async def _take_place(self, child: str, call: CallContext) -> None:
-        tree, settings, runtime = self._tree, call.state.settings, call.job.runtime
-        root = runtime.live[root_of(child)].state
-        turn = root.open_turn.started
-        if tree.turn != turn.turn:  # after a restart, the store says which there were
-            heads = await call.in_thread(lambda: list(runtime.log.sessions(root.session + SUBAGENT_MARK)))
-            if tree.turn != turn.turn:
-                tree.turn, tree.started = turn.turn, {head.session for head in heads if head.created_at >= turn.at}
-        if child not in tree.started:
-            if len(tree.started) >= settings.subagents_max:
-                raise ToolError(
-                    f"This turn has used all {settings.subagents_max} of its subagents. Do the rest yourself."
-                )
-            if len(tree.running) >= settings.parallel_subagents_max:
-                raise ToolError(
-                    f"{len(tree.running)} subagents are at work, which is the limit. Wait, or do it yourself."
-                )
-        tree.started.add(child)
-        tree.running.add(child)
+        return await _Child(args, call).run()
 
 
 class _Child:
     def __init__(self, args: AgentInput, call: CallContext) -> None:
-        self.id = f"{call.session_id}{SUBAGENT_MARK}{call.call.number}"
-        self._args, self._call, self._runtime = args, call, call.job.runtime
+        self.id = call.job.session.subagent_id(call.call.number)
+        self._args, self._call, self._parent = args, call, call.job.session
         self._feed = Feed()
         self._state = State()
         self._reported: object = None
         call.partial_output = self._account
 
-    async def run(self, take_place: Callable[[], Awaitable[None]]) -> str:
-        self._runtime.feeds.add(self.id, self._feed)
+    async def run(self) -> str:
+        self._parent.feeds.add(self.id, self._feed)
         try:
             if self._call.state.open_turn.stopping:  # it was left open by a crash
                 await self._stop()
                 raise Interrupted("was cancelled")
-            await take_place()
+            if refusal := tree.delegation_refusal(self._parent.tree.states, self._parent.id, self._call.call):
+                raise ToolError(refusal)
             return await self._see_through()
-        except asyncio.CancelledError:
-            if self._call.job.cancelled == "stop":
+        except asyncio.CancelledError as cancelled:
+            if cancelled.args == ("stop",):
                 await self._stop()
             raise
         finally:
-            self._runtime.feeds.remove(self.id, self._feed)
+            self._parent.feeds.remove(self.id, self._feed)
 
     async def _see_through(self) -> str:
         await self._submit(self._opening, overrides={"subagent": self._brief()})
@@ -158,7 +124,7 @@ class _Child:
         return [*hooks.fire(state, "SubagentStart", self._args.subagent_type, dict), task]
 
     async def _submit(self, event: ev.Event | Callable[[State], list[ev.Event]], overrides: Json | None = None) -> None:
-        receipt = await self._runtime.submit(self.id, [event], overrides=overrides, create=bool(overrides))
+        receipt = await self._parent.submit_to_subagent(self._call.call.number, [event], overrides)
         await self._learn(receipt.state)
 
     async def _listen(self, timeout_s: float | None = None) -> None:
@@ -170,18 +136,22 @@ class _Child:
                 heard.append(
                     item if isinstance(item, SubagentEvent) else SubagentEvent(self.id, self._call.call_id, item)
                 )
-        self._call.job.publish(heard)
-        link = self._runtime.live.get(self.id)
-        states = [item.state for item in items if isinstance(item, Quiescent)] + ([link.state] if link else [])
-        await self._learn(max([self._state, *states], key=lambda state: state.seq))
+        self._parent.publish(heard)
+        await self._learn(self._parent.tree.states.get(self.id, self._state))
 
     async def _learn(self, state: State) -> None:
         self._state = state
         denials = state.turn.denials if state.turn else state.last.denials if state.last else ()
-        if (state.ledger, denials) != self._reported:
-            self._reported = (state.ledger, denials)
-            spent = ev.SubagentSpent(call=self._call.call.number, child=self.id, usage=state.ledger, denials=denials)
-            await self._call.job.session.record(_copied(spent))
+        if (state.ledger, denials, state.subagents) != self._reported:
+            self._reported = (state.ledger, denials, state.subagents)
+            spent = ev.SubagentSpent(
+                call=self._call.call.number,
+                child=self.id,
+                usage=state.ledger,
+                denials=denials,
+                subagents=state.subagents,
+            )
+            await self._parent.record(_copied(spent))
 
     async def _relay(self, question: ev.ApprovalRequested) -> None:
         await self._listen(0)

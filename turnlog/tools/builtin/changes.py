@@ -139,7 +139,7 @@ def _loggable(old: bytes | None, found: Place, call: CallContext) -> bytes | Non
 
 
 def _has_secrets(text: str, call: CallContext) -> bool:
-    return call.job.runtime.secrets.of(call.session_id).text(text) != text
+    return call.job.services.secrets.of(call.session_id).text(text) != text
 
 
 def _stale(found: Place) -> ToolError:

@@ -81,11 +81,11 @@ def shell_environment(env: dict[str, str], cwd: str) -> dict[str, str]:
 @asynccontextmanager
 async def shell(script: str, cwd: str, env: dict[str, str], output: Capture, job: Job) -> AsyncIterator[list[str]]:
     """Gives the arguments that run a script, in the sandbox if there is one. The sandbox's notes go to `output`."""
-    argv, confinement = await job.runtime.threads.run(_prepare, script, cwd, env, job.resources)
+    argv, confinement = await job.services.threads.run(_prepare, script, cwd, env, job.resources)
     try:
         yield argv
     finally:
-        for note in await job.runtime.threads.run(confinement.close) if confinement else ():
+        for note in await job.services.threads.run(confinement.close) if confinement else ():
             output.add(os.fsencode(f"\n{note}"))
 
 

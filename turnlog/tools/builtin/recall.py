@@ -44,7 +44,7 @@ class Recall(StructTool[RecallInput]):
 
 
 def _recall(args: RecallInput, call: CallContext) -> object:
-    reader = call.job.runtime.log.reader(call.session_id)
+    reader = call.job.services.log.reader(call.session_id)
     if args.query.strip():
         return _search(reader, args, call)
     blocks = _blocks_of(reader, args.event)

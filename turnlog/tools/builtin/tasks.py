@@ -110,7 +110,7 @@ async def _last_words(number: int, call: CallContext) -> str:
 
 
 def _logged_notice(number: int, call: CallContext) -> str:
-    reader = call.job.runtime.log.reader(call.session_id)
+    reader = call.job.services.log.reader(call.session_id)
     upto, span = reader.head.seq, _RECENT_EVENTS
     while upto and 0 < number < call.call.number and not call.cancelled.is_set():
         after = max(0, upto - span)

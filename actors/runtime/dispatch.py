@@ -12,6 +12,7 @@ WORKERS = {
     "context": "turnlog.actors.context.actor:ContextLoader",
 }
 
+MODEL_WORKERS = ("model", "compactor")  # they are given the client
 WORKER_OF: dict[type[ev.Event], str] = {
     ev.ModelRequested: "model",
     ev.SideRequested: "model",

@@ -1,0 +1,243 @@
+"""Recovery moves the sessions that no caller is asking for: it finds messages in the inbox, deadlines that have come,
+and turns whose owner has died. Whether a session has a live owner is the store's to say, when we try to load it.
+
+An engine always watches the inboxes of its loaded sessions, and the deadlines of those that it has run. Once `sweep`
+has been called, it does so for the whole store. Everything here runs on the actors' loop.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TypeVar
+
+from turnlog.actors import logs
+from turnlog.actors.handle import Receipt
+from turnlog.actors.resources import MissingTools
+from turnlog.actors.runtime.effects import Unloaded
+from turnlog.actors.runtime.messages import Submit
+from turnlog.actors.services import Services
+from turnlog.events import types as ev
+from turnlog.events.errors import EngineClosed, TurnlogError
+from turnlog.store import Head, SessionBusy, StoreError
+from turnlog.store.log import root_of
+
+T = TypeVar("T")
+INBOX_POLL_S = 0.1
+SWEEP_S = 2.0
+LOADS_AT_ONCE = 16
+RETRY_S = 30.0  # for a session that could not be loaded: its folder or its settings may have been mended
+STORE_RETRY_MAX_S = 600.0  # each try may pay for a response that cannot be stored
+_IDLE_PER_BUSY = 100  # however many sessions wait, looking through them takes a small share of the time
+
+_Position = tuple[int, tuple[int, ...]]  # how far a session's log and its inbox have got
+
+
+@dataclass(slots=True)
+class _Setback:
+    """A session that could not go on. It is left alone until `retry_at`, or until it has news."""
+
+    retry_at: float
+    wait_s: float
+    position: _Position | None = None
+
+
+class Recovery:
+    def __init__(
+        self, services: Services, live: Mapping[str, object], submit: Callable[[Submit], Awaitable[Receipt]]
+    ) -> None:
+        self.runs_here: Callable[[str], bool] = lambda root: True  # whether it may carry on with a session unasked
+        self._services, self._log, self._live, self._submit = services, services.log, live, submit
+        self._alarms: dict[str, asyncio.TimerHandle] = {}
+        self._setbacks: dict[str, _Setback] = {}
+        self._waking: dict[str, None] = {}  # those that wait their turn, in order
+        self._busy: set[str] = set()
+        self._poller: asyncio.Task[None] | None = None
+        self._sweeper: asyncio.Task[None] | None = None
+        self._sweep_s = SWEEP_S
+        self._closed = False
+
+    # News from the host
+
+    def loaded(self, session: str) -> None:
+        self._clear_alarm(session)
+        self._watch_inbox()
+
+    def unloaded(self, left: Unloaded) -> None:
+        state, error = left.state, left.error
+        session = state.session
+        if error:
+            stored = isinstance(error, StoreError)
+            logs.logger().error("session failed", session=session, error=str(error), exc_info=None if stored else error)
+            self._set_back(session, error)
+        elif left.at_rest and not self._closed:
+            self._setbacks.pop(session, None)
+            if state.deadline:
+                self._set_alarm(session, state.deadline)
+            self._services.spawn(self._look_again(session))
+
+    async def _look_again(self, session: str) -> None:
+        """A message may have come while the session was being let go."""
+        with suppress(StoreError):
+            if await self._services.threads.run(self._log.backend.inbox, session) and session not in self._live:
+                self.wake(session)
+
+    # Waking
+
+    def wake(self, session: str) -> None:
+        """Take in the session's inbox and carry on with its turn, unless that has just been tried in vain."""
+        setback = self._setbacks.get(session)
+        if self._closed or session in self._busy or (setback and time.monotonic() < setback.retry_at):
+            return
+        self._waking[session] = None
+        self._wake_more()
+
+    def _wake_more(self) -> None:
+        while self._waking and len(self._busy) < LOADS_AT_ONCE and not self._closed:
+            del self._waking[session := next(iter(self._waking))]
+            self._busy.add(session)
+            self._services.spawn(self._carry_on(session))
+
+    async def _carry_on(self, session: str) -> None:
+        try:
+            await self._submit(Submit(session, load=self.runs_here(root_of(session))))
+        except (SessionBusy, EngineClosed):
+            pass
+        except Exception as error:
+            if session not in self._setbacks:
+                logs.logger().warning("cannot carry on", session=session, error=str(error))
+            self._set_back(session, error)
+        finally:
+            self._busy.remove(session)
+            self._wake_more()
+
+    def _set_back(self, session: str, error: BaseException) -> None:
+        if self._sweeper is None:  # nothing would try it again
+            return
+        earlier, wait_s = self._setbacks.get(session), math.inf if isinstance(error, MissingTools) else RETRY_S
+        if earlier and earlier.retry_at > time.monotonic():
+            return
+        if isinstance(error, StoreError):
+            wait_s = min(2 * earlier.wait_s, STORE_RETRY_MAX_S) if earlier else self._sweep_s / 2
+        self._setbacks[session] = _Setback(time.monotonic() + wait_s, wait_s)
+
+    async def log_late(self, session: str, event: ev.Event) -> None:
+        """Log something that nothing waits for. It is no reason to carry on a turn that was left open."""
+        in_thread = self._services.threads.run
+        with suppress(TurnlogError):
+            if (await self._submit(Submit(session, [event], load=False))).state.seq:
+                return
+            with suppress(SessionBusy, MissingTools):
+                if (await in_thread(self._log.head, session)).status != "running":
+                    await self._submit(Submit(session, [event]))
+                    return
+            await in_thread(self._services.post, session, event)
+
+    # Deadlines
+
+    def _set_alarm(self, session: str, deadline: float) -> None:
+        def ring() -> None:
+            del self._alarms[session]
+            if self._services.clock() < deadline:  # timers count the machine's uptime, and round
+                self._set_alarm(session, deadline)
+            else:
+                self.wake(session)
+
+        self._clear_alarm(session)
+        delay_s = deadline - self._services.clock()
+        if self._sweeper is None or delay_s <= 2 * self._sweep_s:  # a later sweep finds the rest in the store
+            self._alarms[session] = asyncio.get_running_loop().call_later(max(delay_s, 0.001), ring)
+
+    def _clear_alarm(self, session: str) -> None:
+        if alarm := self._alarms.pop(session, None):
+            alarm.cancel()
+
+    # Looking through the store
+
+    def _watch_inbox(self) -> None:
+        if self._poller is None and not self._closed:
+            self._poller = self._services.spawn(self._poll_inbox())
+
+    async def _poll_inbox(self) -> None:
+        took_s = 0.0
+        while self._live or self._sweeper:
+            await asyncio.sleep(max(INBOX_POLL_S, _IDLE_PER_BUSY * took_s))
+            with suppress(StoreError):  # the next commit reports it
+                sessions, took_s = await self._timed(self._log.backend.sessions_with_inbox)
+                for session in sessions:
+                    if session in self._live:
+                        self._setbacks.pop(session, None)
+                    if self._sweeper or session in self._live:
+                        self.wake(session)
+        self._poller = None
+
+    def sweep(self, every_s: float = SWEEP_S) -> None:
+        """From now on, carry on every session in the store that has work and no owner."""
+        self._sweep_s = every_s
+        self._sweeper = self._sweeper or self._services.spawn(self._keep_sweeping())
+        self._watch_inbox()
+
+    def stop_sweeping(self) -> None:
+        if self._sweeper:
+            self._sweeper.cancel()
+        self._sweeper, self._waking = None, {}
+
+    async def _keep_sweeping(self) -> None:
+        while True:
+            try:
+                pause_s = max(self._sweep_s, _IDLE_PER_BUSY * await self._sweep_once())
+            except Exception as error:
+                logs.logger().error("cannot look for unfinished turns", error=str(error))
+                pause_s = RETRY_S
+            await asyncio.sleep(pause_s)
+
+    async def _sweep_once(self) -> float:
+        """Returns the processor time that it took."""
+        horizon, troubled = self._services.clock() + 2 * self._sweep_s, list(self._setbacks)
+        (heads, positions), took_s = await self._timed(lambda: (self._unfinished(horizon), self._positions(troubled)))
+        for session, position in positions.items():
+            if setback := self._setbacks.get(session):
+                if setback.position not in (None, position) and setback.wait_s >= RETRY_S:
+                    del self._setbacks[session]
+                setback.position = position
+        for head in heads:
+            if head.session in self._live:
+                continue
+            if head.status == "running":
+                self.wake(head.session)
+            else:
+                self._set_alarm(head.session, head.wake_at)
+        return took_s
+
+    def _unfinished(self, horizon: float) -> list[Head]:
+        """Oldest first. A turn that is parked with no deadline waits for a person."""
+        parked = (head for head in self._roots("parked") if 0 < head.wake_at <= horizon)
+        return [*parked, *self._roots("running")][::-1]
+
+    def _roots(self, status: str) -> Iterator[Head]:
+        before = None
+        while heads := self._log.backend.roots(status, before, 1000):
+            yield from heads
+            before = heads[-1].since, heads[-1].session
+
+    def _positions(self, sessions: Iterable[str]) -> dict[str, _Position]:
+        backend = self._log.backend
+        return {
+            session: (head.seq if (head := backend.head(session)) else 0, tuple(dict(backend.inbox(session))))
+            for session in sessions
+        }
+
+    async def _timed(self, read: Callable[[], T]) -> tuple[T, float]:
+        def timed() -> tuple[T, float]:
+            began = time.thread_time()
+            return read(), time.thread_time() - began
+
+        return await self._services.threads.run(timed)
+
+    def close(self) -> None:
+        self._closed = True
+        self.stop_sweeping()
+        for session in list(self._alarms):
+            self._clear_alarm(session)

@@ -1,0 +1,117 @@
+"""`Runtime` puts the host, its driver and recovery together, and is how an engine speaks to them.
+
+Everything here runs on the actors' loop.
+"""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextvars import copy_context
+
+from msgspec.structs import replace
+
+from turnlog.actors.feeds import Feeds
+from turnlog.actors.handle import Events, Receipt, SessionHandle, Tree
+from turnlog.actors.model.client import ModelClient
+from turnlog.actors.resources import Resolve
+from turnlog.actors.runtime.driver import Driver
+from turnlog.actors.runtime.host import Host
+from turnlog.actors.runtime.loader import Loader
+from turnlog.actors.runtime.messages import Finished, Reported, Shutdown, Submit
+from turnlog.actors.runtime.recovery import Recovery
+from turnlog.actors.runtime.session import CANCEL_WAIT_S
+from turnlog.actors.services import Services
+from turnlog.events import types as ev
+from turnlog.events.content import Json
+from turnlog.events.errors import EngineClosed
+from turnlog.events.machine import Machine
+from turnlog.events.state import State
+from turnlog.store import StoreError
+from turnlog.store.log import root_of
+
+
+class Runtime:
+    def __init__(self, services: Services, resolve: Resolve, model: ModelClient, ids: Callable[[], str]) -> None:
+        self.services, self.model = services, model
+        self.log, self.clock, self.secrets, self.threads = (
+            services.log,
+            services.clock,
+            services.secrets,
+            services.threads,
+        )
+        self.on_part, self.on_close, self.chore = services.on_part, services.on_close, services.spawn
+        self.feeds = Feeds()
+        self.closed = False
+        self._replies: set[asyncio.Future[Receipt]] = set()
+        host, loader = Host(self._make_machine, lambda: ids()[-17:]), Loader(services, resolve, model)
+        self._driver = Driver.started(
+            host, loader, services, model, self.feeds, self._make_handle, lambda left: self.recovery.unloaded(left)
+        )
+        self.live, self.observers = self._driver.live, self._driver.observers
+        self.recovery: Recovery = Recovery(services, self.live, self._ask)
+
+    @property
+    def write_failure(self) -> StoreError | None:
+        """Why the last commit stored nothing; None if it succeeded."""
+        return self._driver.write_failure
+
+    async def submit(
+        self, session: str, events: Events = (), *, overrides: Json | None = None, create: bool = False,
+        load: bool = True,
+    ) -> Receipt:  # fmt: skip
+        """Log events for the caller, loading the session if need be, and return once they are on disk."""
+        return await self._ask(Submit(session, events, None, overrides, copy_context(), create, load))
+
+    async def record(self, session: str, event: ev.Event) -> Receipt:
+        return await self._ask(Reported(session, event))
+
+    def report(self, session: str, event: ev.Event) -> None:
+        self._driver.tell(Reported(session, event))
+
+    def finish(self, session: str, job: int, outcome: Sequence[ev.Event], error: BaseException | None) -> None:
+        self._driver.tell(Finished(session, job, outcome, error))
+
+    def report_late(self, session: str, event: ev.Event) -> None:
+        if not self.closed:
+            self.services.spawn(self.recovery.log_late(session, event))
+
+    async def _ask(self, message: Submit | Reported) -> Receipt:
+        if self._driver.actor_stopped.is_set():
+            raise EngineClosed
+        reply: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        self._replies.add(reply)
+        self._driver.tell(replace(message, ticket=reply))
+        try:
+            return await reply
+        finally:
+            self._replies.discard(reply)
+
+    def _make_machine(self, state: State, head: bytes) -> Machine:
+        return Machine(state, head, self.services.clock, self.secrets.sealer(state.session))
+
+    def _make_handle(self, state: State) -> SessionHandle:
+        self.recovery.loaded(state.session)
+        root = self.live.get(root_of(state.session))
+        return SessionHandle(self, self.feeds, state, root.tree if root else Tree())
+
+    async def suspend(self, sessions: Sequence[str] | None, grace_s: float) -> None:
+        """Unload these sessions, or else all, leaving their turns resumable."""
+        leaving = [handle for id, handle in self.live.items() if sessions is None or id in sessions]
+        for handle in leaving:
+            handle.leaving = True
+        self._driver.tell(Shutdown(sessions, grace_s))
+        if leaving:
+            await asyncio.wait([handle.left for handle in leaving], timeout=grace_s + 2 * CANCEL_WAIT_S)
+
+    async def close(self, grace_s: float) -> None:
+        self.closed = True
+        self.recovery.close()
+        await self.suspend(None, grace_s)
+        self.feeds.fail_all(EngineClosed())
+        await self.services.close()
+        await self.model.close()
+        await asyncio.sleep(0)  # the host hears of the loads that were cancelled, and gives back their locks
+        self._driver.stop_now()
+        for reply in self._replies:
+            if not reply.done():
+                reply.set_exception(EngineClosed())
+        await asyncio.sleep(0)
