@@ -35,12 +35,30 @@ def test_accept_edits_replaces_only_files_that_were_read_whole_and_are_unchanged
         (tmp_path / name).write_text(f"{name}\nsecond line\n")
     reads = [call("Read", file_path="whole"), call("Read", file_path="part", limit=1), call("Read", file_path="stale")]
     (tmp_path / "binary").write_text("binary\n\0")
-    reads.append(call("Read", file_path="binary"))
-    commands = ["echo >> stale", "echo > whole", "echo > part", "echo > stale", "mv a c", "mv b c", "cp b binary"]
+    (tmp_path / "masked").write_text("masked\nghp_" + "Dummy0" * 6)
+    reads += [call("Read", file_path="binary"), call("Read", file_path="masked")]
+    commands = [
+        "echo >> stale",
+        "echo > whole",
+        "echo > part",
+        "echo > stale",
+        "mv a c",
+        "mv b c",
+        "cp b binary",
+        "> masked",
+    ]
     api.add(reads, [call("Bash", command=command) for command in commands], "Done.")
     make_engine(tools=["Bash", "Read"], permission_mode="acceptEdits", on_ask="deny").session().run("Go")
 
     results = dict(zip(commands, result_texts(api.requests[-1])[-len(commands) :], strict=True))
     assert [command for command, text in results.items() if "denied" not in text] == [*commands[:2], "mv a c"]
     first_lines = {path.name: path.read_text().split("\n")[0] for path in tmp_path.iterdir()}
-    assert first_lines == {"whole": "", "part": "part", "stale": "stale", "b": "b", "c": "a", "binary": "binary"}
+    assert first_lines == {
+        "whole": "",
+        "part": "part",
+        "stale": "stale",
+        "b": "b",
+        "c": "a",
+        "binary": "binary",
+        "masked": "masked",
+    }
