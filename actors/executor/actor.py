@@ -65,19 +65,28 @@ class ToolExecutor(Worker):
         return finished
 
 
-def _arguments(tool: Tool | None, context: CallContext) -> tuple[Tool, Any]:
+async def _arguments(tool: Tool | None, context: CallContext) -> tuple[Tool, Any]:
     if tool is None:
         raise ToolError(prompts.unknown_tool(context.call.block.name))
     spec = tool.spec
     if (spec.source != "builtin" or spec.name == "Bash") and not spec.read_only and context.repeats_mask():
         raise ToolError(prompts.MASK_IN_INPUT)
-    return tool, tool.validate(as_meant(context.call.input, tool.schema))
+    input = as_meant(context.call.input, tool.schema)
+    if not tool.validates_in_user_code:
+        return tool, tool.validate(input)
+    try:
+        async with asyncio.timeout(INSPECT_TIMEOUT_S) as limit:
+            return tool, await context.job.services.user_code.call(tool.validate, input)
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        raise ToolError(f"The tool's check of its input did not end within {INSPECT_TIMEOUT_S:g} s.") from None
 
 
 async def _check(tool: Tool | None, context: CallContext) -> ev.Event:
     call = context.call
     try:
-        tool, args = _arguments(tool, context)
+        tool, args = await _arguments(tool, context)
         # Hooks and approvers must see the values that the tool will get.
         meant = as_meant(call.input, tool.schema)
         changed = {name: value for name, value in meant.items() if value != call.input[name]}
@@ -93,9 +102,11 @@ async def _check(tool: Tool | None, context: CallContext) -> ev.Event:
 
 async def _run(tool: Tool | None, context: CallContext) -> ev.Event:
     try:
-        tool, args = _arguments(tool, context)
+        tool, args = await _arguments(tool, context)
     except Exception as error:
         return _finished(context, "invalid", _error(context, explain(error)))
+    except asyncio.CancelledError:
+        return _finished(context, "cancelled", _error(context, prompts.CALL_NOT_RUN))
     outcome, output = await _attempt(context, tool.timeout_s, lambda: tool.run(args, context))
     if outcome == "error" and context.changing and not isinstance(output, ToolError):
         return await _settle_doubt(tool, context, _words(output))
@@ -162,7 +173,7 @@ def _cut_short(context: CallContext, outcome: ev.Outcome, how: str) -> tuple[ev.
 
 async def _reconcile(tool: Tool | None, context: CallContext, doubt: str = prompts.OUTCOME_UNKNOWN) -> ev.Event:
     try:
-        tool, args = _arguments(tool, context)
+        tool, args = await _arguments(tool, context)
         async with asyncio.timeout(tool.timeout_s):
             result = as_result(context.call_id, await tool.reconcile(args, context))
         return replace(_finished(context, "ok", result), basis="reconciled")
@@ -175,7 +186,7 @@ async def _reconcile(tool: Tool | None, context: CallContext, doubt: str = promp
 
 async def _run_task(tool: Tool | None, context: CallContext) -> ev.Event:
     async def work() -> str:
-        found, args = _arguments(tool, context)
+        found, args = await _arguments(tool, context)
         return await found.run_task(args, context)
 
     outcome, output = await _attempt(context, None, work)

@@ -1,6 +1,7 @@
 """Looks through a type for the constraints that it states, without importing pydantic."""
 
 import dataclasses
+import sys
 import typing
 from collections.abc import Iterator
 from contextlib import suppress
@@ -62,6 +63,18 @@ def is_pydantic(part: Any) -> bool:
     return hasattr(kind, "__get_pydantic_core_schema__") or any(
         base.__module__.partition(".")[0] in _LIBRARIES for base in kind.__mro__
     )
+
+
+def may_run_user_code(kind: Any) -> bool:
+    """Tells whether building this type can call a validator, a constructor or a factory that is not Python's own."""
+    return any(is_pydantic(part) or (isinstance(part, type) and not _is_standard(part)) for part in parts_of(kind))
+
+
+def _is_standard(kind: type) -> bool:
+    """A class that was made at run time can claim to be from `types` or `abc`, so it must really be there."""
+    module = sys.modules.get(kind.__module__)
+    is_there = kind.__module__ == "builtins" or getattr(module, kind.__name__, None) is kind
+    return is_there and kind.__module__.partition(".")[0] in sys.stdlib_module_names
 
 
 def constraints_of(part: Any) -> Json:

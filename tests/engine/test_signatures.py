@@ -7,6 +7,7 @@ import functools
 import runpy
 import subprocess
 import sys
+import threading
 from typing import Annotated, Generic, Literal, NamedTuple, NewType, NotRequired, TypedDict, TypeVar, Unpack
 
 import annotated_types
@@ -20,7 +21,7 @@ from typing_extensions import TypeAliasType
 
 from turnlog import ConfigError, Hook, ToolContext, ToolError, tool
 from turnlog.actors.executor.json_text import as_meant
-from turnlog.testing import call
+from turnlog.testing import Reply, call
 
 T = TypeVar("T")
 Capped = Annotated[int, Field(le=100)]
@@ -330,3 +331,22 @@ def test_guards_and_approvers_see_json_text_as_the_tool_will(api, make_engine, t
     [pending] = make_engine(tools=["Read", pay], hooks={"PreToolUse": [guard]}).session().run("Go").pending
     assert seen == [{"file_path": str(tmp_path / "a.txt"), "offset": 2}, {"cents": [5]}]
     assert pending.input == {"cents": [5]}
+
+
+def test_a_subagents_report_is_its_last_words_even_if_a_call_followed(api, make_engine):
+    api.add(call("Agent", prompt="Count."), ["There are 7.", call("TodoWrite", todos=[])], Reply(), "Done.", "Done.")
+    make_engine(tools=["Agent", "TodoWrite"]).session().run("Go")
+    assert api.requests[-1].text.startswith("There are 7.")
+
+
+def test_a_validator_that_blocks_holds_up_only_its_own_session(api, make_engine):
+    entered, release = threading.Event(), threading.Event()
+    slow = taking(Annotated[int, AfterValidator(lambda number: entered.set() or release.wait(20))])
+    assert (slow.validates_in_user_code, taking(list[datetime.date] | None).validates_in_user_code) == (True, False)
+    api.add(call("pay", value=1), "The other.")
+    engine = make_engine(tools=[slow])
+    (held := engine.session()).send("Go")
+    assert entered.wait(20)
+    assert engine.session().run("Hello").text == "The other."
+    assert held.interrupt() and held.state.status == "idle"
+    release.set()

@@ -56,6 +56,7 @@ class FunctionTool(Tool, Generic[P, R]):
         self.timeout_s = timeout
         self._reconcile = reconcile
         self._signature = Signature(name, function)
+        self.validates_in_user_code = self._signature.runs_user_code
         self.description = self._signature.description if description is None else description
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:

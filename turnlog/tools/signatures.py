@@ -12,7 +12,7 @@ from typing import Annotated, Any, NotRequired, Required, get_args, get_origin
 
 import msgspec
 
-from turnlog.actors.executor.annotations import is_pydantic
+from turnlog.actors.executor.annotations import is_pydantic, may_run_user_code
 from turnlog.actors.executor.context import ToolContext
 from turnlog.actors.executor.schema import PROPERTY_NAME, plain_reader, schema_of
 from turnlog.actors.executor.tool import convert_input
@@ -51,6 +51,8 @@ class Signature:
             self.schema = schema_of(self._input)
         except TypeError as error:
             raise ConfigError(f"a parameter of {name} has a type that JSON cannot carry: {error}") from None
+        stated = [extra, *(part for field in fields for part in (field.annotation, field.default))]
+        self.runs_user_code = any(map(may_run_user_code, stated))  # in `validate`
         for key in self.schema.get("properties", ()):
             if not PROPERTY_NAME.fullmatch(key):
                 raise ConfigError(f"the API refuses the parameter name {key} of {name}: use ASCII, up to 64")

@@ -7,6 +7,7 @@ questions up to the parent's log, and an interrupt down.
 import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from itertools import groupby
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -104,7 +105,8 @@ class _Child:
         if ended is None or ended.is_error:
             cause = f"{ended.reason}: {ended.text.value}" if ended else "it never started"
             raise ToolError(f"The subagent failed ({cause})\n{self._account()}")
-        return f"{ended.text.value or '(The subagent gave no report.)'}\n\n[subagent session: {self.id}]"
+        report = ended.text.value if ended.text.value.strip() else self._last_words()
+        return f"{report or '(The subagent gave no report.)'}\n\n[subagent session: {self.id}]"
 
     def _brief(self) -> Json:
         args, state = self._args, self._call.state
@@ -167,8 +169,14 @@ class _Child:
                 while self._state.status != "idle":
                     await self._listen()
 
+    def _last_words(self) -> str:
+        """Returns the last run of text that the model wrote, which citations may have split into several blocks."""
+        runs = groupby(reversed(self._state.view), lambda block: block.origin == "model" and block.kind == "text")
+        texts = ("".join(block.text for block in reversed(list(run))) for is_text, run in runs if is_text)
+        return next(filter(str.strip, texts), "")
+
     def _account(self) -> str:
-        said = next((b.text for b in reversed(self._state.view) if b.origin == "model" and b.kind == "text"), "")
+        said = self._last_words()
         return (f"Its last words:\n{said}\n" if said else "") + f"[subagent session: {self.id}]"
 
 
