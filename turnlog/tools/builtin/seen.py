@@ -54,4 +54,4 @@ def knows_whole(call: CallContext, real: str) -> bool:
     if (stored := Format.of(data)).binary:
         return False
     text = stored.decode(data)
-    return call.job.runtime.secrets.of(call.session_id).text(text) == text
+    return call.job.services.secrets.of(call.session_id).text(text) == text
