@@ -71,10 +71,10 @@ def real_session(folder, events: int) -> None:
         assert not api.refused
 
 
-def made_up_session(log, events: int) -> None:
+def made_up_session(log, events: int, id: str = "long") -> None:
     machine, head = Machine(ev.State(), GENESIS, time.time, Sealer(os.urandom)), None
     config = Agent(tools=[ToolSpec("work")], settings={"context_window": 100_000}).config()
-    opening = (ev.SessionStarted(session="long", nonce="n"), ev.Configured(config=config))
+    opening = (ev.SessionStarted(session=id, nonce="n"), ev.Configured(config=config))
     entries = [machine.offer(event) for event in (*opening, ev.InputReceived(blocks=(text_block("Go", "input"),)))]
     work = []
     while machine.state.seq < events:

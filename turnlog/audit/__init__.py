@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from turnlog.audit.history import History as History
     from turnlog.audit.importing import Imported as Imported
     from turnlog.audit.importing import import_session as import_session
+    from turnlog.audit.querying import BadQuery as BadQuery
+    from turnlog.audit.querying import Rows as Rows
+    from turnlog.audit.querying import query as query
     from turnlog.audit.rebuilding import Rebuilt as Rebuilt
     from turnlog.audit.rebuilding import request as request
     from turnlog.audit.rebuilding import requests as requests
@@ -58,6 +61,7 @@ _MODULES = {
     "history": ("History",),
     "importing": ("Imported", "import_session"),
     "trusting": ("trust", "untrusted"),
+    "querying": ("BadQuery", "Rows", "query"),
     "rebuilding": ("Rebuilt", "request", "requests"),
     "redaction.erasure": ("Redacted", "redact"),
     "replaying": ("Difference", "Replayed", "replay"),

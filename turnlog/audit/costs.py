@@ -45,7 +45,7 @@ def cost(
     for done, head in enumerate(heads):
         progress("adding up sessions", done, len(heads))
         try:
-            for _, at, usage in charges(own_records(History(log, head))):
+            for _, at, usage in charges(own_records(History(log, head), calls=False)):
                 if at >= since:
                     key = _KEYS[by](head.session, at, usage)
                     rows[key] = rows.get(key, Usage()).plus(usage)

@@ -21,6 +21,7 @@ COMMANDS = {
     "show": ("inspect", "Print a session's events"),
     "state": ("inspect", "Print a session's state at any event"),
     "cost": ("inspect", "Total tokens and dollars"),
+    "query": ("query", "Run SQL over sessions, turns, requests, calls and approvals"),
     "request": ("verify", "Print a model request, to the byte"),
     "verify": ("verify", "Check the store, a session or an export"),
     "replay": ("verify", "Run today's rules over a recorded session"),

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from turnlog import audit
-from turnlog.cli.printing import age, count, json_flag, metered, say, say_json, store_of, table
+from turnlog.cli.printing import count, json_flag, metered, moment, say, say_json, store_of, table
 from turnlog.cli.terminal import complain
 
 if TYPE_CHECKING:
@@ -204,7 +204,7 @@ def _state_rows(state: "State") -> list[tuple[str, str]]:
 def cost_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("session", nargs="?", help="with its subagents (default: the whole store)")
     parser.add_argument("--by", choices=("session", "model", "subagent", "day"), default="session")
-    parser.add_argument("--since", type=_moment, default=0.0, metavar="WHEN", help="a UTC date, or an age such as 7d")
+    parser.add_argument("--since", type=moment, default=0.0, metavar="WHEN", help="a UTC date, or an age such as 7d")
     json_flag(parser)
 
 
@@ -247,11 +247,3 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1")
     return int(text)
-
-
-def _moment(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        return time.time() - age(text)
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from turnlog.cli.terminal import safe
@@ -58,6 +59,15 @@ def age(text: str) -> float:
     if not found or found[2] not in _UNITS_S:
         raise argparse.ArgumentTypeError(f"{text!r} is not an age, such as 90min, 12h, 30d, 6w, 6mo or 7y")
     return float(found[1]) * _UNITS_S[found[2]]
+
+
+def moment(text: str) -> float:
+    """Reads an ISO date or time, in UTC unless it says otherwise, or an age that counts back from now."""
+    try:
+        given = datetime.fromisoformat(text)
+    except ValueError:
+        return time.time() - age(text)
+    return given.replace(tzinfo=given.tzinfo or UTC).timestamp()
 
 
 def say(line: str, file: TextIO | None = None) -> None:

@@ -97,6 +97,7 @@ def create_app(
         grants=grants,
         streams=streams,
         metrics=Metrics(runtime, streams),
+        limits=limits,
         read=read,
         slowly=Reads(runtime.threads, SLOW_READS_AT_ONCE),
     )

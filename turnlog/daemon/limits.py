@@ -12,6 +12,9 @@ class Limits:
     subscribers_max: int = 4096  # 503
     backlog_items_max: int = 512  # for one subscriber. Past it, deltas are lost and events are read from the log
     send_timeout_s: float = 30.0  # a subscriber that takes nothing for this long is dropped
+    query_timeout_s: float = 60.0  # 400
+    query_memory_mb: int = 1000  # 400
+    query_bytes_max: int = 32_000_000  # of an answer's rows. Past it, the answer is marked as truncated
     heartbeat_s: float = 15.0
     poll_s: float = 0.2  # how soon a subscriber hears of what another process has logged
     sweep_s: float = 2.0  # how soon a turn is noticed once its owner has died

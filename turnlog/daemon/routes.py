@@ -12,9 +12,10 @@ from turnlog.actors.hooks.approver import Allow, Deny
 from turnlog.audit.deletion import Deleted
 from turnlog.audit.timing import Profile
 from turnlog.audit.verification import Verdict
-from turnlog.daemon import listing, openapi, page, shapes
+from turnlog.daemon import listing, openapi, page, queries, shapes
 from turnlog.daemon.endpoints import ENDPOINTS, endpoint
 from turnlog.daemon.grants import Grants, made_durable
+from turnlog.daemon.limits import Limits
 from turnlog.daemon.metrics import Metrics
 from turnlog.daemon.problems import Problem, invalid, refusal_means
 from turnlog.daemon.reads import Reads
@@ -38,6 +39,7 @@ class Routes:
     grants: Grants
     streams: Streams
     metrics: Metrics
+    limits: Limits
     read: Reads
     slowly: Reads  # for work that goes through a whole log or store, so that it holds up no other read
     _creating: set[str] = field(default_factory=set)
@@ -159,7 +161,7 @@ class Routes:
 
     @endpoint("GET", f"{_SESSION}/verdict", Verdict)
     async def verify_session(self, request: Request, id: str) -> Verdict:
-        """Check the session's chain, content, invariants and requests."""
+        """Check the chain, content, invariants and requests of the session and its subagents."""
         await self.read(self.engine.log.head, id)
         return await self.slowly(audit.verify, self.engine.log, id)
 
@@ -167,6 +169,12 @@ class Routes:
     async def profile_session(self, request: Request, id: str) -> list[Profile]:
         """Where each turn's time went."""
         return await self.slowly(lambda: list(audit.profile(self.engine.log, id)))
+
+    @endpoint("POST", "/v1/query", shapes.Rows, body=shapes.Query, fails=(404, 422))
+    async def run_query(self, request: Request, body: shapes.Query) -> shapes.Rows:
+        """Run SQL over the whole store. It reaches no file or network."""
+        with refusal_means(400, "bad_query"):
+            return await self.slowly(queries.answer, self.engine.log, body, self.limits)
 
     @endpoint("GET", f"{_SESSION}/view", SSE)
     async def stream_view(self, request: Request, id: str) -> Response:

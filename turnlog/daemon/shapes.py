@@ -53,6 +53,23 @@ class Changes(_Given, frozen=True, kw_only=True):
     options: Options
 
 
+class Query(_Given, frozen=True, kw_only=True):
+    sql: Annotated[str, Meta(description="One SELECT over sessions, turns, requests, calls and approvals.")]
+    parameters: Annotated[list[str | int | float | bool | None], Meta(description="For its ? marks.")] = []
+    session: RootId | None = None
+    since: Seconds = 0.0
+    until: Seconds | None = None
+    partial: Annotated[bool, Meta(description="Answer even if a session is damaged.")] = False
+    limit: Annotated[int, Meta(ge=1, le=100_000)] = 1000
+
+
+class Rows(Struct, frozen=True):
+    columns: list[str]
+    rows: list[list[Any]]
+    truncated: Annotated[bool, Meta(description="There are more rows than the limit, or than fit in an answer.")]
+    problems: Annotated[list[str], Meta(description="The sessions that could not be read to their end.")]
+
+
 class Message(_Given, frozen=True, kw_only=True):
     content: Annotated[str, Meta(min_length=1)] | Annotated[list[InputBlock], Meta(min_length=1)]
     key: Annotated[str, Meta(max_length=LABEL_CHARS_MAX, description="A repeat of a key is a no-op.")] | None = None

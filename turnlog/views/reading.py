@@ -37,15 +37,17 @@ def read(events: Iterable[ev.Event], after: State | None = None) -> Iterator[Rec
 class Reading:
     """One session's reading, from its first event or from the event that follows the state `after`.
 
-    Whatever was open in `after` has no record, and the events about it are passed over.
+    Whatever was open in `after` has no record, and the events about it are passed over. With `calls=False` there
+    are no records of calls, and it can start anywhere without a state.
     """
 
-    def __init__(self, after: State | None = None) -> None:
+    def __init__(self, after: State | None = None, *, calls: bool = True) -> None:
         self.session = after.session if after else ""
         self.turn: Turn | None = None
         self.calls: dict[int, Call] = {}
         self.requests: dict[int, Request] = {}
         self.approvals: dict[str, Approval] = {}
+        self._reads_calls = calls
         self._inputs: dict[int, Input] = {}
         self._waits: dict[tuple[WaitKind, int], Wait] = {}
         self._step: Request | None = None  # the latest main request
@@ -208,7 +210,7 @@ class Reading:
             self._changed.append(request)
         if event.request == self._inherited:
             self._calls_made += sum(block.kind == "tool_use" for block in event.blocks)
-        elif request and request is self._step:
+        elif request and request is self._step and self._reads_calls:
             for block in event.blocks:
                 if block.kind == "tool_use":
                     self._proposed(event, request, block)
