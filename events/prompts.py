@@ -221,6 +221,11 @@ def summary(text: str, can_recall: bool) -> str:
     return f"<summary>\nThis is your own summary of the conversation up to here.{recall}\n\n{text}\n</summary>"
 
 
+def response_discarded(calls: list[str]) -> str:
+    listed = "\n".join(calls)
+    return f"A response of yours was lost. These calls in it may have taken effect, so check first:\n{listed}"
+
+
 def turn_withdrawn(calls: list[str]) -> str:
     listed = "\n".join(calls)
     return f"A request was declined here, and is left out. These calls had been made for it by then:\n{listed}"

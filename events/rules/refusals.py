@@ -49,12 +49,14 @@ def _withdraw_turn(state: State) -> Events:
 
 def _changing_calls(state: State, blocks: list[Block]) -> list[str]:
     """Describes each call that may have changed something. A model that forgot a payment would make it again."""
-    failed = {block.id for block in blocks if block.kind == "tool_result" and block.content.value.get("is_error")}
+    results = (block for block in blocks if block.kind in ("tool_result", "mcp_tool_result"))
+    succeeded = {block.id for block in results if not block.content.value.get("is_error")}
     lines = []
     for block in blocks:
-        if block.kind == "tool_use" and not ((spec := state.config.tool(block.name)) and spec.read_only):
+        spec = state.config.tool(block.name)
+        if block.kind == "mcp_tool_use" or (block.kind == "tool_use" and not (spec and spec.read_only)):
             called = prompts.retold_call(block.name, block.content.value.get("input"))[:_INPUT_CHARS_MAX]
-            lines.append(f"{called} {prompts.CALL_UNCONFIRMED if block.id in failed else prompts.CALL_SUCCEEDED}")
+            lines.append(f"{called} {prompts.CALL_SUCCEEDED if block.id in succeeded else prompts.CALL_UNCONFIRMED}")
         elif block.origin == "model" and block.text.startswith(prompts.RETOLD_CALL):  # since a repair
             lines.append(block.text[:_INPUT_CHARS_MAX])
     return lines

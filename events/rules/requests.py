@@ -55,8 +55,8 @@ def reasoning(state: State) -> tuple[str | int | None, str | None]:
     """The thinking and effort settings, as near as the model and `max_tokens` allow."""
     settings = state.settings
     shown = settings.thinking_display and (settings.thinking_display != "updates" or _may_send(state, "updates"))
-    thinking = settings.thinking or ("adaptive" if shown else None)
-    thinking, effort = nearest_reasoning(state.model_read_as(state.model), thinking, settings.effort)
+    wanted = settings.thinking or ("adaptive" if shown else None)
+    thinking, effort = nearest_reasoning(state.model_read_as(state.model), wanted, settings.effort)
     if isinstance(thinking, int) and state.config.rules_version >= 2 and thinking >= (limit := max_tokens(state)):
         thinking = max(int(limit * THINKING_SHARE), THINKING_TOKENS_MIN) if limit > THINKING_TOKENS_MIN else None
     return thinking, effort

@@ -18,12 +18,24 @@ def handle(state: State) -> Decision:
     if attempt is None:
         return None
     if attempt.lost:
-        return (discard(state, attempt, "lost"),)
-    if attempt.outcome is None:
+        events: Events = (discard(state, attempt, "lost"),)
+    elif attempt.outcome is None:
         return calls.start_early(state) or WAIT
-    if isinstance(attempt.outcome, ev.ModelFailed):
-        return (discard(state, attempt, attempt.outcome.failure), *_recover(state, attempt, attempt.outcome))
-    return _stopped_short(state, attempt, attempt.outcome)
+    elif isinstance(attempt.outcome, ev.ModelFailed):
+        events = (discard(state, attempt, attempt.outcome.failure), *_recover(state, attempt, attempt.outcome))
+    else:
+        events = _stopped_short(state, attempt, attempt.outcome)
+    first, *rest = events
+    return (first, *_remote_calls(state, attempt), *rest) if isinstance(first, ev.ResponseDiscarded) else events
+
+
+def _remote_calls(state: State, attempt: Attempt) -> Events:
+    """Tells the model of the MCP calls that the API made for a discarded response. They have run all the same."""
+    made = [block for block in attempt.blocks if block.kind == "mcp_tool_use"]
+    if not made or state.config.rules_version < 2:
+        return ()
+    listed = [prompts.retold_call(block.name, block.content.value["input"]) for block in made]
+    return (ev.NoticesQueued(blocks=(notice(prompts.response_discarded(listed)),)),)
 
 
 def discard(state: State, attempt: Attempt, reason: str) -> ev.ResponseDiscarded:

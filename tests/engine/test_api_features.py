@@ -56,6 +56,27 @@ def test_a_declined_turn_leaves_the_view_but_its_changes_are_remembered(api, mak
     assert '[Called pay with {"cents": 41}] It succeeded.' in last.text
 
 
+def test_a_retry_is_told_of_the_remote_calls_in_the_response_that_was_cut(api, make_engine):
+    api.add(Cut({"type": "mcp_tool_use", "name": "wire", "server_name": "bank", "input": {"cents": 9}}), "Checked.")
+    assert make_engine().session().run("Go").text == "Checked."
+    assert '[Called wire with {"cents": 9}]' in api.requests[1].text
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"speed": "fast"},
+        {"output_config": {"task_budget": {"type": "tokens", "total": 20_000}}},
+        {"thinking": {"type": "adaptive", "display": "updates"}},
+    ],
+)
+def test_the_server_refuses_a_feature_on_a_model_that_lacks_it(field):
+    body = {"max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}], **field}
+    betas = ["task-budgets-2026-03-13", "thinking-display-updates-2026-08-18"]
+    assert refusal(body | {"model": "claude-opus-5-5"}, betas=betas) is None
+    assert next(iter(field)) in refusal(body | {"model": "claude-sonnet-4-6"}, betas=betas)
+
+
 def test_pings_in_an_open_block_are_progress(api, make_engine):
     done = threading.Event()
     api.add(Stall(thinking(), pings=0.02, until=done, then="Whole.", mid_block=True))

@@ -119,7 +119,7 @@ TOOL = {
     ],
 )
 def test_a_change_invalidates_its_part_and_all_after_it(bench, change, thousands_read):
-    fields = {"tools": [TOOL], "system": [text(1000, ttl="5m")]}
+    fields = {"model": "claude-opus-5-5", "tools": [TOOL], "system": [text(1000, ttl="5m")]}
     bench.send(text(1000, ttl="5m"), **fields)
     assert bench.send(text(1000, ttl="5m"), **fields | change)[0] // 1000 == thousands_read
 
@@ -150,8 +150,8 @@ def test_the_bill_prices_each_kind_of_token(bench):
 def test_the_bill_counts_searches_iterations_and_fast_mode(bench):
     iterations = [{"input_tokens": 1000}, {"model": "claude-opus-5-6", "output_tokens": 100}]
     bench.api.script = Reply(usage={"iterations": iterations, "server_tool_use": {"web_search_requests": 3}})
-    bench.send(text(1), speed="fast")
-    assert bench.api.cost_usd == pytest.approx(2 * (1000 * 2 + 100 * 20) / 1e6 + 0.03)
+    bench.send(text(1), model="claude-opus-5-5", speed="fast")
+    assert bench.api.cost_usd == pytest.approx(2 * (1000 * 4 + 100 * 20) / 1e6 + 0.03)
 
 
 def test_an_unknown_price_is_not_zero(bench):

@@ -54,5 +54,8 @@ def test_the_cost_is_the_servers_bill_through_a_cut_stream_a_subagent_a_summary_
             session = engine.session("s")
             assert not session.run(prompt).is_error
             costs.append(session.state.cost_usd)
-            assert costs[-1] == pytest.approx(api.cost_usd) and audit.verify(engine.log, "s").ok
+            [cut] = [event.usage[0] for event in session.events() if event.type == "model_failed"]
+            unreported = (cut.output_tokens - api.requests[0].usage["output_tokens"]) * 10 / 1e6  # an estimate
+            assert unreported > 0
+            assert costs[-1] == pytest.approx(api.cost_usd + unreported) and audit.verify(engine.log, "s").ok
     assert 0 < costs[0] < costs[1] < costs[2]

@@ -216,7 +216,7 @@ def folder_digest(cwd: str) -> str:
     return sha256(os.fsencode(os.path.realpath(cwd))).hexdigest()[:16]
 
 
-def _content(value: Json) -> Content | None:
+def _content(value: Json | None) -> Content | None:
     return Content.of(value) if value else None
 
 
