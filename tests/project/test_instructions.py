@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from support import of_type
 
 from turnlog.events import types as ev
@@ -141,3 +142,23 @@ def test_a_subagent_gets_the_instructions_too(project):
     project.write("CLAUDE.md", "Use tabs.")
     project.say("go", call("Agent", prompt="the child's task"), "Its report.")
     assert in_order(project.api.requests[1].text, "Use tabs.", "the child's task")
+
+
+@pytest.mark.parametrize("place", [".worktrees/fix", ".claude/worktrees/fix"])
+def test_a_worktree_inside_its_repository_gets_each_file_once(project, place):
+    project.write(f"{place}/.git", f"gitdir: {project.root}/.git/worktrees/fix\n")
+    for name in ("CLAUDE.md", ".claude/CLAUDE.md", ".claude/rules/a.md"):
+        project.write(name, "Main words.")
+        project.write(f"{place}/{name}", "Branch words.")
+    project.write("CLAUDE.local.md", "Untracked words.")
+    project.open(cwd=project.root / place)
+    sent = project.say()
+    assert [sent.count(f"{kind} words.") for kind in ("Main", "Branch", "Untracked")] == [0, 3, 1]
+
+
+def test_reading_in_a_worktree_does_not_bring_the_same_instructions_again(project):
+    project.write("fix/.git", f"gitdir: {project.root}/.git/worktrees/fix\n")
+    for name in ("CLAUDE.md", "fix/CLAUDE.md"):
+        project.write(name, "House rules.")
+    project.use("Read", file_path=str(project.write("fix/a.py", "pass")))
+    assert project.api.requests[-1].body.count(b"House rules.") == 1

@@ -9,9 +9,10 @@ from turnlog.events.errors import ConfigError
 from turnlog.project import save_rule
 from turnlog.project.layout import Layout
 from turnlog.project.survey import Survey
-from turnlog.project.trust import Trust
+from turnlog.project.trust import Trust, _path
+from turnlog.testing import call
 
-LOCAL = ".claude/settings.local.json"
+SHARED, LOCAL = ".claude/settings.json", ".claude/settings.local.json"
 
 
 @pytest.fixture
@@ -158,3 +159,81 @@ def test_a_projects_link_cannot_turn_a_local_rule_into_a_global_one(project):
         save_rule(project.root, "Bash")
     save_rule(project.root, "Write", "deny", "user")
     assert json.loads(users.read_text()) == {"permissions": {"deny": ["Write"]}}
+
+
+def guard(command, **fields):
+    return {"hooks": {"PreToolUse": [{"matcher": "Bash", "hooks": [{"command": command, **fields}]}]}}
+
+
+def test_a_call_that_an_untrusted_guard_would_match_asks(project):
+    project.write(SHARED, guard("touch hooked", **{"if": "Bash(touch *)"}))
+    session = project.open(trust_project=False, permission_mode="bypassPermissions", on_ask="park")
+    assert project.use("Bash", command="echo free") == "free"
+    project.api.add(call("Bash", command="touch made"))
+    assert session.run("go").parked_for == "approval"
+    assert not (project.root / "made").exists() and not (project.root / "hooked").exists()
+
+
+def test_a_repositorys_hooks_and_limits_apply_from_its_subfolders(project):
+    project.write("guard.sh", 'echo "no, says $WHO in $CLAUDE_PROJECT_DIR" >&2; exit 2')
+    limits = {"disableBypassPermissionsMode": "disable", "allow": ["Write"]}
+    project.write(SHARED, guard("sh guard.sh") | {"env": {"WHO": "the top"}, "permissions": limits})
+    below = project.write("src/a.py", "").parent
+    trust(project)
+    project.open(cwd=below, trust_project=False, allow=["Bash"])
+    assert f"no, says the top in {project.root}" in project.use("Bash", command="touch made")
+    assert project.rules("allow") == ["Bash"] and project.warnings == ""
+    with pytest.raises(ConfigError, match="forbids"):
+        project.open(cwd=below, permission_mode="bypassPermissions").run("go")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        (LOCAL, {"hooks": {"SessionStart": [{"hooks": [{"command": "touch ran"}]}]}}, "hooks"),
+        (LOCAL, {"env": {"LEVEL": "2"}}, "environment variables"),
+        (LOCAL, {"permissions": {"allow": ["Bash"]}}, "allow rules"),
+        (".mcp.json", {"mcpServers": {"db": {"command": "touch", "args": ["ran"]}}}, "MCP servers"),
+        ("my tools/hook.sh", "touch ran", "hooks"),
+        (".claude/commands/go.md", "!`touch ran`", "commands in templates"),
+        (".claude/agents/a.md", "---\nname: a\ndescription: d\nhooks: {Stop: [hooks: [command: x]]}\n---\n", "hooks"),
+        ("CLAUDE.md", "@../private.md", "links and imports"),
+    ],
+)
+def test_what_changes_or_appears_after_trust_waits_for_it_again(project, capsys, name, content, kind):
+    hooks = {"UserPromptSubmit": [{"hooks": [{"command": 'sh "$CLAUDE_PROJECT_DIR/my tools/hook.sh" >> log.txt'}]}]}
+    project.write(SHARED, {"hooks": hooks, "permissions": {"allow": ["Bash(touch *)"]}})
+    project.write(LOCAL, {"env": {"LEVEL": "1"}})
+    project.write("my tools/hook.sh", "echo noted")
+    project.write(".claude/commands/go.md", "!`echo hello`")
+    project.write("../private.md", "Far off. @further.md")
+    project.write("../further.md", "Further still.")
+    trust(project)
+    project.open(trust_project=False)
+    project.say("/go")
+    assert project.warnings == "" and (project.root / "log.txt").exists()
+
+    project.write(name, content)
+    project.say("/go")
+    assert f"since you trusted it, so its new {kind}" in project.warnings
+    assert project.rules("allow") == ["Bash(touch *)"] and not (project.root / "ran").exists()
+    trust(project)
+    assert "(new or changed)" in capsys.readouterr().out and "trust" not in project.warnings.replace(
+        str(project.root), ""
+    )
+
+
+def test_a_folder_trusted_by_an_earlier_release_is_asked_about_again(eager):
+    eager.write(_path(), {"folders": [str(eager.root)]})
+    assert eager.rules("allow") == [] and "turnlog trust" in eager.warnings
+
+
+@pytest.mark.parametrize(
+    ("yours", "theirs", "mode"),
+    [("acceptEdits", "plan", "plan"), ("acceptEdits", "default", "default"), ("plan", "default", "plan")],
+)
+def test_an_untrusted_mode_applies_only_if_it_narrows_yours(project, yours, theirs, mode):
+    project.write("~/.claude/settings.json", {"permissions": {"defaultMode": yours}})
+    project.write(SHARED, {"permissions": {"defaultMode": theirs}})
+    project.open(trust_project=False)
+    assert project.policy.mode == mode

@@ -1,8 +1,10 @@
 """`@path` in typed input: the file, image or folder goes with the message, if the model could read it unasked."""
 
 import os
+from collections.abc import Sequence
 
 from turnlog.actors.executor.tool import ToolError
+from turnlog.actors.hooks.hook import Hook
 from turnlog.events.blocks import Block, notice
 from turnlog.events.content import Json
 from turnlog.events.errors import TurnlogError
@@ -18,7 +20,7 @@ ATTACHMENTS_MAX = 20
 FOLDER_ENTRIES_MAX = 500
 
 
-def attach(text: str, policy: Policy, settings: Settings) -> tuple[list[Block], list[str]]:
+def attach(text: str, policy: Policy, hooks: Sequence[Hook], settings: Settings) -> tuple[list[Block], list[str]]:
     """The blocks, and the paths of what they hold.
 
     They are notices and not input, which is kept word for word through every compaction however large it is.
@@ -31,7 +33,7 @@ def attach(text: str, policy: Policy, settings: Settings) -> tuple[list[Block], 
         if count == ATTACHMENTS_MAX or room <= 0:
             blocks.append(notice(prompts.not_attached(found.path, prompts.TOO_MANY_ATTACHMENTS)))
             break
-        verdict = judge_reading(policy, found.path)
+        verdict = judge_reading(policy, hooks, found.path)
         if verdict.behavior != "allow":
             why = f"reading it is denied by {reason(verdict)}." if verdict.behavior == "deny" else prompts.READ_IT
             blocks.append(notice(prompts.not_attached(found.path, why)))

@@ -16,12 +16,14 @@ NESTED_VALUES_MAX = 2000
 _OPENING = re.compile(r"\s*+(?:<!--(?:(?!-->).)*+-->\s*+)*+---+[ \t]*\n", re.DOTALL)
 _CLOSING = re.compile(r"^---+[ \t]*$", re.MULTILINE)
 _FIELD = re.compile(r"([A-Za-z_][\w-]*)[ \t]*:(.*)", re.DOTALL)
+_HASH = re.compile(r"""^description: +[^\s"'|>].* #\S""", re.IGNORECASE | re.MULTILINE)
 _PROSE = ("description", "whentouse", "argumenthint")
 # A line that starts with one of these, or nearly, is a field even in the middle of unquoted prose.
 _FIELDS = (
     "name", "description", "when_to_use", "argument-hint", "arguments", "tools", "allowed-tools", "disallowed-tools",
     "model", "color", "permissionMode", "permissions", "maxTurns", "skills", "hooks", "mcpServers", "isolation",
     "readonly", "sandbox", "deny", "agent", "disable-model-invocation", "user-invocable", "paths", "effort",
+    "license", "compatibility", "metadata", "version", "author", "tags", "category", "memory", "background",
 )  # fmt: skip
 _LIMITS = ("tools", "allowedtools", "disallowedtools", "permissionmode", "maxturns", "hooks", "disablemodelinvocation")
 _ITEM = re.compile(r"(?:\{[^{}]*\}|[^,\n])+")
@@ -135,9 +137,9 @@ def _parse(header: str) -> tuple[tuple[str, Value], ...]:
     header = re.sub(r"(?m)^\t+", lambda tabs: "  " * len(tabs[0]), header)
     header = re.sub(r"(?m)^([A-Za-z_][\w-]*):(?=[^\s/])", r"\1: ", header)
     try:
-        # YAML would take `argument-hint: [a: b]` for a list, and the `user:` lines of an example for fields.
+        # YAML would take `argument-hint: [a: b]` for a list, and the end of `Fixes #3` for a comment.
         fields = _yaml(header)
-        if any(key_of(name) in _PROSE and _is_nested(value) for name, value in fields) or "<example>" in header:
+        if any(key_of(name) in _PROSE and _is_nested(value) for name, value in fields) or _HASH.search(header):
             fields = [field for chunk in _chunks(header) for field in _field(chunk)]
     except ValueError as error:
         try:
@@ -179,7 +181,7 @@ def _field(chunk: str) -> list[tuple[str, Value]]:
     prose = key_of(name) in _PROSE
     try:
         found = _yaml(chunk)
-        if not prose or (len(found) == 1 and not _is_nested(found[0][1])):
+        if not prose or (len(found) == 1 and not _is_nested(found[0][1]) and not _HASH.match(chunk)):
             return found
     except ValueError:
         if not prose and "\n" in text:  # a list of globs, at best: anything else might hide a limit
