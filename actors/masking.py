@@ -68,13 +68,13 @@ def secret_values(variables: Mapping[str, object]) -> Iterator[str]:
     """The values that are secret by their variable's name, and the passwords in any that are URLs."""
     for name, value in variables.items():
         if isinstance(value, str):
-            found = [value.strip().removeprefix("Bearer ").removeprefix("Basic ")] if _is_secret_name(name) else []
+            found = [value.strip().removeprefix("Bearer ").removeprefix("Basic ")] if is_secret_name(name) else []
             found += [unquote(password) for password in _URL_PASSWORD.findall(value)] if "://" in value else []
             yield from (text for text in found if len(text) >= VALUE_CHARS_MIN and not _ORDINARY.fullmatch(text))
 
 
 @lru_cache(maxsize=1024)
-def _is_secret_name(name: str) -> bool:
+def is_secret_name(name: str) -> bool:
     name = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", name).upper()
     return bool(_SECRET_NAME.search(name)) and not _ABOUT_A_SECRET.search(name)
 
@@ -139,7 +139,7 @@ def _url_passwords(text: str) -> Iterator[tuple[int, int]]:
 def _assignments(text: str) -> Iterator[tuple[int, int]]:
     for found in _ASSIGNED.finditer(text) if "=" in text else ():
         name, value = _NAME_BEFORE.search(text, max(0, found.start() - 64), found.start()), found[2]
-        if name and _is_secret_name(name[0]) and any(map(str.isdigit, value)) and not _ORDINARY.fullmatch(value):
+        if name and is_secret_name(name[0]) and any(map(str.isdigit, value)) and not _ORDINARY.fullmatch(value):
             yield found.span(2)
 
 

@@ -14,6 +14,8 @@ from turnlog.actors.handle import SessionHandle
 from turnlog.actors.loop import LoopActor
 from turnlog.actors.resources import SessionResources
 from turnlog.actors.services import Services
+from turnlog.events.permissions import Policy
+from turnlog.events.rules.calls import turn_denials
 from turnlog.events.state import State
 from turnlog.events.types import Event
 
@@ -30,6 +32,12 @@ class Job(msgspec.Struct, frozen=True, eq=False):
     session: SessionHandle
     services: Services
     caller: Context  # the context variables of whoever began the turn
+
+    @property
+    def policy(self) -> Policy:
+        """The session's rules, with those that the turn's slash commands deny."""
+        policy, denials = self.resources.policy, turn_denials(self.state)
+        return msgspec.structs.replace(policy, deny=(*policy.deny, *denials)) if denials else policy
 
     @property
     def runtime(self) -> Services:

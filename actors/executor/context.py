@@ -96,7 +96,7 @@ class CallContext(ToolContext):
 
     @property
     def policy(self) -> Policy:
-        return self.job.resources.policy
+        return self.job.policy
 
     @property
     def result_chars_max(self) -> int:

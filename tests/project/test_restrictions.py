@@ -215,7 +215,7 @@ def test_inline_commands_and_attachments_do_not_get_round_a_hook(project, event)
     project.write(SHARED, {"hooks": {event: [{"hooks": hooks}]}})
     project.write("a.key", "hidden words")
     project.write("a.txt", "open words")
-    project.write(".claude/commands/go.md", "!`cat a.key` !`expr 6 \\* 7` @a.key @a.txt")
+    project.write(".claude/commands/go.md", "See !`cat a.key` !`expr 6 \\* 7` @a.key @a.txt")
     project.open(allow=["Bash"])
     sent = project.say("/go")
     assert "hidden words" not in sent and "open words" in sent and "42" in sent

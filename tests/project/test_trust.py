@@ -218,9 +218,8 @@ def test_what_changes_or_appears_after_trust_waits_for_it_again(project, capsys,
     assert f"since you trusted it, so its new {kind}" in project.warnings
     assert project.rules("allow") == ["Bash(touch *)"] and not (project.root / "ran").exists()
     trust(project)
-    assert "(new or changed)" in capsys.readouterr().out and "trust" not in project.warnings.replace(
-        str(project.root), ""
-    )
+    shown = capsys.readouterr().out
+    assert "(new or changed)" in shown and "LEVEL=1" in shown and "turnlog trust" not in project.warnings
 
 
 def test_a_folder_trusted_by_an_earlier_release_is_asked_about_again(eager):

@@ -18,7 +18,7 @@ from turnlog.events.permissions.grammar import escape
 from turnlog.events.permissions.paths import inside
 from turnlog.events.permissions.types import NARROW_MODES
 from turnlog.project.context.files import BadFile, entries
-from turnlog.project.context.findings import Findings
+from turnlog.project.context.findings import Findings, shown_variable
 from turnlog.project.context.templates import named_model
 from turnlog.project.hooks import hooks_in
 from turnlog.project.jsonfile import read_json
@@ -122,7 +122,9 @@ def sandbox_denials(file: SettingsFile, cwd: str) -> Iterator[Rule]:
     filesystem = file.values.sandbox.filesystem
     for tool, paths in (("Read", filesystem.deny_read), ("Edit", filesystem.deny_write)):
         for written in paths:
-            path = os.path.normpath(os.path.join(file.folder, os.path.expanduser(re.sub("^//", "/", written))))
+            if "\0" in written:
+                raise BadFile(file.path, "a path in sandbox.filesystem holds a NUL character")
+            path = os.path.normpath(os.path.join(file.folder, os.path.expanduser(re.sub("^//", "/", written.strip()))))
             if tool == "Read" and inside(cwd, path.removesuffix("/**")):
                 cause = f"sandbox.filesystem.denyRead has {written}, which covers the working folder"
                 raise BadFile(file.path, f"{cause}. turnlog makes no exceptions to it, so name narrower paths")
@@ -189,7 +191,7 @@ def _trusted_part(path: str, values: Values, saved: Sequence[str], mode: str, fi
     env = {
         name: value
         for name, value in values.env.items()
-        if findings.trusts("environment variables", path, name, hidden=json.dumps(value))
+        if findings.trusts("environment variables", path, shown_variable(name, value), hidden=json.dumps(value))
     }
     folders = findings.trusted("extra folders", path, given.additional_directories)
     enabled = None if sandbox.enabled is False and not overrides("sandbox.enabled", False) else sandbox.enabled

@@ -51,7 +51,7 @@ def _patterns(listed: Patterns) -> list[ServerPattern]:
 
 def _matches(pattern: ServerPattern, name: str, argv: Sequence[str], url: str, denies: bool) -> bool:
     if pattern.server_name:
-        return _fits(pattern.server_name.lower(), name.lower()) if denies else pattern.server_name == name
+        return _fits(pattern.server_name.strip().lower(), name.lower()) if denies else pattern.server_name == name
     if command := pattern.server_command:
         return tuple(argv[: len(command)] if denies else argv) == command
     return bool(url) and not argv and _url_matches(pattern.server_url, url, denies)

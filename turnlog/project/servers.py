@@ -10,11 +10,10 @@ import msgspec
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.project.context.files import BadFile, read_text
-from turnlog.project.context.findings import Findings
+from turnlog.project.context.findings import Findings, shown_variable
 from turnlog.project.jsonfile import convert, read_json
 from turnlog.project.layers import Layers
 from turnlog.project.layout import Layout
-from turnlog.tools.mcp import credentials
 from turnlog.tools.mcp.config import parse_entry
 
 USER_STATE_BYTES_MAX = 64 << 20
@@ -107,6 +106,8 @@ def _user_state(layout: Layout) -> tuple[_Servers, _ForFolder]:
 
 
 def _outline(server: Json) -> str:
-    """Describes a server without its credentials, or the values of its variables and headers."""
+    """Leaves out the values of headers and of secret variables."""
     hidden = {key: list(value) for key, value in server.items() if isinstance(value, dict)}
-    return json.dumps(credentials.masked(server) | hidden, ensure_ascii=False)
+    if env := server.get("env"):
+        hidden["env"] = [shown_variable(name, value) for name, value in env.items()]
+    return json.dumps(server | hidden, ensure_ascii=False)

@@ -1,17 +1,19 @@
 """Turning a template into a prompt: its arguments go in, and its !`commands` give way to their output."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from turnlog.actors.executor.tool import ToolError
+from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.worker import Job
 from turnlog.events.errors import Refused
-from turnlog.events.permissions import Policy, Rule, changes_nothing, judge
+from turnlog.events.permissions import Policy, Rule, changes_nothing
 from turnlog.events.settings import ToolSpec
 from turnlog.project.context import prompts
-from turnlog.project.context.access import reason
+from turnlog.project.context.access import judge_unhooked, reason
 from turnlog.project.context.arguments import Arguments
 from turnlog.project.context.templates import INLINE_COMMAND, Template, command_in
 
@@ -77,14 +79,16 @@ def _parts(template: Template, given: str, variables: dict[str, str]) -> list[st
 
 
 def _plan(template: Template, given: str, job: Job, by_model: bool, again: bool) -> list[str | _Command]:
-    policy = job.resources.policy
+    policy, hooks = job.policy, job.resources.hooks
     parts = _parts(template, given, {"CLAUDE_PROJECT_DIR": policy.cwd, "CLAUDE_SESSION_ID": job.state.session})
     if len(template.commands) > COMMANDS_MAX:
         raise Refused(f"{template.path} has more than {COMMANDS_MAX} commands.")
     policy = replace(policy, allow=(*policy.allow, *rules_of(template, template.allowed, policy.cwd)))
     policy = replace(policy, deny=(*policy.deny, *rules_of(template, template.denied, policy.cwd)))
     return [
-        part if isinstance(part, str) else _Command(part.text, _objection(template, part.text, policy, by_model, again))
+        part
+        if isinstance(part, str)
+        else _Command(part.text, _objection(template, part.text, policy, hooks, by_model, again))
         for part in parts
     ]
 
@@ -94,13 +98,15 @@ def rules_of(template: Template, written: tuple[str, ...], cwd: str) -> list[Rul
     return [Rule(rule.replace("${CLAUDE_PROJECT_DIR}", cwd)) for rule in rules]
 
 
-def _objection(template: Template, command: str, policy: Policy, by_model: bool, again: bool) -> str:
+def _objection(
+    template: Template, command: str, policy: Policy, hooks: Sequence[Hook], by_model: bool, again: bool
+) -> str:
     from turnlog.tools.shell import command_reach
 
     if template.commands_barred:
         return prompts.command_not_run(command, template.commands_barred)
     reach = command_reach(command, policy.cwd, policy.home)
-    verdict = judge(policy, _BASH, reach)
+    verdict = judge_unhooked(policy, hooks, _BASH, reach)
     if verdict.behavior == "deny":
         raise Refused(f"/{template.name} runs `{command}`, which is denied by {reason(verdict)}.")
     harmless = changes_nothing(reach)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from hashlib import sha256
 
+from turnlog.actors.masking import is_secret_name, secret_values
 from turnlog.events.permissions.paths import inside
 from turnlog.project.context.scripts import scripts_named
 
@@ -22,6 +23,11 @@ class Privilege:
     @property
     def digest(self) -> str:
         return sha256(ascii((self.kind, self.path, self.detail, self.hidden)).encode()).hexdigest()
+
+
+def shown_variable(name: str, value: object) -> str:
+    """Includes the value unless it is a secret, since one such as `BASH_ENV` decides what runs."""
+    return name if is_secret_name(name) or any(secret_values({name: value})) else f"{name}={value}"
 
 
 @dataclass

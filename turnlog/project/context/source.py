@@ -58,7 +58,7 @@ class ProjectContext:
                 planning = job.resources.policy.mode == "plan"
                 model = model_id(template.model, state.settings.model_aliases, planning=planning)
         async with asyncio.timeout(READ_TIMEOUT_S):
-            attached, instructions = await job.services.threads.run(self._read, state, typed)
+            attached, instructions = await job.services.threads.run(self._read, job, typed)
         return ev.InputPrepared(
             input=received.seq,
             blocks=(*attached, *blocks) if attached or template else (),
@@ -102,11 +102,11 @@ class ProjectContext:
             raise Refused(f"There is no command /{name}. {hint}")
         return template, (found[2] or "").strip()
 
-    def _read(self, state: State, typed: str) -> tuple[list[Block], tuple[Block, ...]]:
+    def _read(self, job: Job, typed: str) -> tuple[list[Block], tuple[Block, ...]]:
         """The attachments, and the instructions that are new or have changed."""
-        policy = _policy(state)
+        state, policy = job.state, _policy(job.state)
         told = {block.id: block for block in state.workspace.instructions}
-        attached, paths = attach(typed, policy, state.settings) if self.attaches else ([], [])
+        attached, paths = attach(typed, job.policy, job.resources.hooks, state.settings) if self.attaches else ([], [])
         blocks = self.instructions.current(policy, list(told.values()))
         blocks += self.instructions.near(policy, paths, set(told))
         for id, text, retraction in (

@@ -14,7 +14,6 @@ from dataclasses import dataclass
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Interrupted, ToolError
 from turnlog.actors.processes import Capture, Child
-from turnlog.actors.resources import SessionResources
 from turnlog.actors.worker import Job
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError
@@ -81,7 +80,7 @@ def shell_environment(env: dict[str, str], cwd: str) -> dict[str, str]:
 @asynccontextmanager
 async def shell(script: str, cwd: str, env: dict[str, str], output: Capture, job: Job) -> AsyncIterator[list[str]]:
     """Gives the arguments that run a script, in the sandbox if there is one. The sandbox's notes go to `output`."""
-    argv, confinement = await job.services.threads.run(_prepare, script, cwd, env, job.resources)
+    argv, confinement = await job.services.threads.run(_prepare, script, cwd, env, job)
     try:
         yield argv
     finally:
@@ -89,17 +88,15 @@ async def shell(script: str, cwd: str, env: dict[str, str], output: Capture, job
             output.add(os.fsencode(f"\n{note}"))
 
 
-def _prepare(
-    script: str, cwd: str, env: dict[str, str], resources: SessionResources
-) -> tuple[list[str], sandbox.Confinement | None]:
+def _prepare(script: str, cwd: str, env: dict[str, str], job: Job) -> tuple[list[str], sandbox.Confinement | None]:
     bash = shutil.which("bash") or shutil.which("bash", path=os.defpath)
     if bash is None:
         raise ToolError("The command was not run, because bash is not installed.")
     argv = [os.path.abspath(bash), "--norc", "-c", script, "bash"]
-    if not resources.sandbox:
+    if not job.resources.sandbox:
         return argv, None
     try:
-        confinement = sandbox.Confinement(resources.policy, cwd, env)
+        confinement = sandbox.Confinement(job.policy, cwd, env)
     except ConfigError as error:
         raise ToolError(f"The command was not run: {error}") from None
     return [*confinement.prefix, *argv], confinement
