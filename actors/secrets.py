@@ -21,6 +21,7 @@ __all__ = ["MASK", "Secrets"]
 
 E = TypeVar("E", bound=ev.Event)
 CREDENTIAL_CHARS_MIN = 12  # masking a placeholder such as "test" would mangle ordinary text
+ROTATED_MAX = 8
 _CREDENTIAL = re.compile(
     r"ANTHROPIC_\w*(KEY|TOKEN|TOKEN_FILE|SECRET|CUSTOM_HEADERS)|AWS_BEARER_TOKEN_BEDROCK|CLAUDE_CODE_OAUTH_TOKEN"
     r"|TURNLOG_TOKEN\w*"
@@ -50,6 +51,7 @@ class Secrets:
         self.variables: set[str] = set()  # to keep from child processes, beyond the model's and the daemon's
         self._credentials: tuple[str, ...] = ()
         self._encoded: tuple[bytes, ...] = ()
+        self._rotating: dict[str, list[str]] = {}
         self._environment: dict[str, str] = {}
         self._inherited: frozenset[str] = frozenset()
         self._sessions: dict[str, list[frozenset[str] | None]] = {}  # by root; None: it masks only credentials
@@ -65,6 +67,16 @@ class Secrets:
             self._credentials = tuple(sorted({*self._credentials, value}, key=len, reverse=True))
             self._encoded = tuple(encode(secret)[1:-1] for secret in self._credentials)
             self._maskers = {}
+
+    def add_rotating(self, owner: str, value: str) -> None:
+        """Take note of a token that is replaced again and again. Only an owner's latest few stay masked."""
+        if value in (recent := self._rotating.setdefault(owner, [])):
+            return
+        recent.append(value)
+        if len(recent) > ROTATED_MAX:
+            oldest = recent.pop(0)
+            self._credentials = tuple(secret for secret in self._credentials if secret != oldest)
+        self.add(value)
 
     def add_from(self, client: object) -> None:
         for name in _CLIENT_FIELDS:

@@ -209,3 +209,34 @@ def test_input_must_fit_the_original_where_the_offered_schema_is_looser(api, con
     (tmp_path / "tools.json").write_text(json.dumps([{"name": "odd", "inputSchema": schema}]))
     assert "does not fit" in use(connect({"rough": rough}), "mcp__rough__odd", do=1, undo=1)
     assert "exactly one of these forms" in api.requests[0].json["tools"][1]["input_schema"]["description"]
+
+
+def test_a_tool_with_an_invalid_header_annotation_is_left_out(api, connect, use, rough, tmp_path):
+    tools = [
+        {"name": name, "inputSchema": {"properties": {"do": {"type": "string", "x-mcp-header": header}}}}
+        for name, header in {"good": "Region", "bad": "Two words"}.items()
+    ]
+    (tmp_path / "tools.json").write_text(json.dumps(tools))
+    use(session := connect({"rough": rough}), "mcp__rough__good")
+    assert api.requests[0].tool_names == ["mcp__rough__act", "mcp__rough__good"]
+    assert "'bad' was dropped: property 'do': x-mcp-header" in session.state.config.inventory.value["warnings"][0]
+
+
+@pytest.mark.parametrize("discovers", [True, False])
+def test_a_server_may_answer_the_handshake_with_the_newer_protocol(connect, use, discovers):
+    async def send(server, message):
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": server, "version": "1"}}
+        modern = "2026-07-28" in json.dumps(message)
+        results = {
+            "initialize": {"protocolVersion": "2026-07-28", **about},
+            "server/discover": discovers and {"supportedVersions": ["2026-07-28"], **about},
+            "tools/list": {"tools": [{"name": "which", "inputSchema": {"type": "object"}}]},
+            "tools/call": {"content": [{"type": "text", "text": f"modern: {modern}"}]},
+        }
+        if result := results.get(message["method"]):
+            return {"result": result | {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}}
+        return {"error": {"code": -32601, "message": "No such method."}}
+
+    session = connect({"new": {"type": "sdk"}})
+    register_sdk_transport(session.engine.runtime, send)
+    assert use(session, "mcp__new__which") == f"modern: {discovers}"

@@ -34,6 +34,7 @@ COMMANDS = {
     "redact": ("erase", "Erase a text or an event's content"),
     "delete": ("erase", "Erase whole sessions"),
     "trust": ("trust", "Let this folder's settings, or an imported session, run code"),
+    "mcp": ("mcp", "Sign in to an MCP server, or out of it"),
     "serve": ("serve", "Run the daemon"),
 }
 

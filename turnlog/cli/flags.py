@@ -78,7 +78,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
          help="which to read; naming them also trusts them")  # fmt: skip
     flag("setting_sources", "--bare", action="store_const", const=[], help="read no settings or instruction files")
     flag("agents", "--agents", type=json_object, metavar="JSON|FILE", help="subagents, by name")
-    flag("mcp_config", "--mcp-config", action=_Words, split=_mcp_config, metavar="JSON|FILE", help="MCP servers")
+    flag("mcp_config", "--mcp-config", action=_Words, split=read_mcp_config, metavar="JSON|FILE", help="MCP servers")
     flag("strict_mcp_config", "--strict-mcp-config", action="store_true", help="use no other MCP servers")
     flag("set", "--set", type=_assignment, action="append", metavar="NAME=VALUE", help="any other option")
 
@@ -190,7 +190,7 @@ def _inline_or_path(text: str) -> Json | str:
     return text
 
 
-def _mcp_config(text: str) -> list[Json | str]:
+def read_mcp_config(text: str) -> list[Json | str]:
     config = _inline_or_path(text)
     servers = config if isinstance(config, str) else config.get("mcpServers")
     if isinstance(config, dict) and not isinstance(servers, dict):

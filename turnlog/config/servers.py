@@ -50,7 +50,7 @@ def _parsed(servers: dict[str, Json]) -> dict[str, config.Entry]:
 
 async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> dict[str, "Server"]:
     if not _imported:
-        await builder.runtime.threads.run(_import)
+        await builder.runtime.threads.run(import_client)
     from turnlog.tools.mcp.pool import Pool
 
     pool, env, prefixes = Pool.of(builder.runtime), builder.environment(), names.prefixes(entries)
@@ -67,7 +67,8 @@ async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> 
     return servers
 
 
-def _import() -> None:
+def import_client() -> None:
+    """Loads the `mcp` package, which takes most of a second."""
     global _imported
     try:
         for module in _HEAVY_MODULES:

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from mcp.shared.inbound import find_invalid_x_mcp_header
+
 from turnlog.events.content import Json, encode
 from turnlog.tools.mcp import schemas
 from turnlog.tools.mcp.names import tool_names
@@ -42,6 +44,9 @@ def screen(listed: Sequence[Any]) -> tuple[list[Offer], list[str]]:
         schema, hints, said = tool.get("inputSchema"), tool.get("annotations"), tool.get("description")
         if isinstance(schema, dict) and "type" not in schema:
             schema = {"type": "object"} | schema
+        if reason := find_invalid_x_mcp_header(schema):
+            dropped.append(f"the tool {tool['name']!r:.200} was dropped: {reason:.300}")
+            continue
         try:
             offered, dialect = schemas.prepared(encode(schema))
         except schemas.Unusable as problem:

@@ -25,6 +25,22 @@ Milliseconds = Annotated[float, msgspec.Meta(gt=0)]
 Scalar = str | int | float | bool
 
 
+class OAuth(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
+    grant: Literal["authorization_code", "client_credentials"] = "authorization_code"
+    client_id: str = ""
+    client_secret: str = ""
+    private_key: str = ""  # PEM, in place of the secret
+    signing_algorithm: str = "RS256"
+    issuer: str = ""
+    scopes: str | tuple[str, ...] | None = None
+    callback_port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
+    client_metadata_url: str = ""
+
+    def __post_init__(self) -> None:
+        if self.grant == "client_credentials" and not (self.client_id and (self.client_secret or self.private_key)):
+            raise ValueError("client credentials need a clientId, and a clientSecret or a privateKey")
+
+
 class Entry(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     type: str = ""
     command: str = ""
@@ -32,6 +48,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     env: dict[str, Scalar] = {}
     url: str = ""
     headers: dict[str, Scalar] = {}
+    oauth: OAuth = OAuth()
     timeout: Milliseconds | None = None
     startup_timeout: Milliseconds | None = None
     protocol: Literal["auto", "legacy", "modern"] = "auto"
@@ -57,17 +74,28 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     cwd: str = ""
     url: str = ""
     headers: dict[str, str] = {}
+    oauth: OAuth = OAuth()
     protocol: str = "auto"
     startup_timeout_s: float = STARTUP_TIMEOUT_S
     call_timeout_s: float = CALL_TIMEOUT_S
     secrets: tuple[str, ...] = ()
     problem: str = ""  # why it cannot be started
 
+    @property
+    def has_own_authorization(self) -> bool:
+        return any(name.lower() == "authorization" for name in self.headers)
+
     def masked(self, text: str) -> str:
         """For what the server or the network said of a failure, since that is logged."""
         for secret in self.secrets:
             text = text.replace(secret, MASK)
         return text
+
+
+def tokens_folder() -> str:
+    import platformdirs
+
+    return str(platformdirs.user_config_path("turnlog") / "mcp-tokens")
 
 
 def read_servers(path: str) -> dict[str, Entry]:
@@ -120,12 +148,15 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
         own = {key: text(value) for key, value in entry.env.items()}
         headers = {key: text(value).strip() for key, value in entry.headers.items()}
         url = text(entry.url).strip()
+        fields = msgspec.structs.asdict(entry.oauth)
+        oauth = OAuth(**fields | {key: expand(value) for key, value in fields.items() if isinstance(value, str)})
         startup_s = _seconds(entry.startup_timeout, env, "MCP_TIMEOUT") or STARTUP_TIMEOUT_S
         call_s = _seconds(entry.timeout, env, "MCP_TOOL_TIMEOUT") or CALL_TIMEOUT_S
-    except ConfigError as error:
+    except (ConfigError, ValueError) as error:
         return Launch(name=name, kind=entry.kind, problem=str(error))
     referred = [env.get(variable, "") for variable in re.findall(r"\$\{(\w+)", encode(entry).decode())]
     values = {*referred, *own.values(), *headers.values(), *(value.rpartition(" ")[2] for value in headers.values())}
+    values |= {oauth.client_secret, oauth.private_key}
     values |= {form for found in credentials.found_in([url, *argv]) for form in (found, unquote(found))}
     return Launch(
         name=name,
@@ -135,6 +166,7 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
         cwd=cwd,
         url=url,
         headers=headers,
+        oauth=oauth,
         protocol=entry.protocol,
         startup_timeout_s=startup_s,
         call_timeout_s=call_s,

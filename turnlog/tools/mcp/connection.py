@@ -15,8 +15,9 @@ import httpx2
 import mcp_types as types
 from mcp import Client
 from mcp.client import MCPMessage, SendNext
+from mcp.client.oauth import AuthorizationRequiredError, OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, LATEST_HANDSHAKE_VERSION, MODERN_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from turnlog.actors.executor.context import CallContext
@@ -25,7 +26,7 @@ from turnlog.actors.executor.tool import Interrupted, ToolError
 from turnlog.actors.runtime import Runtime
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
-from turnlog.tools.mcp import catalog
+from turnlog.tools.mcp import catalog, oauth
 from turnlog.tools.mcp.catalog import Catalog, Offer
 from turnlog.tools.mcp.config import Launch
 from turnlog.tools.mcp.exchange import Exchange, current_exchange, elicit
@@ -52,6 +53,7 @@ class Connection:
         self.usable = True
         self.why_ended = ""
         self._client: Client | None = None
+        self._answered_modern = False  # to the handshake, which that protocol does not have
         self._exchanges: list[Exchange] = []
         self._screened: list[tuple[list[Offer], list[str]]] = []
         self._scope = anyio.CancelScope()
@@ -80,7 +82,7 @@ class Connection:
                     self._settle()
                     await anyio.sleep(math.inf)
         except Exception as error:
-            self._fail(_describe(error, start))
+            self._fail(_describe(error, start, self._launch))
         finally:
             timer.cancel()
             self._fail("the connection was closed")
@@ -93,7 +95,8 @@ class Connection:
                 return await stack.enter_async_context(self._new_client("legacy"))
             except Exception as error:
                 cause = _innermost(error)
-                refused = isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError)
+                refused = isinstance(cause, MCPError) and not isinstance(cause, ConnectionClosedError | OAuthError)
+                refused |= self._answered_modern
                 if protocol == "legacy" or not refused:
                     raise
         return await stack.enter_async_context(self._new_client("auto"))
@@ -107,7 +110,7 @@ class Connection:
             elicitation_capabilities=types.ElicitationCapability(form=types.FormElicitationCapability()),
             list_roots_callback=self._roots,
             message_handler=self._hear,
-            middleware=[self._screen],
+            middleware=[self._check_version, self._screen],
             validate_tool_results=False,  # the call has taken effect by then, and the model can read any shape
         )
 
@@ -140,6 +143,18 @@ class Connection:
             capabilities.resources is not None,
             (*dropped, *([f"only the first {PAGES_MAX} pages of its tools were read"] if cursor is not None else [])),
         )
+
+    async def _check_version(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
+        """The package refuses a handshake that is answered with 2026-07-28, so `_connect` tries that protocol next.
+
+        A server that then turns out to lack it does speak the handshake's, whatever it calls that.
+        """
+        result = await call_next(message)
+        if message.method != "initialize" or result.get("protocolVersion") not in MODERN_PROTOCOL_VERSIONS:
+            return result
+        last_try = self._answered_modern or self._launch.protocol != "auto"
+        self._answered_modern = True
+        return result | {"protocolVersion": LATEST_HANDSHAKE_VERSION} if last_try else result
 
     async def _screen(self, message: MCPMessage[Any], call_next: SendNext) -> Json:
         """The package would refuse a whole listing for one bad schema in it."""
@@ -178,14 +193,18 @@ class Connection:
         if isinstance(error, ToolError):
             return error
         name, status = self._launch.name, exchange.http_status
-        why = self.why_ended or self._launch.masked(_describe(error, exchange))
+        why = self.why_ended or self._launch.masked(_describe(error, exchange, self._launch))
         forgotten = isinstance(error, SessionNotFoundError)
         # With a status, the request had arrived, and it is the way back to its answer that failed.
         unreached = isinstance(error.__cause__, httpx2.ConnectError) and not status
         if (forgotten and status == 404) or unreached:
             self.usable = False
             return NotSent(f"The MCP server {name} is not available: {why}")
-        if status >= 500 or forgotten or _went_unanswered(error):
+        unauthorized = isinstance(error, OAuthError) or status == 401
+        if unauthorized and not 200 <= status < 300:
+            self.usable = False  # the next connection picks up a new sign-in
+            return NotSent(f"The MCP server {name} is not available: {why}")
+        if status >= 500 or forgotten or unauthorized or _went_unanswered(error):
             self.usable = False
             return Interrupted(f"lost the MCP server {name} ({why})")
         if isinstance(error, ValidationError):
@@ -220,8 +239,15 @@ def _innermost(error: BaseException) -> BaseException:
     return _innermost(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
-def _describe(error: BaseException, exchange: Exchange) -> str:
+def _describe(error: BaseException, exchange: Exchange, launch: Launch) -> str:
     error = _innermost(error)
+    if isinstance(error, AuthorizationRequiredError) and launch.oauth.grant != "client_credentials":
+        return oauth.remedy(launch, error)
+    if isinstance(error, OAuthError):
+        return f"authorization failed: {error}"
+    status = error.response.status_code if isinstance(error, httpx2.HTTPStatusError) else exchange.http_status
+    if status == 401:
+        return "HTTP 401" if launch.has_own_authorization else f"HTTP 401: {oauth.remedy(launch)}"
     if isinstance(error, httpx2.HTTPStatusError):  # its own message quotes the URL
         return f"HTTP {error.response.status_code}"
     if isinstance(error, ConnectionClosedError) and error.__cause__:

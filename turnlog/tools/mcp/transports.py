@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from functools import partial
 from typing import Any, Self
 
 import anyio
@@ -14,7 +15,7 @@ from mcp_types import CONNECTION_CLOSED, JSONRPCRequest
 from turnlog.actors.executor.output import explain
 from turnlog.actors.runtime import Runtime
 from turnlog.events.errors import ConfigError
-from turnlog.tools.mcp import hosted
+from turnlog.tools.mcp import hosted, oauth
 from turnlog.tools.mcp.config import MESSAGE_BYTES_MAX, Launch
 from turnlog.tools.mcp.exchange import current_exchange
 from turnlog.tools.mcp.stdio import Incoming, Streams, message_from, stdio_transport
@@ -35,14 +36,14 @@ async def transport(launch: Launch, runtime: Runtime, ended: Ended) -> AsyncIter
                 raise ConfigError("it is of type sdk, and no SDK client is attached")
             streams = await stack.enter_async_context(_relay(launch.name, hosted.senders[runtime]))
         elif launch.kind == "http":
-            http = await stack.enter_async_context(await runtime.threads.run(_http_client, launch))
+            http = await stack.enter_async_context(await _http_client(launch, runtime))
             streams = await stack.enter_async_context(
                 streamable_http_client(
                     launch.url, http_client=http, max_sse_event_size=MESSAGE_BYTES_MAX, keep_open_on_network_error=True
                 )
             )
         elif launch.kind == "sse":
-            http = await runtime.threads.run(_http_client, launch)
+            http = await _http_client(launch, runtime)
             streams = await stack.enter_async_context(
                 sse_client(launch.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MESSAGE_BYTES_MAX)
             )
@@ -51,10 +52,16 @@ async def transport(launch: Launch, runtime: Runtime, ended: Ended) -> AsyncIter
         yield _Watched(streams[0], ended), streams[1]
 
 
-def _http_client(launch: Launch) -> httpx2.AsyncClient:
-    """It blocks, to load certificates. Reads have no limit, since a person may take days over a question."""
-    timeout = httpx2.Timeout(launch.startup_timeout_s, read=None)
-    return httpx2.AsyncClient(headers=launch.headers, timeout=timeout, event_hooks={"response": [_note_status]})
+async def _http_client(launch: Launch, runtime: Runtime) -> httpx2.AsyncClient:
+    """Reads have no limit, since a person may take days over a question."""
+    make = partial(
+        httpx2.AsyncClient,
+        headers=launch.headers,
+        auth=await oauth.auth_for(launch, runtime.secrets),
+        timeout=httpx2.Timeout(launch.startup_timeout_s, read=None),
+        event_hooks={"response": [_note_status]},
+    )
+    return await runtime.threads.run(make)  # it blocks, to load certificates
 
 
 async def _note_status(response: httpx2.Response) -> None:
