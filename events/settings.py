@@ -44,7 +44,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
 
     # The model
     model: Annotated[str, msgspec.Meta(min_length=1)] = DEFAULT_MODEL
-    model_aliases: dict[str, str] = {}  # from "sonnet" and the like to ids. Empty only in the first logs
+    model_aliases: tuple[tuple[str, str], ...] = ()  # each alias with its id. Empty only in the first logs
     platform: str = ""  # where its requests go: "anthropic", "bedrock" and so on. Empty only in the first logs
     fallback_models: tuple[str, ...] = ()
     max_tokens: Positive | None = None  # None: start at 32,000 and raise it when a response is cut off

@@ -115,7 +115,7 @@ def _model(state: State, name: str) -> Decision:
     if not MODEL_NAME.fullmatch(name):
         return (stop("prompt_blocked", "/model takes the name of one model."),)
     config, written = state.config, name
-    name = model_id(written, config.settings.model_aliases, planning=policy_of(config.policy).mode == "plan")
+    name = model_id(written, dict(config.settings.model_aliases), planning=policy_of(config.policy).mode == "plan")
     lasting = written if written.lower() == "opusplan" else name  # that one goes on following the mode
     overrides = Content.of((config.overrides.value if config.overrides else {}) | {"model": lasting})
     config = replace(config, settings=replace(config.settings, model=name), overrides=overrides)

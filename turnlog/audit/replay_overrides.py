@@ -37,7 +37,7 @@ class ReplayOverrides:
         names = (self._given.keys() & Settings.__struct_fields__) - set(_OF_THE_ROOT if config.agent else ())
         settings = {name: getattr(options, name) for name in names}
         planning = (options.permission_mode if "permission_mode" in self._given else policy.mode) == "plan"
-        resolved = models.resolved(options, config.settings.model_aliases or NEWEST, planning=planning)
+        resolved = models.resolved(options, dict(config.settings.model_aliases) or NEWEST, planning=planning)
         settings |= {name: resolved[name] for name in names & resolved.keys()}
         rules = {kind: (*getattr(policy, kind), *map(Rule, getattr(options, kind))) for kind in _RULES}
         policy = replace(policy, folders=(*policy.folders, *map(os.path.realpath, options.add_dirs)), **rules)

@@ -23,7 +23,7 @@ def resolved(options: Options, aliases: Mapping[str, str], *, planning: bool) ->
     own = {alias.lower(): model_id(model, aliases) for alias, model in options.model_aliases.items()}
     aliases = {**aliases, **own}
     return {
-        "model_aliases": aliases,
+        "model_aliases": tuple(sorted(aliases.items())),
         "model": model_id(options.model, aliases, planning=planning),
         "side_model": model_id(options.side_model, aliases),
         "fallback_models": tuple(model_id(model, aliases, planning=planning) for model in options.fallback_models),

@@ -30,6 +30,7 @@ class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     model: Annotated[str, msgspec.Meta(min_length=1)] = "default"  # aliases, since each platform has its own ids
     side_model: str = "haiku"
+    model_aliases: dict[str, str] = {}  # type: ignore[assignment]  # the settings hold it as pairs, being immutable
     system_prompt: str | None = None  # None: the coding prompt, if there are file or shell tools
     append_system_prompt: str = ""
     tools: tuple[str, ...] = ()  # the built-in ones

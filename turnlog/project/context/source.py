@@ -56,7 +56,7 @@ class ProjectContext:
             )
             if template.model and not expansion.forked:
                 planning = job.resources.policy.mode == "plan"
-                model = model_id(template.model, state.settings.model_aliases, planning=planning)
+                model = model_id(template.model, dict(state.settings.model_aliases), planning=planning)
         async with asyncio.timeout(READ_TIMEOUT_S):
             attached, instructions = await job.services.threads.run(self._read, job, typed)
         return ev.InputPrepared(
