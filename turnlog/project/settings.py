@@ -170,7 +170,7 @@ def _check_stray(path: str, name: str, value: Any) -> None:
 def _check_within(path: str, section: str, name: str, value: Any) -> None:
     _check_enforced(path, f"{section}.{name}", value)
     if section == "sandbox":
-        if meant := near_miss(name, ["enabled", "filesystem"]) or ("filesystem" if "deny" in key_of(name) else ""):
+        if meant := near_miss(name, ["enabled", "filesystem"]) or ("filesystem" if "deny" in key_of(name) else None):
             raise BadFile(path, f'there is no setting sandbox.{name}; did you mean "{meant}"?')
     elif meant := near_miss(name, Permissions.__struct_encode_fields__):
         if meant not in ("allow", "additionalDirectories"):
