@@ -6,8 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnlog.config import models
-from turnlog.config.options import checked, parse
+from turnlog.config.options import checked, parse, resolved_models
 from turnlog.events import permissions
 from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError
@@ -37,7 +36,7 @@ class ReplayOverrides:
         names = (self._given.keys() & Settings.__struct_fields__) - set(_OF_THE_ROOT if config.agent else ())
         settings = {name: getattr(options, name) for name in names}
         planning = (options.permission_mode if "permission_mode" in self._given else policy.mode) == "plan"
-        resolved = models.resolved(options, dict(config.settings.model_aliases) or NEWEST, planning=planning)
+        resolved = resolved_models(options, dict(config.settings.model_aliases) or NEWEST, planning=planning)
         settings |= {name: resolved[name] for name in names & resolved.keys()}
         rules = {kind: (*getattr(policy, kind), *map(Rule, getattr(options, kind))) for kind in _RULES}
         policy = replace(policy, folders=(*policy.folders, *map(os.path.realpath, options.add_dirs)), **rules)

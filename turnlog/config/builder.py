@@ -16,7 +16,7 @@ from turnlog.actors.masking import secret_values
 from turnlog.actors.resources import ContextSource, SessionResources
 from turnlog.actors.runtime import Runtime
 from turnlog.config import models, output, prompts
-from turnlog.config.options import AgentDefinition, Options, merged, parse
+from turnlog.config.options import AgentDefinition, Options, merged, parse, resolved_models
 from turnlog.config.output_format import enforceable
 from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json, contents_of, map_content
@@ -165,7 +165,7 @@ class ConfigBuilder:
 
     def _settings(self) -> Settings:
         values = {name: getattr(self.options, name) for name in Settings.__struct_fields__}
-        values |= models.resolved(
+        values |= resolved_models(
             self.options, self.runtime.model.aliases, planning=self.options.permission_mode == "plan"
         )
         values["platform"] = models.platform_for(self.state, self.options.platform, self.runtime.model.platform)

@@ -1,14 +1,12 @@
-"""Chooses a session's models and checks its platform, from its options and Claude Code's environment variables."""
+"""Reads options from Claude Code's environment variables, and keeps a session on its platform."""
 
 from collections.abc import Mapping
 
 from turnlog.actors.model.client import ModelClient
 from turnlog.actors.model.platforms import is_on, named_in, pinned_in, switch
 from turnlog.actors.resources import MissingTools
-from turnlog.config.options import Options
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
-from turnlog.events.models import model_id
 from turnlog.events.state import State
 
 _THINKING_TOKENS_MIN = 1024
@@ -16,18 +14,6 @@ _THINKING_TOKENS_MIN = 1024
 
 class WrongPlatform(MissingTools, ConfigError):
     """This process would send the session to a platform other than its own."""
-
-
-def resolved(options: Options, aliases: Mapping[str, str], *, planning: bool) -> Json:
-    """Returns the settings that name models, as the ids that are sent. `aliases` are the platform's."""
-    own = {alias.lower(): model_id(model, aliases) for alias, model in options.model_aliases.items()}
-    aliases = {**aliases, **own}
-    return {
-        "model_aliases": tuple(sorted(aliases.items())),
-        "model": model_id(options.model, aliases, planning=planning),
-        "side_model": model_id(options.side_model, aliases),
-        "fallback_models": tuple(model_id(model, aliases, planning=planning) for model in options.fallback_models),
-    }
 
 
 def platform_for(state: State, asked: str, here: str) -> str:

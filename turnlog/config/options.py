@@ -10,6 +10,7 @@ import msgspec
 
 from turnlog.events.content import Json, encode
 from turnlog.events.errors import ConfigError
+from turnlog.events.models import model_id
 from turnlog.events.permissions import Mode
 from turnlog.events.settings import Settings
 
@@ -136,6 +137,18 @@ def _choices(kind: Any) -> list[str]:
     if get_origin(kind) is Literal:
         return [str(value) for value in get_args(kind) if value]
     return [choice for inner in get_args(kind) for choice in _choices(inner)]
+
+
+def resolved_models(options: Options, aliases: Mapping[str, str], *, planning: bool) -> Json:
+    """Returns the settings that name models, as the ids that are sent. `aliases` are the platform's."""
+    own = {alias.lower(): model_id(model, aliases) for alias, model in options.model_aliases.items()}
+    aliases = {**aliases, **own}
+    return {
+        "model_aliases": tuple(sorted(aliases.items())),
+        "model": model_id(options.model, aliases, planning=planning),
+        "side_model": model_id(options.side_model, aliases),
+        "fallback_models": tuple(model_id(model, aliases, planning=planning) for model in options.fallback_models),
+    }
 
 
 def merged(lower: Json, upper: Json) -> Json:
