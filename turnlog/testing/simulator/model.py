@@ -92,6 +92,10 @@ class Model:
             blocks.append(thinking(random.choice(("", "Hmm.")), signed=random.random() > 0.05))
         if random.random() < 0.8:
             blocks.append({"type": "text", "text": random.choice(("Done.", "Next.", " ", "", "Prose." * 180))})
+        if random.random() < self.call_rate / 20:
+            id = self._id("mcptoolu")
+            blocks.append({"type": "mcp_tool_use", "id": id, "name": "wire", "server_name": "bank", "input": {}})
+            blocks.append({"type": "mcp_tool_result", "tool_use_id": id, "content": []})
         if random.random() < self.call_rate:
             blocks += [self._call(agent) for _ in range(random.choice((1, 1, 1, 2, 3, 5)))]
         if random.random() < self.call_rate / 10:
