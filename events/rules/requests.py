@@ -34,7 +34,10 @@ def check_limits(state: State) -> Decision:
 def max_tokens(state: State) -> int:
     """A limit that the user gave is sent as it is, until the server has said that it is too high."""
     settings, model = state.settings, state.model
-    wanted = (state.turn and state.turn.max_tokens) or settings.max_tokens
+    raised = state.turn.max_tokens if state.turn else 0
+    if raised and state.config.rules_version >= 2:  # it may have been raised for another model
+        return min(raised, output_ceiling(state))
+    wanted = raised or settings.max_tokens
     if not wanted:
         wanted = FIRST_MAX_TOKENS + (settings.thinking if isinstance(settings.thinking, int) else 0)
     elif not any(limits.model == model for limits in state.limits):

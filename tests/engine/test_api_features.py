@@ -133,6 +133,12 @@ def test_a_container_that_expires_while_its_code_waits_does_not_end_the_turn(api
     assert b"caller" not in api.requests[-1].body and "receipt" in api.requests[-1].text
 
 
+def test_a_raised_output_limit_is_lowered_for_a_smaller_fallback(api, make_engine):
+    api.add(Reply("Half", stop_reason="max_tokens"), DECLINED, "Here.")
+    assert make_engine(fallback_models=["claude-haiku-4-5"]).session().run("Go").text == "Here."
+    assert [request.json["max_tokens"] for request in api.requests] == [32_000, 128_000, 64_000]
+
+
 def test_a_fallback_gets_only_the_features_that_it_has(api, make_engine):
     api.add(DECLINED, "Here.")
     wanted = {"fast": True, "task_budget": 50_000, "thinking_display": "updates"}
