@@ -5,8 +5,10 @@ import re
 from pathlib import Path
 
 from turnlog.events.errors import ConfigError
-from turnlog.store.backend import Backend, Head
+from turnlog.store.backend import Backend, Head, Progress, Put
 from turnlog.store.errors import Conflict, Damaged, SessionBusy, StoreError, UnknownEvent, UnknownSession
+from turnlog.store.feed import Followed
+from turnlog.store.keys import Key, MasterKey
 from turnlog.store.log import Batch, Log
 
 __all__ = [
@@ -14,8 +16,11 @@ __all__ = [
     "Batch",
     "Conflict",
     "Damaged",
+    "Followed",
     "Head",
+    "Key",
     "Log",
+    "Put",
     "SessionBusy",
     "StoreError",
     "UnknownEvent",
@@ -28,16 +33,26 @@ Location = str | os.PathLike[str] | None
 _SCHEME = re.compile(r"\s*([A-Za-z][\w+.-]*)://")
 
 
-def open_log(location: Location = None, *, bytes_max: int | None = None, create: bool = True) -> Log:
-    """The store at `location`, else at `TURNLOG_STORE`, else in the user's data folder.
+def open_log(
+    location: Location = None,
+    *,
+    key: Key = None,
+    bytes_max: int | None = None,
+    create: bool = True,
+    progress: Progress | None = None,
+) -> Log:
+    """Open the store at `location`, else at `TURNLOG_STORE`, else in the user's data folder.
 
-    A location is a folder or a postgresql:// URL.
+    A location is a folder or a postgresql:// URL. `key` is the master key: its file, or its 32 bytes; by default the
+    file that `TURNLOG_KEY_FILE` names, if any. A store of format 1 is migrated, and reports that to `progress`, or
+    else on stderr.
     """
+    master = MasterKey.of(os.environ.get("TURNLOG_KEY_FILE") or None if key is None else key)
     given = location or os.environ.get("TURNLOG_STORE")
     if url := _url(given):
         from turnlog.store.postgres.backend import PostgresBackend
 
-        return Log(PostgresBackend(url, create=create))
+        return Log(PostgresBackend(url, master, create=create, progress=progress))
 
     from turnlog.store.local.backend import LmdbBackend
 
@@ -49,7 +64,7 @@ def open_log(location: Location = None, *, bytes_max: int | None = None, create:
         path = platformdirs.user_data_path("turnlog") / "store"
     if given and not create and not (path / "locks").exists():
         raise StoreError(f"there is no store at {path}")
-    return Log(LmdbBackend(path, bytes_max))
+    return Log(LmdbBackend(path, master, bytes_max, progress))
 
 
 def shown(location: str) -> str:

@@ -24,6 +24,10 @@ class Conflict(StoreError):
     """An append from an owner that no longer is one."""
 
 
+class Unreachable(StoreError):
+    """The database's server did not answer, so a write may or may not have been stored."""
+
+
 class Damaged(StoreError):
     def __init__(self, session: str, seq: int, problem: str) -> None:
         super().__init__(f"session {session}, event {seq}: {problem}")

@@ -8,7 +8,6 @@ from turnlog.store.errors import SessionBusy, StoreError
 from turnlog.store.log import Log, root_of
 
 WAIT_S = 10.0
-SCRUB_WAIT_S = 600.0
 _POLL_S = 0.005
 
 
@@ -35,13 +34,6 @@ def families(log: Log, names: Iterable[str], wait_s: float = WAIT_S) -> Iterator
             name = refused.removeprefix("family/")
             raise StoreError(f"session {name} or a fork of it is being erased, forked or imported: try again")
         yield
-
-
-def scrub(log: Log) -> None:
-    with _locks(log, ["store/scrub"], SCRUB_WAIT_S) as refused:
-        if refused:
-            raise StoreError(f"another erasure has been scrubbing {log.backend.location} for too long: try again")
-        log.backend.scrub()
 
 
 @contextmanager

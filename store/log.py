@@ -4,7 +4,7 @@ import getpass
 import os
 import re
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Self
 
@@ -17,12 +17,12 @@ from turnlog.events.errors import ConfigError, Refused
 from turnlog.events.reducer import fold, reduce
 from turnlog.events.state import State
 from turnlog.events.types import Event, SessionForked
-from turnlog.store import packing, snapshots
-from turnlog.store.backend import Append, Backend, Head
-from turnlog.store.errors import Conflict, SessionBusy, UnknownSession
+from turnlog.store import feed, packing, snapshots
+from turnlog.store.backend import SUBAGENT_MARK as SUBAGENT_MARK
+from turnlog.store.backend import Append, Backend, Head, refuse_deleted
+from turnlog.store.errors import Conflict, Damaged, SessionBusy, StoreError, UnknownSession, Unreachable
 from turnlog.store.reader import Reader
 
-SUBAGENT_MARK = "~"  # a subagent's id is its parent's, this, and the number of the call that made it
 _SESSION_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}(~\d{1,10}){0,16}")
 
 
@@ -51,6 +51,8 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
     state: State  # after the last record
     consumed: Sequence[int] = ()
     fork: SessionForked | None = None
+    labels: Mapping[str, str] | None = None  # in place of those that the session has
+    counts: Sequence[tuple[str, int]] = ()  # amounts to add to the store's counters
 
 
 class Log:
@@ -71,8 +73,7 @@ class Log:
         head = self.backend.head(check_id(session))
         if head is None:
             raise UnknownSession(f"there is no session {session} in {self.backend.location}")
-        if head.deleted_by:
-            raise UnknownSession(f"session {session} was deleted by {head.deleted_by}")
+        refuse_deleted(head)
         return head
 
     def sessions(self, prefix: str = "") -> Iterator[Head]:
@@ -97,17 +98,43 @@ class Log:
         state = fold(reader.events(state.seq, upto, content=False), state)
         return reader.load(state) if content else state
 
-    def commit(self, batches: Sequence[Batch]) -> list[Head | Conflict]:
-        """One synced transaction for them all."""
-        appends = [self.prepare(batch) for batch in batches]
+    def follow(
+        self,
+        after: str = "",
+        *,
+        wait: bool = True,
+        content: bool = True,
+        on_damage: Callable[[Damaged], None] | None = None,
+    ) -> Iterator[feed.Followed]:
+        """Every session's events after the cursor `after`, each once and in its session's order.
+
+        With `wait` it goes on for ever. A damaged session raises, unless `on_damage` takes the error: then the
+        events that cannot be read are left out.
+        """
+        return feed.follow(self.backend, after, wait, content, on_damage)
+
+    def cursor(self) -> str:
+        """The cursor of the newest event, from which `follow` gives only what comes later."""
+        return feed.newest(self.backend)
+
+    def commit(self, batches: Sequence[Batch]) -> list[Head | StoreError]:
+        """Store them all in one synced transaction. A batch that cannot be stored gets an error, and fails no other."""
+        try:
+            appends = [self.prepare(batch) for batch in batches]
+            stored = self.backend.append(appends)
+        except Exception as error:
+            if len(batches) > 1 and not isinstance(error, Unreachable):  # halving finds the culprits in few commits
+                return self.commit(batches[: len(batches) // 2]) + self.commit(batches[len(batches) // 2 :])
+            failure = error if isinstance(error, StoreError) else StoreError(f"the commit failed: {error!r}")
+            return [failure] * len(batches)
         return [
-            append.head if stored else Conflict(f"session {append.head.session} has been written to by another owner")
-            for append, stored in zip(appends, self.backend.append(appends), strict=True)
+            append.head if done else Conflict(f"session {append.head.session} has been written to by another owner")
+            for append, done in zip(appends, stored, strict=True)
         ]
 
     def append(self, batch: Batch) -> Head:
         [head] = self.commit([batch])
-        if isinstance(head, Conflict):
+        if isinstance(head, StoreError):
             raise head
         return head
 
@@ -142,7 +169,8 @@ class Log:
         )
         due = state.seq // snapshots.EVERY_EVENTS > (continued.seq if continued else 0) // snapshots.EVERY_EVENTS
         snapshot = snapshots.encode(state, head.hash) if due else None
-        return Append(continued.hash if continued else None, head, rows, blobs, batch.consumed, snapshot)
+        after = continued.hash if continued else None
+        return Append(after, head, rows, blobs, batch.consumed, snapshot, batch.labels, batch.counts)
 
     def acquire(self, session: str) -> None:
         root = root_of(session)

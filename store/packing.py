@@ -1,10 +1,12 @@
-"""Content at rest. Each record's content is compressed alone, so that it can be erased alone.
+"""A record's content as bytes, and compression.
 
-content = codec byte + salt + codec(MessagePack [part, or [SHA-256 of a large part], ...])
+content = salt + MessagePack [part, or [SHA-256 of a large part], ...]
 blob    = codec byte + codec(part)
 """
 
 import threading
+from collections.abc import Iterable
+from contextlib import suppress
 from hashlib import sha256
 
 import msgspec
@@ -34,15 +36,23 @@ class _Codecs(threading.local):
     def __init__(self) -> None:
         primer = zstandard.ZstdCompressionDict(_PRIMER, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
         self.compress = zstandard.ZstdCompressor(level=3, dict_data=primer).compress
+        self.compress_well = zstandard.ZstdCompressor(level=9, dict_data=primer).compress
         self.decompress = zstandard.ZstdDecompressor(dict_data=primer).decompress
 
 
 _codecs = _Codecs()
 
 
-def compress(data: bytes) -> bytes:
-    if len(data) >= _COMPRESS_BYTES_MIN and len(packed := _codecs.compress(data)) < len(data):
-        return _ZSTD + packed
+def compress(data: bytes, *, well: bool = False) -> bytes:
+    """`well` takes several times as long, so it is for work that no step waits for."""
+    if len(data) >= _COMPRESS_BYTES_MIN:
+        packed = _codecs.compress_well(data) if well else _codecs.compress(data)
+        if len(packed) < len(data):
+            return _ZSTD + packed
+    return uncompressed(data)
+
+
+def uncompressed(data: bytes) -> bytes:
     return _PLAIN + data
 
 
@@ -71,13 +81,22 @@ def pack(record: Record, blobs: list[tuple[bytes, bytes]]) -> Row:
             digest = sha256(part).digest()
             parts.append((digest,))
             blobs.append((digest, compress(part)))
-    packed = compress(msgspec.msgpack.encode(parts))
-    return Row(record.seq, record.envelope, packed[:1] + record.salt + packed[1:])
+    return Row(record.seq, record.envelope, record.salt + msgspec.msgpack.encode(parts))
 
 
 def unpack(content: bytes) -> tuple[bytes, list[Part]]:
     """The salt and the parts. Raises `ValueError` if it is damaged."""
-    return content[1 : 1 + SALT_BYTES], _decode_parts(decompress(content[:1] + content[1 + SALT_BYTES :]))
+    return content[:SALT_BYTES], _decode_parts(content[SALT_BYTES:])
+
+
+def blobs_in(rows: Iterable[Row]) -> set[bytes]:
+    """The digests of the blobs that these records refer to."""
+    found: set[bytes] = set()
+    for row in rows:
+        with suppress(ValueError):  # damaged, so nothing can reach its blobs
+            parts = unpack(row.content)[1] if row.content else []
+            found.update(part[0] for part in parts if isinstance(part, tuple))
+    return found
 
 
 def part_hash(part: Part) -> bytes:

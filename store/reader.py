@@ -48,7 +48,7 @@ class Reader:
         """Each event is given out once the record after it, or the head, has vouched for it."""
         upto = self.head.seq if upto is None else min(upto, self.head.seq)
         events = self._chained(after, upto)
-        return self._with_content(events) if content else events
+        return self._with_content(events, upto) if content else events
 
     def _chained(self, after: int, upto: int) -> Iterator[Event]:
         seq, expected = after, GENESIS if after == 0 else None
@@ -90,11 +90,11 @@ class Reader:
         problem = f"its type {tag!r} is unknown to this release of turnlog"
         return previous, found, UnknownEvent(self.head.session, seq, problem)
 
-    def _with_content(self, events: Iterator[Event]) -> Iterator[Event]:
+    def _with_content(self, events: Iterator[Event], upto: int) -> Iterator[Event]:
         for event in events:
             if event.seq not in self._parts:
                 self._parts.clear()
-                self._fetch(range(event.seq, min(event.seq + _CONTENT_PAGE_RECORDS, self.head.seq + 1)))
+                self._fetch(range(event.seq, min(event.seq + _CONTENT_PAGE_RECORDS, upto + 1)))
             yield self.load(event)
 
     def load(self, value: T) -> T:
@@ -163,8 +163,9 @@ class Reader:
     def _bytes(self, seq: int, part: packing.Part) -> bytes:
         if isinstance(part, bytes):
             return part
+        holder = next(session for session, first, last in self.spans if first <= seq <= last)
         try:
-            data = packing.decompress(self._backend.blob(self.head.family, part[0]) or b"")
+            data = packing.decompress(self._backend.blob(holder, part[0]) or b"")
             if sha256(data).digest() == part[0]:
                 return data
         except ValueError:

@@ -1,72 +1,67 @@
-"""Values of environment variables that must outlive the process, and that the log must not hold.
+"""Keeps values of environment variables that must outlive the process, and that the log must not hold.
 
-They go into a private file, under `kept/` in the store's folder, and the log gets a reference to that file.
-The file is synced first and never changes, so a crash cannot part the two; and whoever lacks it is told so.
+Each set is a record that belongs to its session, so it is sealed and deleted with it. The log gets a reference. A set
+is stored before anything refers to it and never changes, so a crash cannot part the two.
 """
 
 import os
 import re
-import shutil
-from collections.abc import Mapping
-from contextlib import suppress
-from hashlib import sha256
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 
 import msgspec
 
 from turnlog.events.errors import ConfigError
-from turnlog.store.local.folder import KEPT, translated_errors
-from turnlog.store.local.generation import sync_folder
+from turnlog.store.backend import KEPT, Put
 from turnlog.store.log import Log, root_of
 
 _REFERENCE = re.compile(r"\$\{KEPT_([0-9a-f]{16})\}")
 
 
 def keep(log: Log, session: str, values: Mapping[str, str]) -> dict[str, str]:
-    """What to give the session as its `env` in place of these values."""
-    if log.backend.folder is None:
-        raise ConfigError(
-            f"this store cannot keep the value of {next(iter(values))}, and the log never holds one: "
-            "set it in the daemon's own environment, and give ${NAME}"
-        )
-    folder, name = _folder(log.backend.folder, session), os.urandom(8).hex()
-    with translated_errors(folder, "write"):
-        for level in (folder.parent, folder):
-            level.mkdir(mode=0o700, exist_ok=True)
-        with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
-            file.write(msgspec.json.encode(values))
-            file.flush()
-            os.fsync(file.fileno())
-        for level in (folder, folder.parent, folder.parent.parent):
-            sync_folder(level)
+    """Store the values, and give what the session should have as its `env` in their place."""
+    name = os.urandom(8).hex()
+    pairs = {os.fsencode(variable): os.fsencode(value) for variable, value in values.items()}  # not always UTF-8
+    log.backend.update([Put(KEPT + name, msgspec.msgpack.encode(pairs), session=root_of(session))])
     return dict.fromkeys(values, f"${{KEPT_{name}}}")
 
 
 def resolved(log: Log, session: str, env: Mapping[str, str]) -> dict[str, str]:
     """`env`, with the kept values in their places."""
-    names = {variable: found[1] for variable, value in env.items() if (found := _REFERENCE.fullmatch(value))}
-    files = {name: _read(log, root_of(session), name) for name in set(names.values())}
+    names = _names(env)
+    sets = {name: _read(log, root_of(session), name) for name in set(names.values())}
     for variable, name in names.items():
-        if variable not in files[name]:
+        if variable not in sets[name]:
             raise ConfigError(f"the value of {variable} for session {session} is not in this store: give its env again")
-    return {**env, **{variable: files[name][variable] for variable, name in names.items()}}
+    return {**env, **{variable: sets[name][variable] for variable, name in names.items()}}
+
+
+def drop(log: Log, session: str, env: Mapping[str, str]) -> None:
+    """Remove the session's own sets that `env`, which `keep` gave, refers to. Its forks lose them too."""
+    names = (KEPT + name for name in set(_names(env).values()))
+    _remove(log, session, ((name, log.backend.get(name, root_of(session))) for name in names))
 
 
 def discard(log: Log, session: str) -> None:
-    if log.backend.folder:
-        with suppress(FileNotFoundError):
-            shutil.rmtree(_folder(log.backend.folder, session))
+    """Remove all of the session's sets."""
+    _remove(log, session, log.backend.items(KEPT, root_of(session)))
+    log.backend.finish_erasures()  # a session that never began has lost its key with them
+
+
+def _remove(log: Log, session: str, sets: Iterable[tuple[str, bytes | None]]) -> None:
+    if puts := [Put(name, None, value, root_of(session)) for name, value in sets if value is not None]:
+        log.backend.update(puts)
+
+
+def _names(env: Mapping[str, str]) -> dict[str, str]:
+    return {variable: found[1] for variable, value in env.items() if (found := _REFERENCE.fullmatch(value))}
 
 
 def _read(log: Log, session: str, name: str) -> dict[str, str]:
-    """A fork finds the file with the session that it came from."""
-    while session and log.backend.folder:
-        with suppress(FileNotFoundError):
-            return msgspec.json.decode((_folder(log.backend.folder, session) / name).read_bytes(), type=dict[str, str])
+    """A fork finds the set with the session that it came from."""
+    while session:
+        if (stored := log.backend.get(KEPT + name, session)) is not None:
+            pairs = msgspec.msgpack.decode(stored, type=dict[bytes, bytes])
+            return {os.fsdecode(variable): os.fsdecode(value) for variable, value in pairs.items()}
         head = log.backend.head(session)
         session = head.fork_of if head else ""
     return {}
-
-
-def _folder(store: str, session: str) -> Path:
-    return Path(store, KEPT, sha256(session.encode()).hexdigest())  # some file systems ignore letter case

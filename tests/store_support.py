@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -9,8 +10,42 @@ from turnlog import events as ev
 from turnlog.events.blocks import text_block
 from turnlog.events.chain import GENESIS, Sealer
 from turnlog.events.content import Content, map_content
-from turnlog.store import Batch
+from turnlog.store import Batch, packing
+from turnlog.store.keys import Cipher, MasterKey
 from turnlog.testing.simulator import Agent
+
+SEALED = []  # every ciphertext that a test has made, as if the disk never reused a byte
+
+
+def record_what_is_sealed(monkeypatch):
+    seal = Cipher.seal
+
+    def recording(cipher, data, place):
+        sealed = seal(cipher, data, place)
+        if place != b"key":
+            SEALED.append((sealed, place))
+        return sealed
+
+    SEALED.clear()
+    monkeypatch.setattr(Cipher, "seal", recording)
+
+
+def opened_with(wrapped_keys):
+    """What these keys, which have no master key, make of `SEALED`."""
+    found, rest = [], SEALED[:]
+    for cipher in map(Cipher, filter(None, map(MasterKey().unwrap, wrapped_keys))):
+        shut = []
+        for sealed, place in rest:
+            try:
+                found.append(data := cipher.open(sealed, place))
+            except ValueError:
+                shut.append((sealed, place))
+                continue
+            for start in (0, 4):  # a snapshot begins with a checksum
+                with suppress(ValueError):
+                    found.append(packing.decompress(data[start:]))
+        rest = shut
+    return b"\n".join(found)
 
 
 def said(text):

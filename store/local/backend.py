@@ -1,48 +1,50 @@
 """The `Backend` interface, as transactions on a folder's tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, suppress
 from itertools import islice, takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from turnlog.store.backend import Append, Backend, Head, Removal, Row
-from turnlog.store.errors import StoreError, UnknownSession
-from turnlog.store.local.folder import MAP_BYTES, Folder
-from turnlog.store.local.generation import Generation
-from turnlog.store.local.tables import (
-    entry,
-    entry_from,
-    next_number,
-    record_key,
-    remove,
-    root_key,
-    scoped,
-    with_prefix,
-    write,
-)
+from turnlog.store.backend import Backend, Change, Head, Progress
+from turnlog.store.errors import StoreError
+from turnlog.store.keys import MasterKey
+from turnlog.store.local.folder import Folder, new_store
+from turnlog.store.local.generation import Generation, translated_errors
+from turnlog.store.local.tables import LmdbTables, entry_from, scoped, timed, with_prefix
+from turnlog.store.sealed import Mode, SealedBackend
+from turnlog.store.tables import SNAPSHOT, only
 
+T = TypeVar("T")
 _PAGE_HEADS = 1000
+_TIME_BYTES = len(timed(0.0, ""))
 
 
-class _MovedOn(Exception):
-    """Aborts a transaction."""
-
-
-class LmdbBackend(Backend):
-    def __init__(self, path: Path, map_bytes: int | None = None) -> None:
-        self._files: Folder | None = Folder.open(path, map_bytes or MAP_BYTES)
+class LmdbBackend(SealedBackend):
+    def __init__(
+        self, path: Path, master: MasterKey, bytes_max: int | None = None, progress: Progress | None = None
+    ) -> None:
+        super().__init__(master)
+        self._files: Folder | None = Folder.open(path, master, bytes_max, progress)
         self._owned: set[str] = set()
         self.location = self.folder = str(self.files.path)
+        with suppress(StoreError):  # the keys stay on record, and an erasure that needs them gone says so
+            if self._owed():
+                self.finish_erasures()
 
     @property
     def files(self) -> Folder:
         if self._files is None:
             raise StoreError(f"the store at {self.location} has been closed")
+        if self._files.forked:
+            raise StoreError(f"the store at {self.location} was opened before this process forked: open it again")
         return self._files
 
-    def head(self, session: str) -> Head | None:
-        known = self.files.transact(lambda txn, db: entry(txn, db, session))
-        return known and known[1]
+    def transact(self, work: Callable[[LmdbTables], T], mode: Mode = "read") -> T:
+        def run(txn: Any, db: Generation) -> T:
+            return work(LmdbTables(txn, db, self.master))
+
+        return self.files.transact(run, write=mode != "read", erasing=mode == "erase")
 
     def heads(self, prefix: str = "") -> Iterator[Head]:
         start = b""
@@ -51,107 +53,115 @@ class LmdbBackend(Backend):
             return list(islice(with_prefix(txn, db.heads, prefix.encode(), start), _PAGE_HEADS))
 
         while page := self.files.transact(read_page):  # no transaction stays open while the caller works
-            yield from (entry_from(key, stored)[1] for key, stored in page)
+            yield from filter(None, (entry_from(key, stored).head for key, stored in page))
             start = page[-1][0] + b"\0"
 
     def roots(self, status: str, before: tuple[float, str] | None, limit: int) -> list[Head]:
-        prefix, id_at = scoped(status), len(root_key(status, 0.0, ""))
+        prefix = scoped(status)
 
-        def read(txn: Any, db: Generation) -> list[Head]:
-            cursor = txn.cursor(db=db.roots)
-            beyond = cursor.set_range(root_key(status, *before) if before else prefix + b"\xff")
+        def read(tables: LmdbTables) -> list[Head]:
+            cursor = tables.txn.cursor(db=tables.db.roots)
+            beyond = cursor.set_range(prefix + (timed(*before) if before else b"\xff"))
             found = cursor.prev() if beyond else cursor.last()
             keys = takewhile(lambda key: key.startswith(prefix), cursor.iterprev(values=False) if found else ())
-            return [known[1] for key in islice(keys, limit) if (known := entry(txn, db, key[id_at:].decode()))]
+            return _heads(tables, islice(keys, limit), len(prefix) + _TIME_BYTES)
 
-        return self.files.transact(read)
+        return self.transact(read)
 
-    def envelopes(self, session: str, first: int, last: int) -> list[bytes]:
-        def read(txn: Any, db: Generation) -> list[bytes]:
-            known, cursor = entry(txn, db, session), txn.cursor(db=db.envelopes)
-            if known is None or not cursor.set_range(record_key(known[0], first)):
-                return []
-            end = record_key(known[0], last)
-            return [value for key, value in islice(cursor, last - first + 1) if key <= end]
+    def family(self, name: str) -> list[Head]:
+        def read(tables: LmdbTables) -> list[Head]:
+            forks = (key for key, _ in with_prefix(tables.txn, tables.db.families, scoped(name)))
+            found = _heads(tables, sorted([scoped(name, name.encode()), *forks]), len(scoped(name)))
+            return [head for head in dict.fromkeys(found) if head.family == name]
 
-        return self.files.transact(read)
+        return self.transact(read)
 
-    def rows(self, session: str, seqs: Sequence[int]) -> list[Row]:
-        def read(txn: Any, db: Generation) -> list[Row]:
-            known = entry(txn, db, session)
-            keys = [(seq, record_key(known[0], seq)) for seq in seqs] if known else []
-            envelope_at, content_at = txn.cursor(db=db.envelopes).get, txn.cursor(db=db.contents).get
-            return [Row(seq, envelope, content_at(key)) for seq, key in keys if (envelope := envelope_at(key))]
+    def due(self, now: float, after: tuple[float, str] | None = None, limit: int = 1000) -> list[Head]:
+        start, end = timed(*after) + b"\0" if after else b"", timed(now, "\x7f")
 
-        return self.files.transact(read)
+        def read(tables: LmdbTables) -> list[Head]:
+            keys = (key for key, _ in with_prefix(tables.txn, tables.db.alarms, b"", start))
+            return _heads(tables, islice(takewhile(lambda key: key < end, keys), limit), _TIME_BYTES)
 
-    def blob(self, family: str, digest: bytes) -> bytes | None:
-        blob: bytes | None = self.files.transact(lambda txn, db: txn.get(scoped(family, digest), db=db.blobs))
-        return blob
+        return self.transact(read)
 
-    def snapshot(self, session: str) -> bytes | None:
-        snapshot: bytes | None = self.files.transact(lambda txn, db: txn.get(session.encode(), db=db.snapshots))
-        return snapshot
+    def changes(self, position: int, limit: int) -> list[Change]:
+        return self.transact(lambda tables: list(islice(tables.changes(position), limit)))
 
-    def drop_snapshots(self) -> None:
-        self.files.transact(lambda txn, db: txn.drop(db.snapshots, delete=False), write=True)
+    def last_change(self) -> Change | None:
+        return self.transact(LmdbTables.last_change)
 
-    def append(self, appends: Sequence[Append]) -> list[bool]:
-        return self.files.transact(lambda txn, db: [write(txn, db, append) for append in appends], write=True)
-
-    def insert(self, appends: Iterable[Append]) -> bool:
-        return self._all_or_none((), appends, revive=True)
-
-    def erase(self, removals: Sequence[Removal], appends: Sequence[Append] = ()) -> bool:
-        return self._all_or_none(removals, appends, revive=False)
-
-    def _all_or_none(self, removals: Sequence[Removal], appends: Iterable[Append], *, revive: bool) -> bool:
-        def change(txn: Any, db: Generation) -> None:
-            removed = all(remove(txn, db, removal) for removal in removals)
-            if not (removed and all(write(txn, db, append, revive=revive) for append in appends)):
-                raise _MovedOn
-
-        try:
-            self.files.transact(change, write=True)
-        except _MovedOn:
-            return False
-        return True
-
-    def scrub(self) -> None:
-        self.files.scrub()
-
-    def back_up(self, target: Path) -> None:
-        self.files.back_up(target)
-
-    def post(self, session: str, message: bytes) -> None:
-        def put(txn: Any, db: Generation) -> None:
-            if (known := entry(txn, db, session)) and known[1].deleted_by:
-                raise UnknownSession(f"session {session} was deleted by {known[1].deleted_by}")
-            txn.put(scoped(session, next_number(txn, db, b"messages").to_bytes(8)), message, db=db.inbox)
-
-        self.files.transact(put, write=True)
-
-    def inbox(self, session: str) -> list[tuple[int, bytes]]:
-        found = self.files.transact(lambda txn, db: list(with_prefix(txn, db.inbox, scoped(session))))
-        return [(int.from_bytes(key[-8:]), message) for key, message in found]
+    def counters(self, prefix: str) -> dict[str, int]:
+        found = self.files.transact(lambda txn, db: list(with_prefix(txn, db.counters, prefix.encode())))
+        return {name.decode(): int(total) for name, total in found}
 
     def sessions_with_inbox(self) -> list[str]:
         keys = self.files.transact(lambda txn, db: list(txn.cursor(db=db.inbox).iternext(values=False)))
         return list(dict.fromkeys(key[:-9].decode() for key in keys))
 
+    def drop_snapshots(self) -> None:
+        def drop(tables: LmdbTables) -> None:
+            for session in sessions:
+                tables.delete_cells(session, *only(SNAPSHOT))
+
+        sessions = [head.session for head in self.heads()]
+        self.transact(drop, "erase")
+
+    def finish_erasures(self) -> None:
+        owed = self._owed()
+        with translated_errors(self.files.path, "write"):
+            self.files.db.keys.destroy(map(int.from_bytes, owed))  # before the transaction, so that no writer waits
+
+        def settle(txn: Any, db: Generation) -> None:
+            db.keys.destroy(db.keys.abandoned(db.number(txn, b"keys")))
+            for key in owed:
+                txn.delete(key, db=db.owed)
+
+        self.files.transact(settle, write=True, erasing=True)
+
+    def _owed(self) -> list[bytes]:
+        return self.files.transact(lambda txn, db: list(txn.cursor(db=db.owed).iternext(values=False)))
+
+    def back_up(self, target: Path, amend: Callable[[Backend], None] = lambda _: None) -> None:
+        with new_store(target) as draft:
+            self.files.copy_to(draft / "generation-1")
+            with closing(LmdbBackend(draft, self.master)) as copy:
+                amend(copy)
+
+    def rekey(self, new: MasterKey) -> None:
+        self.finish_erasures()
+
+        def rewrap(txn: Any, db: Generation) -> None:
+            db.keys.rekey(self.master, new, db.number(txn, b"keys"))
+            self.master = new
+
+        with self.files.alone("rekey"):
+            self.files.transact(rewrap, write=True, erasing=True)
+
+    def compact(self) -> int:
+        self.packer.pack()
+        with self.packer.paused:
+            return self.files.compact()
+
     def acquire(self, root: str) -> bool:
-        if acquired := self.files.acquire(root):
+        if acquired := self.files.locks.acquire(root):
             self._owned.add(root)
         return acquired
 
     def release(self, root: str) -> None:
         if root in self._owned:
             self._owned.remove(root)
-            self.files.release(root)
+            self.files.locks.release(root)
 
     def close(self) -> None:
-        if self._files:
+        if self._files and not self._files.forked:
+            self.packer.close()
             for root in list(self._owned):
                 self.release(root)
             self._files.close()
-            self._files = None
+        self._files = None
+
+
+def _heads(tables: LmdbTables, keys: Iterable[bytes], id_at: int) -> list[Head]:
+    """Of the sessions that these keys of an index end in."""
+    return list(filter(None, (tables.head(key[id_at:].decode()) for key in keys)))

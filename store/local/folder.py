@@ -1,248 +1,231 @@
-"""A store's folder, opened once in each process: its LMDB environment and its locks.
+"""A store's folder, opened once in each process.
 
-    store/locks          byte-range locks, which the kernel frees when their process dies
-    store/generation-N/  the database
-    store/kept/          values that sessions need and that the log must not hold
-
-LMDB keeps freed pages, and swapping its file under another process would lose that process's writes. So a scrub
-copies the live data into the next generation and marks the old one as moved, and every transaction looks for
-that mark. Then it retires the old one, waits for its last readers, and overwrites it.
+store/locks          byte-range locks
+store/generation-N/  the database and its keys
+store/reserve        disk space that is held back, so that an erasure can run on a full disk
 """
 
-import fcntl
+import errno
 import os
-import shutil
-import struct
-import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from hashlib import sha256
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
-from weakref import WeakValueDictionary, finalize
 
 import lmdb
 
-from turnlog.store.backend import FORMAT
+from turnlog.store.backend import FORMAT, Progress
 from turnlog.store.errors import StoreError
-from turnlog.store.local.generation import MOVED, Generation, build, sync_folder, wipe
+from turnlog.store.files import make_folder, sync_folder, write_new
+from turnlog.store.keys import MasterKey
+from turnlog.store.local import keyfile
+from turnlog.store.local.generation import (
+    MAP_BYTES,
+    Generation,
+    copy_tables,
+    discard,
+    drafted,
+    generations,
+    meta_of,
+    open_env,
+    pages_bytes,
+    store_error,
+    translated_errors,
+)
+from turnlog.store.local.keyfile import KeyFile
+from turnlog.store.local.lockfile import LockFile
 
 T = TypeVar("T")
-MAP_BYTES = 256 << 30  # address space, not disk
-KEPT = "kept"
-_LAYOUT_LOCK = 0  # the byte that guards creating and retiring generations
+UPKEEP_S = 0.25
+_RESERVE_BYTES = (64 << 10, 4 << 20)  # a 64th of the database, between these
 
 
 class Folder:
     _open: ClassVar[dict[Path, "Folder"]] = {}
-    _registry_lock = threading.Lock()
+    _inherited: ClassVar[list["Folder"]] = []
+    _registry_lock = threading.RLock()
 
     @classmethod
-    def open(cls, path: Path, map_bytes: int) -> "Folder":
+    def open(cls, path: Path, master: MasterKey, bytes_max: int | None, progress: Progress | None) -> "Folder":
         with cls._registry_lock, translated_errors(path, "open"):
-            path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            while cls._inherited:  # LMDB opens a file only once in a process
+                cls._inherited.pop().db.close()
+            make_folder(path)
             path = path.resolve()
-            folder = cls._open.get(path) or cls._open.setdefault(path, cls(path, map_bytes))
+            folder = cls._open.get(path) or cls._open.setdefault(path, cls(path, master, bytes_max, progress))
             folder._users += 1
+            try:
+                master.check(folder.db.keys.fingerprint, path)
+            except StoreError:
+                folder.close()
+                raise
             return folder
 
-    def __init__(self, path: Path, map_bytes: int) -> None:
+    def __init__(self, path: Path, master: MasterKey, bytes_max: int | None, progress: Progress | None) -> None:
         self.path = path
-        self._map_bytes = map_bytes
+        self.forked = False  # this is a child's copy of its parent's
+        self._bytes_max = bytes_max
+        self._map_bytes = max(MAP_BYTES, 2 * (bytes_max or 0))
         self._users = 0
-        self._owned: set[str] = set()  # the kernel's locks do not tell a process's threads apart
-        self._mutex = threading.RLock()
-        self._loaded: WeakValueDictionary[Path, Generation] = WeakValueDictionary()  # LMDB opens a file only once
-        self._unclosed: dict[Path, threading.Event] = {}
-        self._locks = os.open(path / "locks", os.O_RDWR | os.O_CREAT, 0o600)
+        self._upkeep_at = 0.0
+        self.locks = LockFile(path)
         try:
-            self._current = self._newest()
+            with self.locks.layout():
+                self.db = self._load(master, progress)
+                self.locks.join()
         except BaseException:
-            os.close(self._locks)
+            self.locks.close()
+            raise
+
+    def _load(self, master: MasterKey, progress: Progress | None) -> Generation:
+        names = {path.name for path in self.path.iterdir()}
+        if not (found := generations(self.path)):
+            if names == {"locks"}:  # the folder is the store's alone
+                write_new(self.path / ".gitignore", b"*\n")
+            with drafted(self.path / "generation-1", self._map_bytes, lambda draft: KeyFile.create(draft, master)):
+                pass
+        elif len(found) > 1 or not (found[0] / keyfile.NAME).exists() or any(map(_is_leftover, names)):
+            from turnlog.store.local.migration import migrate
+
+            migrate(self.path, self.locks, master, self._map_bytes, progress)
+        return self._opened(generations(self.path)[0])
+
+    def _opened(self, path: Path) -> Generation:
+        if not (path / "data.mdb").stat().st_size:  # LMDB would take it for a new database
+            raise StoreError(f"the store at {self.path} is damaged: its data file is empty")
+        env = open_env(path, self._map_bytes)
+        try:
+            if (found := meta_of(env).get(b"format", b"none").decode(errors="replace")) != str(FORMAT):
+                raise StoreError(f"the store at {self.path} has format {found}, and this turnlog reads format {FORMAT}")
+            return Generation(path, env)
+        except BaseException:
+            env.close()
             raise
 
     def close(self) -> None:
         with self._registry_lock:
             self._users -= 1
-            if not self._users:
+            if not (self._users or self.forked):
                 del self._open[self.path]
-                self._current.close()
-                os.close(self._locks)
-
-    def transact(self, work: Callable[[Any, Generation], T], *, write: bool = False) -> T:
-        try:
-            while True:
-                generation = self._current
-                try:
-                    txn = generation.env.begin(write=write)
-                except lmdb.ReadersFullError:
-                    generation.env.reader_check()
-                    txn = generation.env.begin(write=write)
-                with txn:
-                    if not generation.retired[0] and txn.get(MOVED, db=generation.meta) is None:
-                        return work(txn, generation)
-                self._move_on(generation)
-        except (lmdb.Error, OSError) as error:
-            raise _store_error(self.path, "write" if write else "read", error) from error
-
-    def acquire(self, name: str) -> bool:
-        with self._mutex:
-            if name in self._owned:
-                return False
-            try:
-                self._lock(_lock_byte(name), fcntl.F_WRLCK)
-            except (BlockingIOError, PermissionError):
-                return False
-            self._owned.add(name)
-            return True
-
-    def release(self, name: str) -> None:
-        with self._mutex:
-            self._lock(_lock_byte(name), fcntl.F_UNLCK)
-            self._owned.discard(name)
-
-    def _lock(self, byte: int, kind: int) -> None:
-        """A process loses its plain locks when any code in it closes the same file. Linux has a sturdier kind."""
-        if sys.platform == "linux":
-            fcntl.fcntl(self._locks, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", kind, os.SEEK_SET, byte, 1, 0))
-        else:
-            fcntl.lockf(self._locks, fcntl.LOCK_UN if kind == fcntl.F_UNLCK else fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
+                self.db.close()
+                self.locks.close()
 
     @classmethod
     def _after_fork(cls) -> None:
-        """A forked child must not keep its parent's sessions locked once the parent is dead."""
-        for folder in cls._open.values():
-            with open(os.devnull) as nothing:
-                os.dup2(nothing.fileno(), folder._locks, inheritable=False)
+        """A child must not keep its parent's sessions locked once the parent is dead, nor use its LMDB handles."""
+        cls._registry_lock = threading.RLock()
+        while cls._open:
+            _, folder = cls._open.popitem()
+            folder.forked = True
+            folder.locks.close()
+            cls._inherited.append(folder)
 
-    def scrub(self) -> None:
-        """Leave no freed page on disk. Writers wait while it copies, and readers carry on. One at a time."""
+    def transact(self, work: Callable[[Any, Generation], T], *, write: bool = False, erasing: bool = False) -> T:
+        """An erasure is not held to the store's size, and may use the disk space that was held back for it."""
+        try:
+            if not write:
+                with self._reading() as txn:
+                    return work(txn, self.db)
+            if time.monotonic() >= self._upkeep_at and not erasing:
+                self._upkeep()
+            try:
+                return self._write(work, erasing)
+            except (lmdb.Error, OSError) as error:
+                if not (erasing and _is_full(error)):
+                    raise
+                (self.path / "reserve").unlink(missing_ok=True)
+                return self._write(work, erasing)
+        except (lmdb.Error, OSError) as error:
+            raise store_error(self.path, "write" if write else "read", error) from error
 
-        def copy_and_mark(txn: Any, old: Generation) -> Generation:
-            build(self._generation_path(_number(old.path) + 1), self._map_bytes, txn, old)
-            txn.put(MOVED, b"1", db=old.meta)
-            return old
+    def _reading(self) -> Any:
+        try:
+            return self.db.env.begin()
+        except lmdb.ReadersFullError:
+            self.db.env.reader_check()
+            return self.db.env.begin()
 
-        self._move_on(self.transact(copy_and_mark, write=True))
-        with translated_errors(self.path, "scrub"):
-            for path in self._generations():  # with any that a crashed scrub left
-                if _number(path) < _number(self._current.path):
-                    self._retire(path)
-            for path in self.path.glob("retired-*"):
-                wipe(path)
+    def _write(self, work: Callable[[Any, Generation], T], erasing: bool) -> T:
+        with self.db.env.begin(write=True) as txn:
+            result = work(txn, self.db)
+            if self._bytes_max and not erasing and self.db.used_bytes(txn) > self._bytes_max:
+                raise StoreError(f"cannot write the store at {self.path}: it is full (raise store_bytes_max)")
+            return result
 
-    def _retire(self, path: Path) -> None:
-        with self._layout_lock():
-            old = self._load(path)
-            old.retire()
-        old.wait_until_unused()
-        with self._layout_lock():
-            path.rename(path.with_name(f"retired-{path.name}"))
-        sync_folder(self.path)
+    def _upkeep(self) -> None:
+        self._upkeep_at = time.monotonic() + UPKEEP_S
+        self.db.env.reader_check()  # a reader that was killed keeps every page freed since from being used again
+        least, most = _RESERVE_BYTES
+        wanted = min(max(1 << (self.data_bytes() >> 7).bit_length(), least), most)
+        with suppress(OSError), open(os.open(self.path / "reserve", os.O_WRONLY | os.O_CREAT, 0o600), "ab") as file:
+            if (missing := wanted - os.fstat(file.fileno()).st_size) > 0:
+                file.write(os.urandom(missing))  # a file system may store zeros in no space at all
 
-    def back_up(self, target: Path) -> None:
-        with translated_errors(target, "create"):
-            target.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if any(target.iterdir()):
-                raise StoreError(f"cannot back up to {target}: it is not empty")
+    def data_bytes(self) -> int:
+        return pages_bytes(self.db.env)
 
-            def copy(txn: Any, source: Generation) -> None:
-                with translated_errors(target, "write"):
-                    build(target / "generation-1", self._map_bytes, txn, source)
+    def copy_to(self, generation: Path) -> None:
+        """The database and its keys as of one moment."""
+        with translated_errors(self.path, "read"), self.db.env.begin(write=True):  # no erasure can come between
+            txn = self._reading()
+            keys = self.db.keys.read(self.db.number(txn, b"keys"))
+        with txn, drafted(generation, self._map_bytes, lambda draft: write_new(draft / keyfile.NAME, keys)) as new:
+            copy_tables(txn, self.db, new)
 
-            self.transact(copy)
-            if (self.path / KEPT).exists():  # each is written before any record names it, and never changes
-                for path in (*shutil.copytree(self.path / KEPT, target / KEPT).rglob("*"), target / KEPT):
+    def compact(self) -> int:
+        with self.alone("compact"):
+            before, path, copy = self.data_bytes(), self.db.path, self.path / "draft-compacted"
+            try:
+                self.copy_to(copy)
+                self.db.close()
+                try:
+                    (copy / "data.mdb").replace(path / "data.mdb")
                     sync_folder(path)
-            (target / "locks").touch(0o600)  # last, since it is what makes a folder a store
-            sync_folder(target)
-            sync_folder(target.parent)
-
-    def _move_on(self, old: Generation) -> None:
-        with self._mutex, translated_errors(self.path, "open"):
-            if self._current is old:  # it closes once its last reader lets go of it
-                self._current = self._newest(after=_number(old.path))
-
-    def _newest(self, after: int = 0) -> Generation:
-        """The oldest generation that has not moved. A later one is what a crashed scrub left, and is not used."""
-        with self._layout_lock():
-            if not (after or self._generations()):
-                if all(path.name == "locks" for path in self.path.iterdir()):  # the folder is the store's alone
-                    with open(os.open(self.path / ".gitignore", os.O_WRONLY | os.O_CREAT, 0o600), "w") as ignore:
-                        ignore.write("*\n")
-                build(self._generation_path(1), self._map_bytes)
-                sync_folder(self.path.parent)
-            # Listed afresh each time: opening one waits for a scrub that is copying it, which makes the next.
-            while path := next((path for path in self._generations() if _number(path) > after), None):
-                if generation := self._open_unless_moved(path):
-                    return generation
-                after = _number(path)
-            raise StoreError(f"the store at {self.path} is damaged: its newest generation is missing")
-
-    def _open_unless_moved(self, path: Path) -> Generation | None:
-        if not (path / "data.mdb").stat().st_size:  # LMDB would take it for a new database
-            raise StoreError(f"the store at {self.path} is damaged: its data file is empty")
-        generation = self._load(path)
-        if (found := generation.get(b"format")) != b"%d" % FORMAT:
-            generation.close()
-            version = (found or b"none").decode(errors="replace")
-            raise StoreError(f"the store at {self.path} has format {version}, and this turnlog reads format {FORMAT}")
-        return None if generation.get(MOVED) else generation
-
-    def _load(self, path: Path) -> Generation:
-        if generation := self._loaded.get(path):
-            return generation
-        if closed := self._unclosed.get(path):  # its last reader, on another thread, has only just let go
-            closed.wait()
-        self._loaded[path] = generation = Generation(path, self._map_bytes)
-        self._unclosed[path] = threading.Event()
-        finalize(generation, _close, generation.env, path, self._unclosed).atexit = False
-        return generation
-
-    def _generations(self) -> list[Path]:
-        return sorted(self.path.glob("generation-[0-9]*"), key=_number)
-
-    def _generation_path(self, number: int) -> Path:
-        return self.path / f"generation-{number}"
+                finally:
+                    self.db = self._opened(path)
+            finally:
+                discard(copy)
+            return max(0, before - self.data_bytes())
 
     @contextmanager
-    def _layout_lock(self) -> Iterator[None]:
-        with self._mutex:
-            fcntl.lockf(self._locks, fcntl.LOCK_EX, 1, _LAYOUT_LOCK)
-            try:
-                yield
-            finally:
-                fcntl.lockf(self._locks, fcntl.LOCK_UN, 1, _LAYOUT_LOCK)
+    def alone(self, action: str) -> Iterator[None]:
+        """Nobody else has the store open, and whoever opens it meanwhile waits."""
+        with self._registry_lock, translated_errors(self.path, action), self.locks.layout():
+            if self._users > 1 or not self.locks.is_only_user():
+                raise StoreError(f"cannot {action} the store at {self.path} while others have it open: stop them first")
+            yield
 
 
 os.register_at_fork(after_in_child=Folder._after_fork)
 
 
-def _close(env: Any, path: Path, unclosed: dict[Path, threading.Event]) -> None:
-    try:
-        env.close()
-    finally:
-        unclosed.pop(path).set()
+def _is_leftover(name: str) -> bool:
+    """Of format 1, or of work that was cut short."""
+    return name == "kept" or name.startswith(("retired-", "draft-"))
 
 
-def _number(generation: Path) -> int:
-    return int(generation.name.rpartition("-")[2])
-
-
-def _lock_byte(name: str) -> int:
-    return 1 + (int.from_bytes(sha256(name.encode()).digest()[:8]) >> 2)
-
-
-def _store_error(path: Path, action: str, error: Exception) -> StoreError:
-    if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
-        return StoreError(f"cannot {action} the store at {path}: it has outgrown its map (raise store_bytes_max)")
-    return StoreError(f"cannot {action} the store at {path}: {getattr(error, 'strerror', None) or error}")
+def _is_full(error: Exception) -> bool:
+    """LMDB reports a short write as an I/O error, and gives an error's number only as its text."""
+    codes = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
+    return any(os.strerror(code) in str(error) for code in codes)
 
 
 @contextmanager
-def translated_errors(path: Path, action: str) -> Iterator[None]:
-    try:
-        yield
-    except (lmdb.Error, OSError) as error:
-        raise _store_error(path, action, error) from error
+def new_store(target: Path) -> Iterator[Path]:
+    """For a backup: a folder in which to make a store, which becomes `target` only once it is whole."""
+    with translated_errors(target, "create"):
+        make_folder(target)
+        if any(target.iterdir()):
+            raise StoreError(f"cannot back up to {target}: it is not empty")
+        draft = target / "draft-backup"
+        draft.mkdir(mode=0o700)
+        try:
+            yield draft
+            for name in ("generation-1", "locks"):  # the second is what makes a folder a store
+                (draft / name).rename(target / name)
+                sync_folder(target)
+        finally:
+            discard(draft / "generation-1")
+            discard(draft)

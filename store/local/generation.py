@@ -1,15 +1,10 @@
-"""One copy of the database, from its making to its wiping.
+"""The database with its keys: a folder `generation-N`, which is made aside and appears whole."""
 
-generation-N/data.mdb, lock.mdb  LMDB's
-generation-N/retired             a byte that all processes map: 0 until it may be wiped, then its page size in KiB
-"""
-
-import mmap
 import os
+import resource
 import shutil
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,102 +12,130 @@ import lmdb
 
 from turnlog.store.backend import FORMAT
 from turnlog.store.errors import StoreError
+from turnlog.store.files import overwrite, sync_folder
+from turnlog.store.local import keyfile
+from turnlog.store.local.keyfile import KeyFile
 
-TABLES = ("meta", "heads", "envelopes", "contents", "blobs", "claims", "snapshots", "inbox", "roots")
-MOVED = b"moved"
-READERS_WAIT_S = 30.0
+TABLES = (
+    *("meta", "heads", "names", "hot", "runs", "cells", "chunks", "inbox", "feed", "counters", "owed"),
+    *("roots", "alarms", "families", "labels"),
+)
+MAP_BYTES = 256 << 30  # address space, not disk
 _READERS_MAX = 1024
-_HEADER_PAGES = 2  # all that beginning a transaction reads. They hold no data
-_ZEROS_BYTES = 1 << 20
 _BATCH_BYTES = 16 << 20
 
 
 class Generation:
-    def __init__(self, path: Path, map_bytes: int, *, sync: bool = True) -> None:
-        self.path = path
-        self.env = lmdb.open(
-            str(path),
-            map_size=map_bytes,
-            max_dbs=len(TABLES),
-            max_readers=_READERS_MAX,
-            max_spare_txns=0,  # a cached reader does not survive a fork
-            mode=0o700,
-            sync=sync,
-            lib_version=1,  # it reports a truncated file, where 0.9 dies of SIGBUS
-        )
-        try:
-            self.env.reader_check()
-            self.tables = [self.env.open_db(name.encode()) for name in TABLES]
-            self.retired = _map_flag(path)
-        except BaseException:
-            self.env.close()
-            raise
-        self.meta, self.heads, self.envelopes, self.contents, self.blobs, self.claims = self.tables[:6]
-        self.snapshots, self.inbox, self.roots = self.tables[6:]
+    """Each of `TABLES` is an attribute."""
 
-    def get(self, key: bytes) -> bytes | None:
-        with self.env.begin() as txn:
-            value: bytes | None = txn.get(key, db=self.meta)
-            return value
+    def __init__(self, path: Path, env: Any) -> None:
+        self.path, self.env = path, env
+        self.tables = [env.open_db(name.encode()) for name in TABLES]
+        self.meta, self.heads, self.names, self.hot, self.runs, self.cells, self.chunks = self.tables[:7]
+        self.inbox, self.feed, self.counters, self.owed = self.tables[7:11]
+        self.roots, self.alarms, self.families, self.labels = self.tables[11:]
+        self.keys = KeyFile(path)
+
+    def number(self, txn: Any, name: bytes) -> int:
+        return int(txn.get(name, b"0", db=self.meta))
+
+    def used_bytes(self, txn: Any) -> int:
+        """Without free pages."""
+        stats = [txn.stat(table) for table in self.tables]
+        return sum(one["psize"] * (one["branch_pages"] + one["leaf_pages"] + one["overflow_pages"]) for one in stats)
 
     def close(self) -> None:
         self.env.close()
-        self.retired.close()
-
-    def retire(self) -> None:
-        self.retired[0] = self.env.stat()["psize"] >> 10
-
-    def wait_until_unused(self) -> None:
-        """For the transactions that began before it was retired. Later ones look at nothing."""
-        self.env.begin(write=True).abort()
-        deadline = time.monotonic() + READERS_WAIT_S
-        while reader := self._a_reader():
-            if time.monotonic() > deadline:
-                raise StoreError(
-                    f"process {reader} is still reading the old copy of the store at {self.path}, so that copy "
-                    "has not been wiped: run this again once it has finished"
-                )
-            time.sleep(0.01)
-
-    def _a_reader(self) -> str | None:
-        self.env.reader_check()
-        slots = (line.split() for line in self.env.readers().splitlines())  # pid, thread, transaction
-        return next((slot[0] for slot in slots if slot[-1].isdecimal()), None)
+        self.keys.close()
 
 
-def _map_flag(path: Path) -> mmap.mmap:
-    descriptor = os.open(path / "retired", os.O_RDWR | os.O_CREAT, 0o600)
+def open_env(path: Path, map_bytes: int, *, sync: bool = True) -> Any:
+    """Under a limit on address space, the map takes a quarter of it, or more if the data needs that."""
+    if (limit := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        size = (path / "data.mdb").stat().st_size if (path / "data.mdb").exists() else 0
+        map_bytes = min(map_bytes, max(limit // 4, size + limit // 16) >> 20 << 20)
+    env = lmdb.open(
+        str(path),
+        map_size=map_bytes,
+        max_dbs=len(TABLES),
+        max_readers=_READERS_MAX,
+        max_spare_txns=0,  # a cached reader does not survive a fork
+        mode=0o700,
+        sync=sync,
+        lib_version=1,  # it reports a truncated file, where 0.9 dies of SIGBUS
+    )
     try:
-        if not os.fstat(descriptor).st_size:
-            os.write(descriptor, b"\0")
-        return mmap.mmap(descriptor, 1)
-    finally:
-        os.close(descriptor)
+        env.reader_check()
+        _cover_pages(env, path / "data.mdb")
+    except BaseException:
+        env.close()
+        raise
+    return env
 
 
-def build(target: Path, map_bytes: int, txn: Any = None, source: Generation | None = None) -> None:
-    """Make a generation aside, key by key, so that it appears whole and with no stale bytes in its pages."""
+def _cover_pages(env: Any, data: Path) -> None:
+    """Reading beyond the end of a truncated file is a SIGBUS, and reading zeros is an error that can be reported.
+
+    A short file proves no damage, since LMDB need not write a last page that is free.
+    """
+    if data.stat().st_size < pages_bytes(env):
+        with env.begin(write=True):
+            os.truncate(data, max(pages_bytes(env), data.stat().st_size))
+
+
+def pages_bytes(env: Any) -> int:
+    """Free pages included."""
+    return int((env.info()["last_pgno"] + 1) * env.stat()["psize"])
+
+
+def meta_of(env: Any) -> dict[bytes, bytes]:
+    """Every format has this table."""
+    with env.begin() as txn:
+        return dict(txn.cursor(db=env.open_db(b"meta", txn, create=False)))
+
+
+@contextmanager
+def drafted(target: Path, map_bytes: int, write_keys: Callable[[Path], None]) -> Iterator[Generation]:
+    """A new generation to fill. It is synced once, at the end, and only then gets its name."""
     draft = target.with_name(f"draft-{target.name}")
     for leftover in (draft, target):
-        shutil.rmtree(leftover, ignore_errors=True)
+        discard(leftover)
     draft.mkdir(mode=0o700)
     try:
-        new = Generation(draft, map_bytes, sync=False)  # once, at the end
+        write_keys(draft)
+        env = open_env(draft, map_bytes, sync=False)
         try:
-            for old_table, new_table in zip(source.tables if source else (), new.tables, strict=False):
-                for batch in _batches(txn.cursor(db=old_table)):
-                    with new.env.begin(write=True) as copy:
-                        copy.cursor(db=new_table).putmulti(batch, append=True)
-            with new.env.begin(write=True) as copy:
-                copy.put(b"format", b"%d" % FORMAT, db=new.meta)
-            new.env.sync(True)
+            new = Generation(draft, env)
+            try:
+                yield new
+                with env.begin(write=True) as txn:
+                    txn.put(b"format", b"%d" % FORMAT, db=new.meta)
+                env.sync(True)
+                new.keys.sync()
+            finally:
+                new.keys.close()
         finally:
-            new.close()
+            env.close()
         sync_folder(draft)
         draft.rename(target)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)  # on a full disk, it would keep the room that is left
+        discard(draft)  # on a full disk, it would keep the room that is left
     sync_folder(target.parent)
+
+
+def discard(path: Path) -> None:
+    """Remove a generation that never came into use. Without its keys, its bytes say nothing."""
+    with suppress(FileNotFoundError):
+        overwrite(path / keyfile.NAME)
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def copy_tables(txn: Any, source: Generation, new: Generation) -> None:
+    """Key by key, so that the copy has full pages and no stale bytes."""
+    for old_table, new_table in zip(source.tables, new.tables, strict=True):
+        for batch in _batches(txn.cursor(db=old_table)):
+            with new.env.begin(write=True) as copy:
+                copy.cursor(db=new_table).putmulti(batch, append=True)
 
 
 def _batches(items: Iterable[tuple[bytes, bytes]]) -> Iterator[list[tuple[bytes, bytes]]]:
@@ -127,23 +150,24 @@ def _batches(items: Iterable[tuple[bytes, bytes]]) -> Iterator[list[tuple[bytes,
         yield batch
 
 
-def wipe(path: Path) -> None:
-    """Deleting the file is not enough: it lives on for as long as an idle process keeps it open."""
-    with suppress(FileNotFoundError):  # a crash cut its removal short
-        page_bytes = (path / "retired").read_bytes()[0] << 10
-        with (path / "data.mdb").open("r+b") as file:
-            size, zeros = file.seek(0, os.SEEK_END), bytes(_ZEROS_BYTES)
-            for start in range(file.seek(_HEADER_PAGES * page_bytes), size, _ZEROS_BYTES):
-                file.write(zeros[: size - start])
-            file.flush()
-            os.fsync(file.fileno())
-    shutil.rmtree(path)
-    sync_folder(path.parent)
+def generations(store: Path) -> list[Path]:
+    return sorted(store.glob("generation-[0-9]*"), key=number_of)
 
 
-def sync_folder(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+def number_of(generation: Path) -> int:
+    return int(generation.name.rpartition("-")[2])
+
+
+def store_error(path: Path, action: str, error: Exception) -> StoreError:
+    if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
+        advice = "raise store_bytes_max, or the limit on address space"
+        return StoreError(f"cannot {action} the store at {path}: it has outgrown its map ({advice})")
+    return StoreError(f"cannot {action} the store at {path}: {getattr(error, 'strerror', None) or error}")
+
+
+@contextmanager
+def translated_errors(path: Path, action: str) -> Iterator[None]:
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        yield
+    except (lmdb.Error, OSError) as error:
+        raise store_error(path, action, error) from error

@@ -9,14 +9,14 @@ from typing import Any, TypeVar, cast
 import psycopg
 from psycopg_pool import ConnectionPool, PoolTimeout
 
-from turnlog.store.errors import StoreError
+from turnlog.store.errors import StoreError, Unreachable
 from turnlog.store.postgres.address import Address
 
 T = TypeVar("T")
 Connection = psycopg.Connection[Any]
 CONNECTIONS_MAX = 8
 OUTAGE_S = 30.0  # a call waits this long for a server that cannot be reached
-BUSY_S = 600.0  # and this long for a free connection, as when a scrub holds up all the others
+BUSY_S = 600.0  # and this long for a free connection
 _POLL_S = 0.5
 _SERVER_VERSION_MIN = 14_00_00  # for idle_session_timeout
 _DEFAULTS = {"keepalives_idle": 5, "keepalives_interval": 1, "keepalives_count": 5, "tcp_user_timeout": 10_000}
@@ -116,7 +116,8 @@ class Connections:
                 raise StoreError(f"the store at {self.location} has been closed") from None
             # The rest of a message can quote a row.
             why = error.diag.message_primary or str(error).partition("\n")[0]
-            raise StoreError(f"cannot {action} the store at {self.location}: {why}") from None
+            cut = error.sqlstate[:2] in ("08", "57") if error.sqlstate else isinstance(error, psycopg.OperationalError)
+            raise (Unreachable if cut else StoreError)(f"cannot {action} the store at {self.location}: {why}") from None
 
     def close(self) -> None:
         self._pool.close(timeout=1.0)

@@ -1,65 +1,75 @@
-"""A backup: the database as of one moment, as an LMDB store that needs no server to be read."""
+"""A backup: the database as of one moment, as an LMDB store that needs no server to be read. It stays sealed."""
 
-import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import replace
-
-from turnlog.store.backend import Append, Row
-from turnlog.store.errors import StoreError
+from turnlog.store.backend import Backend
+from turnlog.store.keys import MasterKey
 from turnlog.store.local.backend import LmdbBackend
-from turnlog.store.local.folder import translated_errors
-from turnlog.store.local.generation import sync_folder
-from turnlog.store.postgres.connections import Connection, Connections, rows
-from turnlog.store.postgres.tables import head_from
+from turnlog.store.local.folder import new_store
+from turnlog.store.local.generation import MAP_BYTES, drafted
+from turnlog.store.local.keyfile import KeyFile
+from turnlog.store.local.tables import LmdbTables
+from turnlog.store.postgres.connections import Connection
+from turnlog.store.postgres.tables import PostgresTables, head_from
+from turnlog.store.runs import Run
+from turnlog.store.sealed import Mode
 
-_PAGE_RECORDS = 1024
-
-
-def back_up(connections: Connections, target: Path) -> None:
-    with translated_errors(target, "create"):
-        target.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if any(target.iterdir()):
-            raise StoreError(f"cannot back up to {target}: it is not empty")
-        draft = target / "draft"
-        try:
-            with closing(LmdbBackend(draft)) as copy:
-                connections.transact(lambda connection: _copy(connection, copy), "read")
-            for path in sorted(draft.iterdir(), key=lambda path: path.name == "locks"):  # which makes it a store
-                path.rename(target / path.name)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
-        sync_folder(target)
-        sync_folder(target.parent)
+_ROWS_AT_ONCE = 256
 
 
-def _copy(connection: Connection, copy: LmdbBackend) -> None:
-    connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY", prepare=False)
-    copy.insert(_appends(connection))
-    for session, message in _streamed(connection, "SELECT session, message FROM inbox ORDER BY session, number"):
-        copy.post(session, message)
+def back_up(
+    transact: Callable[[Callable[[PostgresTables], None], Mode], None],
+    master: MasterKey,
+    target: Path,
+    amend: Callable[[Backend], None],
+) -> None:
+    with new_store(target) as draft:
+        with drafted(draft / "generation-1", MAP_BYTES, lambda folder: KeyFile.create(folder, master)) as new:
+
+            def copy(source: PostgresTables) -> None:
+                source.connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY", prepare=False)
+                for sql, put in _TABLES:
+                    rest = _streamed(source.connection, sql)
+                    while page := list(islice(rest, _ROWS_AT_ONCE)):
+                        with new.env.begin(write=True) as txn:
+                            tables = LmdbTables(txn, new, master)
+                            for row in page:
+                                put(tables, *row)
+
+            transact(copy, "write")
+        with closing(LmdbBackend(draft, master)) as made:
+            amend(made)
 
 
-def _appends(connection: Connection) -> Iterator[Append]:
-    with connection.cursor("heads", binary=True) as heads:
-        for session, number, stored in heads.execute("SELECT session, number, head FROM heads ORDER BY session"):
-            head = head_from(session, stored)
-            alive = replace(head, deleted_by="")  # nothing can be added after a tombstone, and forks may need it
-            yield Append(None, alive, ())
-            sql = "SELECT seq, envelope, content FROM records WHERE number = %s ORDER BY seq"
-            records = (Row(*row) for row in _streamed(connection, sql, number))
-            while page := list(islice(records, _PAGE_RECORDS)):
-                yield Append(head.hash, alive, page)
-            sql = "SELECT digest, data FROM blobs WHERE family = %s AND number = %s"
-            for blob in _streamed(connection, sql, head.family, number):
-                yield Append(head.hash, alive, (), [blob])
-            snapshots = rows(connection, "SELECT data FROM snapshots WHERE number = %s", [number])
-            yield Append(head.hash, head, (), snapshot=snapshots[0][0] if snapshots else None)
+def _put_key(tables: LmdbTables, session: str, wrapped: bytes | None) -> None:
+    tables.db.keys.put(tables.key(session), wrapped or b"")
 
 
-def _streamed(connection: Connection, sql: str, *values: object) -> Iterator[Any]:
-    return connection.cursor(binary=True).stream(sql, values)
+def _put_run(tables: LmdbTables, session: str, *run: Any) -> None:
+    tables.put_run(session, Run(*run))
+
+
+_TABLES: list[tuple[str, Callable[..., None]]] = [
+    ("SELECT session, head FROM heads ORDER BY session", lambda tables, *row: tables.put_head(head_from(*row))),
+    ("SELECT session, wrapped FROM sessions LEFT JOIN keys USING (key) WHERE key IS NOT NULL", _put_key),
+    ("SELECT session, first, last, packed, envelopes, contents FROM runs JOIN sessions USING (number)", _put_run),
+    ("SELECT session, name, value FROM cells JOIN sessions USING (number)", LmdbTables.put_cell),
+    ("SELECT session, NULL::bigint, message FROM messages ORDER BY session, number", LmdbTables.put_message),
+    ("SELECT session, array_agg(hash) FROM labels GROUP BY session", LmdbTables.index_labels),
+    ("SELECT name, total FROM counters", LmdbTables.count),
+    (
+        """
+        SELECT session, first, last, coalesce(position, 0) FROM feed JOIN sessions USING (number)
+        ORDER BY position NULLS LAST, serial
+        """,
+        LmdbTables.add_change,
+    ),
+]
+
+
+def _streamed(connection: Connection, sql: str) -> Iterator[Any]:
+    return connection.cursor(binary=True).stream(sql)

@@ -90,7 +90,7 @@ class Leases:
     def _take(self, name: str, tenure: Tenure) -> bool:
         query, values = self._connections.query, [name, self._id, tenure.epoch, f"{pid_space()}/{os.getpid()}"]
         pauses_s = list(_PAUSES_S)
-        while (unsettled := query("SELECT acquire(%s, %s, %s, %s)", values, action="write")[0][0]) is None:
+        while (unsettled := query("SELECT take(%s, %s, %s, %s)", values, action="write")[0][0]) is None:
             for owner, epoch, process, silent, server_up_s, running in query(_HOLDER, [name]):
                 died = _has_died(process)
                 if owner == self._id:  # a try of ours that failed, and was granted all the same

@@ -9,7 +9,7 @@ _QUEUE_OF = "SELECT task_queue FROM heads JOIN placements USING (family) WHERE s
 _UNATTENDED = """
     SELECT head.session, hash, mail FROM (
         SELECT session, max(mail) AS mail FROM (
-            SELECT session, number AS mail FROM inbox
+            SELECT session, number AS mail FROM messages
             UNION ALL SELECT session, 0 FROM heads WHERE status = 'running' AND strpos(session, '~') = 0
             UNION ALL SELECT session, 0 FROM heads WHERE wake_at > 0 AND wake_at < %s
         ) AS reasons WHERE strpos(session, '~') = 0 GROUP BY session
@@ -48,7 +48,7 @@ class Placements:
         sql = """
             UPDATE heads
             SET called_at = now(),
-                called_for = coalesce((SELECT max(number) FROM inbox WHERE session = heads.session), 0)
+                called_for = coalesce((SELECT max(number) FROM messages WHERE session = heads.session), 0)
             WHERE session = %s
         """
         self._query(sql, [session], action="write")

@@ -1,7 +1,13 @@
 import pytest
 from audit.scenes import OPTIONS, shop
+from store_support import record_what_is_sealed
 
 from turnlog import open_log
+
+
+@pytest.fixture(autouse=True)
+def sealed(monkeypatch):
+    record_what_is_sealed(monkeypatch)
 
 
 @pytest.fixture

@@ -5,11 +5,12 @@ import contextlib
 import io
 
 import msgspec
+from store_support import opened_with
 
 from turnlog import audit, tool
 from turnlog.cli import main
-from turnlog.store import packing
-from turnlog.store.local.tables import entry, record_key
+from turnlog.store import packing, runs
+from turnlog.store.backend import Row
 from turnlog.testing import HTTPError, call
 
 SECRET = "sk-live-9f8e7d6c5b4a39281706fedcba"
@@ -62,45 +63,67 @@ def table(log, name):
     return log.backend.files.transact(lambda txn, db: list(txn.cursor(db=getattr(db, name))))
 
 
+def blobs(log):
+    return [key for key, _ in table(log, "cells") if key[4:5] == b"b"]
+
+
 def raw_bytes(store):
-    return b"".join(path.read_bytes() for path in store.rglob("*") if path.is_file() and path.name == "data.mdb")
+    """Every byte in the folder, and all that any key left in it can open of what this test has ever sealed."""
+    files = {path: path.read_bytes() for path in store.rglob("*") if path.is_file() and path.name != "lock.mdb"}
+    keys = b"".join(data for path, data in files.items() if path.name.startswith("keys"))
+    return b"".join(files.values()) + opened_with(keys[at + 1 : at + 61] for at in range(0, len(keys), 64))
 
 
 def decoded_bytes(log):
     """All that the store holds, unpacked without the code that redaction uses to search it."""
-    found = [value for name in ("envelopes", "inbox", "heads") for _, value in table(log, name)]
-    found += [packing.decompress(blob) for _, blob in table(log, "blobs")]
-    found += [packing.decompress(snapshot[4:]) for _, snapshot in table(log, "snapshots")]
-    for _, content in table(log, "contents"):
-        found += [part for part in packing.unpack(content)[1] if isinstance(part, bytes)]
+    backend, found = log.backend, []
+    for head in backend.heads():
+        rows = backend.rows(head.session, range(1, head.seq + 1))
+        found += [repr(head).encode(), *(row.envelope + (row.content or b"") for row in rows)]
+        found += [packing.decompress(backend.blob(head.session, digest)) for digest in packing.blobs_in(rows)]
+        found += [packing.decompress(cached[4:]) for cached in [backend.snapshot(head.session)] if cached]
+        found += [repr(backend.labels(head.session)).encode(), *(data for _, data in backend.inbox(head.session))]
     return b"\n".join(found)
 
 
 def stored(log, session, seq, name="envelopes"):
-    def read(txn, db):
-        return txn.get(record_key(entry(txn, db, session)[0], seq), db=getattr(db, name))
-
-    return log.backend.files.transact(read)
+    return next(
+        (row.envelope if name == "envelopes" else row.content for row in log.backend.rows(session, [seq])), None
+    )
 
 
 def overwrite(log, session, seq, value, name="envelopes"):
-    """None drops it."""
+    """As someone who has the keys would. None drops it."""
 
-    def write(txn, db):
-        key, where = record_key(entry(txn, db, session)[0], seq), getattr(db, name)
-        txn.delete(key, db=where) if value is None else txn.put(key, value, db=where)
+    def write(tables):
+        _, found = tables.runs(session, seq, seq)
+        cipher = log.backend.cipher(tables, session, tables.key(session))
+        rows = {row.seq: row for run in found for row in runs.rows_of(cipher, run)}
+        old = rows.pop(seq, Row(seq, b"", None))
+        if name == "contents" or value is not None:
+            rows[seq] = Row(seq, old.envelope, value) if name == "contents" else Row(seq, value, old.content)
+        for run in found:
+            tables.delete_runs(session, run.last, run.last)
+        for run in runs.seal(cipher, [rows[at] for at in sorted(rows)], packed=True):
+            tables.put_run(session, run)
 
-    log.backend.files.transact(write, write=True)
+    with log.backend.packer.paused:
+        log.backend.transact(write, "write")
+
+
+def change_cell(log, session, kind, edit):
+    """The first blob (b"b") or the snapshot (b"s"), as someone who has the keys would."""
+
+    def write(tables):
+        cipher = log.backend.cipher(tables, session, tables.key(session))
+        [(name, value)] = tables.cells(session, kind, kind + b"\xff" * 17, 1)[1] or [(kind, None)]
+        tables.put_cell(session, name, cipher.seal(edit(value and cipher.open(value, kind)), kind))
+
+    log.backend.transact(write, "write")
 
 
 def change_head(log, session, **changes):
-    def write(txn, db):
-        number, head = entry(txn, db, session)
-        txn.put(
-            session.encode(), msgspec.msgpack.encode((number, msgspec.structs.replace(head, **changes))), db=db.heads
-        )
-
-    log.backend.files.transact(write, write=True)
+    log.backend.transact(lambda t: t.put_head(msgspec.structs.replace(t.head(session), **changes)), "write")
 
 
 def b64(data):

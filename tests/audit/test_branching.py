@@ -1,7 +1,7 @@
 import threading
 
 import pytest
-from audit.scenes import OPTIONS, SECRET, first, problems, table, turnlog
+from audit.scenes import OPTIONS, SECRET, blobs, first, problems, turnlog
 from support import eventually
 
 from turnlog import Refused, SessionBusy, audit, tool
@@ -11,13 +11,13 @@ FILE_OPTIONS = {"tools": ["Read", "Write", "Edit", "Agent"], "permission_mode": 
 
 
 def test_a_fork_at_any_event_verifies_and_carries_on(api, session, engine, log):
-    last, blobs = log.head("shop").seq, table(log, "blobs")
+    last, before = log.head("shop").seq, blobs(log)
     api.script = "Carrying on."
     for at in range(1, last + 1):
         branch = session.fork(at)
         assert branch.state.status == "idle" and not branch.state.in_flight
         assert branch.run("And now?").text == "Carrying on."
-    assert problems(log) == [] and table(log, "blobs") == blobs and log.head("shop").seq == last
+    assert problems(log) == [] and blobs(log) == before and log.head("shop").seq == last
 
 
 def test_a_fork_of_a_running_session_does_not_repeat_its_call(api, make_engine, log, store):

@@ -2,22 +2,26 @@ import threading
 import time
 
 import pytest
-from audit.scenes import BIG, OPTIONS, decoded_bytes, first, problems, raw_bytes, shop, table, turnlog
+from audit.scenes import BIG, OPTIONS, blobs, decoded_bytes, first, problems, raw_bytes, shop, table, turnlog
 
 from turnlog import Refused, SessionBusy, UnknownSession, audit, messages
 from turnlog.store import secrets
 from turnlog.testing import Stall, call
 
 
+def records(log):
+    return sum(len(log.backend.envelopes(head.session, 1, head.seq)) for head in log.backend.heads())
+
+
 def test_a_deleted_session_leaves_only_its_id_head_and_eraser(session, log, store, make_engine):
     session.engine.close()  # or it might take the mail in
     head = log.head("shop")
     log.post("shop", messages.received("Mail about order 7."))
-    secrets.keep(log, "shop", {"TOKEN": "value"})
-    assert b"Refund order 7" in raw_bytes(store)
+    secrets.keep(log, "shop", {"TOKEN": "kept value"})
+    assert b"Refund order 7" in raw_bytes(store) and b"kept value" in raw_bytes(store)
     assert turnlog(store, "delete", "shop", "--by", "ann")[:2] == (0, "deleted shop and 1 subagent\n")
-    assert b"order 7" not in raw_bytes(store) and not list((store / "kept").iterdir())
-    assert not any(table(log, name) for name in ("envelopes", "contents", "blobs", "claims", "inbox", "roots"))
+    assert b"order 7" not in raw_bytes(store) and b"kept value" not in raw_bytes(store)
+    assert not any(table(log, name) for name in ("hot", "runs", "cells", "chunks", "inbox", "roots", "owed"))
     assert f"shop {head.seq} {head.hash.hex()} deleted by ann" in turnlog(store, "verify")[1]
     assert [each.head.session for each in audit.sessions(log, status="deleted")] == ["shop"]
     for use in (
@@ -32,24 +36,24 @@ def test_what_a_fork_needs_stays_until_the_fork_goes(api, session, log, store):
     at = first(log, "shop", "tool_started", tool="refund").seq
     branch = session.fork(at, id="f")
     assert f"kept its events up to {at}, for the fork f" in turnlog(store, "delete", "shop")[1]
-    assert b"You are welcome" not in decoded_bytes(log) + raw_bytes(store) and len(table(log, "blobs")) == 1
+    assert b"You are welcome" not in decoded_bytes(log) + raw_bytes(store) and len(blobs(log)) == 1
     api.add("Still here.")
     assert branch.run("And?").text == "Still here." and problems(log) == []
 
     grandchild = branch.fork(5, id="g")
     assert audit.delete(log, "f")[0].kept_for == ()
-    assert table(log, "blobs") == [] and len(table(log, "envelopes")) == grandchild.state.seq and problems(log) == []
+    assert blobs(log) == [] and records(log) == grandchild.state.seq and problems(log) == []
     audit.delete(log, "g")
-    assert table(log, "envelopes") == []
+    assert records(log) == 0
 
 
 def test_a_blob_that_two_sessions_wrote_stays_for_the_other(api, engine, log):
     api.add("Read it.", "Read it.")
     engine.session("shop").run(BIG)
     engine.session("shop").fork(2, id="f").run(BIG)
-    assert len(table(log, "blobs")) == 1
+    assert len(blobs(log)) == 2
     audit.delete(log, "shop")
-    assert len(table(log, "blobs")) == 1 and problems(log) == []
+    assert len(blobs(log)) == 1 and problems(log) == []
 
 
 def test_deleting_by_age_spares_the_recent_and_the_unfinished(api, make_engine, log, store):

@@ -6,7 +6,19 @@ import urllib.parse
 from hashlib import sha256
 
 import pytest
-from audit.scenes import BIG, OPTIONS, SECRET, b64, decoded_bytes, exported, first, problems, raw_bytes, table, turnlog
+from audit.scenes import (
+    BIG,
+    OPTIONS,
+    SECRET,
+    b64,
+    blobs,
+    decoded_bytes,
+    exported,
+    first,
+    problems,
+    raw_bytes,
+    turnlog,
+)
 
 from turnlog import Refused, SessionBusy, audit, messages, tool
 from turnlog.audit.redaction.finder import Finder
@@ -123,7 +135,7 @@ def test_the_halves_that_a_preview_leaves_go_with_the_blob(api, make_engine, log
     assert all(
         MARK.encode() in record.parts[0] for record in log.reader("s").records() if len(b"".join(record.parts)) > 20_000
     )
-    assert len(table(log, "blobs")) == 12
+    assert len(blobs(log)) == 12
 
 
 def test_a_text_that_is_split_over_blocks_and_responses_goes(api, engine, log, store):
@@ -224,7 +236,7 @@ def test_an_events_copies_go_and_its_neighbours_stay(api, make_engine, log, stor
     session.fork(id="f")
     assert turnlog(store, "redact", "s", "--event", first(log, "s", "tool_finished").seq)[0] == 0
     assert_gone(log, store, "of the ledger")
-    assert table(log, "blobs") == [] and session.state.last.text.value == f"It begins: {MARK}"
+    assert blobs(log) == [] and session.state.last.text.value == f"It begins: {MARK}"
     session.run("And?")
     assert b"Show the books." in api.requests[-1].body
 

@@ -3,7 +3,7 @@ import random
 import stat
 
 import pytest
-from audit.scenes import BIG, OPTIONS, SECRET, decoded_bytes, exported, first, problems, table, turnlog
+from audit.scenes import BIG, OPTIONS, SECRET, blobs, decoded_bytes, exported, first, problems, table, turnlog
 
 from turnlog import ConfigError, Refused, audit, messages, open_log
 from turnlog.cli.flags import DEFAULT_OPTIONS
@@ -48,7 +48,7 @@ def test_an_imported_fork_brings_its_past_and_stays_in_its_family(api, session, 
     audit.import_session(other_log, exported(log, "f"))
     assert problems(other_log) == [] and audit.cost(other_log).rows == audit.cost(log, "f").rows
     audit.import_session(other_log, exported(log, "shop"))
-    assert len(table(other_log, "blobs")) == 1
+    assert len(blobs(other_log)) == 2
     audit.redact(other_log, "shop", SECRET)
     assert SECRET.encode() not in decoded_bytes(other_log) and problems(other_log) == []
 
@@ -95,13 +95,13 @@ def test_a_bad_file_imports_nothing(session, log, other_log, tmp_path):
     lines = exported(log, "shop")
     with pytest.raises(Refused, match=r"session shop~4, event .*: it is missing"):
         audit.import_session(other_log, lines[:-1])
-    with pytest.raises(Refused, match="has format 2"):
-        audit.import_session(other_log, [b'{"turnlog_export": 2, "other": []}'])
+    with pytest.raises(Refused, match="has format 3"):
+        audit.import_session(other_log, [b'{"turnlog_export": 3, "other": []}'])
     with pytest.raises(Refused, match="no header"):
         audit.import_session(other_log, lines[1:])
     with pytest.raises(Refused, match="no turnlog export, nor a Claude Code transcript"):
         audit.import_session(other_log, [b"\x89PNG"])
-    assert table(other_log, "heads") == table(other_log, "blobs") == []
+    assert table(other_log, "heads") == blobs(other_log) == []
 
 
 def test_a_backup_is_a_private_store(session, log, store, tmp_path):

@@ -4,7 +4,7 @@ from hashlib import sha256
 
 import msgspec
 import pytest
-from audit.scenes import change_head, exported, first, overwrite, problems, stored, table, turnlog
+from audit.scenes import change_cell, change_head, exported, first, overwrite, problems, stored, turnlog
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -51,17 +51,19 @@ def test_any_changed_dropped_or_reordered_record_is_caught(session, log):
         new = {"drop": None, "swap": others}.get(how, bytearray(old))
         if how == "change":
             new[data.draw(st.integers(0, len(old) - 1))] ^= data.draw(st.integers(1, 255))
-            with_same_meaning = name == "contents" and unpacked(bytes(new)) == unpacked(old)  # zstd has spare bits
+            with_same_meaning = name == "contents" and unpacked(bytes(new)) == unpacked(old)
             if with_same_meaning:
                 return
+        before = {n: {c: stored(log, "shop", n, c) for c in ("envelopes", "contents")} for n in (seq, other)}
         overwrite(log, "shop", seq, new, name)
         if how == "swap":
             overwrite(log, "shop", other, old, name)
         try:
             verdict = audit.verify(log, "shop")
         finally:
-            overwrite(log, "shop", other, others, name)
-            overwrite(log, "shop", seq, old, name)
+            for number, record in before.items():
+                for column, value in record.items():
+                    overwrite(log, "shop", number, value, column)
         touched = min(seq, other) if how == "swap" and others else seq
         assert not verdict.ok and touched - 1 <= verdict.bad_event <= touched
 
@@ -77,8 +79,7 @@ def unpacked(content):
 
 
 def test_a_damaged_blob_is_caught(session, log):
-    [(key, blob)] = table(log, "blobs")
-    log.backend.files.transact(lambda txn, db: txn.put(key, blob[:-1] + b"!", db=db.blobs), write=True)
+    change_cell(log, "shop", b"b", lambda blob: blob[:-1] + b"!")
     [(_, seq, problem)] = problems(log)
     assert "blob" in problem and next(log.events("shop", seq - 1, content=False)).type == "tool_finished"
 
@@ -135,7 +136,7 @@ def test_a_head_that_was_turned_back_or_misstates_the_cost_is_caught(session, lo
 def test_a_snapshot_that_is_not_the_fold_is_caught(session, log):
     def put(state):
         snapshot = snapshots.encode(state, log.head("shop").hash)
-        log.backend.files.transact(lambda txn, db: txn.put(b"shop", snapshot, db=db.snapshots), write=True)
+        change_cell(log, "shop", b"s", lambda _: snapshot)
 
     put(session.state)
     assert problems(log) == []

@@ -10,7 +10,7 @@ from msgspec.msgpack import decode
 def verify(lines):
     """Returns each session's head as (id, seq, hash), or raises AssertionError."""
     header, *records = (json.loads(line) for line in lines if line.strip())
-    assert header["turnlog_export"] == 1
+    assert header["turnlog_export"] in (1, 2)
     for head in header["heads"]:
         own, records = records[: head["seq"]], records[head["seq"] :]
         assert len(own) == head["seq"] and all(record["session"] == head["session"] for record in own)

@@ -1,5 +1,6 @@
 """What only a database server can do to a store: restarts, lost answers, stale owners, and what stays in its files."""
 
+import re
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from itertools import pairwise
 import pytest
 from audit.scenes import OPTIONS, SECRET, exported, problems, shop, turnlog
 from servers import PASSWORD, free_port
-from store_support import Writer, said
+from store_support import Writer, opened_with, record_what_is_sealed, said
 from support import eventually, of_type, python, result_texts
 
 from turnlog import StoreError, audit, open_log, tool
@@ -23,7 +24,7 @@ from turnlog.store.log import encode_message
 from turnlog.testing import Stall, call
 
 psycopg = pytest.importorskip("psycopg", reason="psycopg is not installed: it comes with the cluster extra")
-from turnlog.store.postgres import connections, leases, scrubbing  # noqa: E402
+from turnlog.store.postgres import connections, leases, upkeep  # noqa: E402
 
 pytestmark = pytest.mark.cluster
 
@@ -153,7 +154,7 @@ def test_a_stale_owner_is_fenced_out_although_the_head_has_not_moved(log, store)
 
 
 def test_a_commit_whose_answer_is_lost_is_neither_lost_nor_doubled(log, lose_next_answer):
-    armed = [lose_next_answer("acquire")]
+    armed = [lose_next_answer("take")]
     writer = Writer(log, "s")
     armed.append(lose_next_answer("append"))
     writer.write(said("once"))
@@ -207,8 +208,10 @@ def test_mail_that_commits_out_of_order_is_all_delivered(api, make_engine, store
     api.add(Stall(until=(go := threading.Event()), then="One."), "Two.", "Three.")
     session = make_engine().session("s")
     session.send("first")
+    key = log.backend.transact(lambda tables: tables.key("s"))
+    sealed = log.backend.transact(lambda t: log.backend.cipher(t, "s", key)).seal(encode_message(said("slow")), b"m")
     with closing(log.backend.connections.connect()) as slow, slow.transaction():
-        slow.execute("SELECT post('s', %s, 'token')", [encode_message(said("slow"))])
+        slow.execute("SELECT post('s', %s, %s, 'token')", [key, sealed])
         log.post("s", said("quick"))
         eventually(lambda: len(of_type(session, ev.InputReceived)) == 2)
     eventually(lambda: len(of_type(session, ev.InputReceived)) == 3)
@@ -241,8 +244,8 @@ def test_a_missing_store_and_a_newer_format_are_refused_by_name(store, postgres)
     with pytest.raises(StoreError, match="there is no store at postgresql://admin@"):
         open_log(store, create=False)
     open_log(store).close()
-    postgres.sql("UPDATE turnlog.meta SET value = '2' WHERE name = 'format'", url=store)
-    with pytest.raises(StoreError, match="has format 2, and this turnlog reads format 1"):
+    postgres.sql("UPDATE turnlog.meta SET value = '3' WHERE name = 'format'", url=store)
+    with pytest.raises(StoreError, match="has format 3, and this turnlog reads format 2"):
         open_log(store)
 
 
@@ -311,7 +314,14 @@ def test_a_session_moves_between_the_backends_with_its_hashes(api, make_engine, 
 def table_files(postgres, store):
     postgres.sql("CHECKPOINT")
     [(number,)] = postgres.sql("SELECT oid FROM pg_database WHERE datname = current_database()", url=store)
-    return b"".join(path.read_bytes() for path in (postgres.folder / "data" / "base" / str(number)).iterdir())
+    files = b"".join(path.read_bytes() for path in (postgres.folder / "data" / "base" / str(number)).iterdir())
+    # Dead rows count too. A wrapped key is 60 bytes after a one-byte header that gives that length.
+    return files + opened_with(found[1] for found in re.finditer(rb"\x7b(?=(.{60}))", files, re.DOTALL))
+
+
+@pytest.fixture(autouse=True)
+def sealed(monkeypatch):
+    record_what_is_sealed(monkeypatch)
 
 
 @pytest.mark.parametrize("command", [["redact", "s", "--text", SECRET], ["delete", "s"]])
@@ -327,8 +337,8 @@ def test_an_erasure_leaves_nothing_in_the_tables_files(api, make_engine, store, 
     assert SECRET.encode() not in table_files(postgres, store) and problems(engine.log) == []
 
 
-def test_a_reader_with_an_older_view_is_named_and_a_repeat_finishes_the_scrub(log, store, postgres, monkeypatch):
-    monkeypatch.setattr(scrubbing, "READERS_WAIT_S", 0.2)
+def test_a_reader_with_an_older_view_is_named_and_a_repeat_destroys_the_key(log, store, postgres, monkeypatch):
+    monkeypatch.setattr(upkeep, "READERS_WAIT_S", 0.2)
     Writer(log, "s").write(said(SECRET))
     log.release("s")
     with psycopg.connect(store) as reader:

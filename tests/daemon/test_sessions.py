@@ -15,7 +15,8 @@ import pytest
 from daemon.serving import failure
 from support import eventually
 
-from turnlog import Hook
+from turnlog import Hook, open_log
+from turnlog.store import secrets
 from turnlog.testing import call
 
 MCP_SERVER = {
@@ -57,8 +58,7 @@ def test_literal_values_survive_a_restart_and_a_fork_and_go_with_their_last_user
     api.script = runs(("Bash", {"command": "echo ${#KEY} $PATH"}))
     daemon = start(**SHELL)
     made = daemon.create("s", env={"KEY": "a private value", "PATH": "/opt/tools:${HOME}"})
-    assert "private" not in str(made) and b"private" not in stored(next(store.glob("generation-*")))
-    assert [path.stat().st_mode & 0o077 for path in (store / "kept").rglob("*")] == [0, 0]
+    assert "private" not in str(made) and b"private" not in stored(store)
     daemon.stop()
     daemon = start(**SHELL)
     daemon.ok("POST", "/v1/sessions/s/fork", 201, id="branch")
@@ -69,7 +69,8 @@ def test_literal_values_survive_a_restart_and_a_fork_and_go_with_their_last_user
     daemon.say("branch")
     assert daemon.until("branch")["result"]["text"].strip() == f"15 /opt/tools:{os.environ['HOME']}"
     daemon.ok("DELETE", "/v1/sessions/branch")
-    assert b"private value" not in stored(store)
+    with open_log(store) as log:
+        assert log.backend.items("", "s") == log.backend.items("", "branch") == []
 
 
 def test_a_session_does_not_run_without_its_environment(start, store, monkeypatch):
@@ -78,7 +79,7 @@ def test_a_session_does_not_run_without_its_environment(start, store, monkeypatc
     daemon.create("referring", env={"A": "${OUTER}"})
     daemon.create("literal", env={"B": "value"})
     monkeypatch.delenv("OUTER")
-    next((store / "kept").glob("*/*")).unlink()
+    secrets.discard(daemon.engine.log, "literal")
     for id, cause in (("referring", "${OUTER} is not set"), ("literal", "the value of B")):
         response = daemon.post(f"/v1/sessions/{id}/messages", json={"content": "Go"})
         assert failure(response) == (422, "bad_configuration") and cause in response.text
@@ -96,7 +97,7 @@ def test_options_that_cannot_work_leave_nothing_behind(start, store):
     ):
         response = daemon.post("/v1/sessions", json={"id": "s", "options": options})
         assert failure(response) == (422, "bad_configuration") and cause in response.text
-    assert b"literal" not in stored(store) and daemon.get("/v1/sessions/s").status_code == 404
+    assert not daemon.engine.log.backend.items("", "s") and daemon.get("/v1/sessions/s").status_code == 404
 
 
 @pytest.mark.parametrize(
@@ -167,7 +168,7 @@ def test_the_store_grows_with_the_turns_holds_an_image_once_and_frees_it_on_dele
     session, backend = daemon.engine.session("s"), daemon.engine.log.backend
 
     def compacted_size():
-        backend.scrub()
+        backend.compact()
         return next(store.glob("generation-*/data.mdb")).stat().st_size
 
     def talk():

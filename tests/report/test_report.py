@@ -4,6 +4,7 @@ import json
 import re
 
 import pytest
+from audit.scenes import overwrite
 
 from turnlog import audit, tool
 from turnlog.audit.reporting import diffs
@@ -96,11 +97,8 @@ def test_the_command_writes_a_private_file_and_fails_on_a_damaged_log(
     assert capsys.readouterr().out == "s.html\n" and (tmp_path / "s.html").stat().st_mode & 0o077 == 0
     assert main(["report", "absent", "--store", str(store)]) == 1 and not (tmp_path / "absent.html").exists()
 
-    def drop_last_content(txn, db):
-        cursor = txn.cursor(db=db.contents)
-        return cursor.last() and cursor.delete()
-
-    engine.log.backend.files.transact(drop_last_content, write=True)
+    last = [record.seq for record in engine.log.reader("s").records() if record.parts][-1]
+    overwrite(engine.log, "s", last, None, "contents")
     capsys.readouterr()
     assert main(["report", "s", "-o", "-", "--store", str(store)]) == 1
     out, err = capsys.readouterr()

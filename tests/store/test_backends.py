@@ -77,15 +77,16 @@ def test_an_erasure_takes_only_what_it_names_and_nothing_if_a_session_has_moved_
     assert not backend.erase([removal], [Append(b"stale", head("fork", 2), ())])
     assert backend.rows("s", [1, 2, 3]) == rows and backend.snapshot("s") == b"x"
     assert backend.erase([removal], [Append(b"1", head("fork", 2), ())])
-    backend.scrub()
+    backend.finish_erasures()
     assert backend.rows("s", [1, 2, 3]) == [Row(1, b"e1", None), rows[1]] and backend.head("fork").seq == 2
-    assert [backend.blob("f", digest) for digest, _ in blobs] == [None, b"2", b"3"]
+    assert [backend.blob("s", digest) for digest, _ in blobs] == [None, b"2", None]
+    assert backend.blob("fork", b"both") == b"3"
     assert backend.inbox("s") == [(number, b"-")] and backend.snapshot("s") is None
     assert backend.erase([Removal(head=head("s", 3, deleted_by="ann"), upto=0)])
     assert backend.sessions_with_inbox() == [] and backend.envelopes("s", 1, 3) == []
 
 
-def test_a_backup_is_a_store_with_the_same_records_mail_and_tombstones(open_store, tmp_path):
+def test_a_backup_is_a_store_with_the_same_records_mail_and_tombstones(durable, open_store, tmp_path):
     log = open_store()
     Writer(log, "s").write(said(os.urandom(20_000).hex()), *[said("x")] * 600)
     log.post("s", said("waiting"))
@@ -102,7 +103,7 @@ def test_a_backup_is_a_store_with_the_same_records_mail_and_tombstones(open_stor
         log.backend.back_up(tmp_path / "copy")
 
 
-def test_ownership_ends_with_its_process_which_this_machine_knows_to_be_dead(open_store, location):
+def test_ownership_ends_with_its_process_which_this_machine_knows_to_be_dead(durable, open_store, location):
     log = open_store()
     Writer(log, "s").write(said("one"))
     log.close()
@@ -116,7 +117,7 @@ def test_ownership_ends_with_its_process_which_this_machine_knows_to_be_dead(ope
     assert not log.backend.last_writer_may_live(log.head("s"))
 
 
-def test_a_closed_store_says_so(open_store):
+def test_a_closed_store_says_so(durable, open_store):
     log = open_store()
     log.close()
     with pytest.raises(StoreError, match="has been closed"):

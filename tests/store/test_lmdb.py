@@ -4,18 +4,16 @@ import os
 import stat
 import subprocess
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 import pytest
+from audit.scenes import change_cell, overwrite, stored
 from store_support import Writer, said
 from support import python
 
 from turnlog import StoreError, open_log
 from turnlog.store import Damaged, UnknownEvent
 from turnlog.store.local import generation
-from turnlog.store.local.backend import record_key
 
 
 @pytest.fixture
@@ -81,7 +79,7 @@ time.sleep(60)
     ],
 )
 def test_damage_is_named_by_its_event_and_what_precedes_it_can_be_read(log, table, seq, edit, problem):
-    change(log, table, record_key(1, seq), edit)
+    overwrite(log, "s", seq, edit(stored(log, "s", seq, table)), table)
     read = []
     with pytest.raises(Damaged, match=f"event {seq}: .*{problem}"):
         read.extend(log.events("s"))
@@ -96,7 +94,7 @@ def test_an_unknown_event_is_refused_by_name_and_its_session_stays_listed_and_ex
         previous, digest, fields = msgspec.msgpack.decode(value)
         return msgspec.msgpack.encode([previous, digest, ["from_the_future", *fields[1:]]])
 
-    change(log, "envelopes", record_key(1, 4), retag)
+    overwrite(log, "s", 4, retag(stored(log, "s", 4)))
     log.release("s")
     with pytest.raises(UnknownEvent, match="event 4: its type 'from_the_future'"):
         make_engine().session("s").run("Go")
@@ -107,7 +105,7 @@ def test_an_unknown_event_is_refused_by_name_and_its_session_stays_listed_and_ex
 def test_a_damaged_snapshot_is_ignored(store):
     with open_log(store) as log:
         Writer(log, "s").write(*[said("x")] * 600)
-        change(log, "snapshots", b"s", lambda value: value[:-3])
+        change_cell(log, "s", b"s", lambda value: value[:-3])
         assert len(log.state("s").queue) == 600
 
 
@@ -119,8 +117,8 @@ def test_large_content_is_stored_once(store):
 
 def test_a_newer_format_is_refused_by_name(store):
     with open_log(store) as log:
-        change(log, "meta", b"format", lambda _: b"2")
-    with pytest.raises(StoreError, match="format 2"):
+        change(log, "meta", b"format", lambda _: b"3")
+    with pytest.raises(StoreError, match="format 3"):
         open_log(store)
 
 
@@ -140,20 +138,3 @@ def test_git_ignores_a_store_in_a_repository(tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     open_log(tmp_path / "agent").close()
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path) == b""
-
-
-def test_scrubs_and_readers_in_one_process_do_not_trip_over_an_old_copy(log):
-    done = threading.Event()
-
-    def read():
-        while not done.wait(0.0002):
-            assert log.head("s").seq
-
-    with ThreadPoolExecutor() as pool:
-        readers = [pool.submit(read) for _ in range(3)]
-        try:
-            for _ in range(150):
-                log.backend.scrub()
-        finally:
-            done.set()
-    assert [reader.exception() for reader in readers] == [None] * 3

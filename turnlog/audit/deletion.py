@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain
 
 import msgspec
 
@@ -14,9 +15,9 @@ from turnlog.store import Conflict, Head, Log, SessionBusy, locks
 from turnlog.store.backend import Removal
 from turnlog.store.log import SUBAGENT_MARK, check_id, root_of
 from turnlog.store.reader import Reader
-from turnlog.store.secrets import discard
 
-_SESSIONS_AT_ONCE = 1000  # each holds two locks
+_NAMED_AT_ONCE = 1000  # each holds two locks
+_OLD_AT_ONCE = 32  # other writers wait for each group
 
 
 class Deleted(msgspec.Struct, frozen=True):
@@ -35,7 +36,7 @@ def delete(
     clock: Callable[[], float] = time.time,
     progress: Progress = silent,
 ) -> list[Deleted]:
-    """Delete sessions with their subagents, and scrub the store. Repeating it finishes one that was cut short."""
+    """Delete sessions with their subagents, and destroy their keys. Repeating it finishes one that was cut short."""
     ids = dict.fromkeys([sessions] if isinstance(sessions, str) else sessions)
     heads = [log.backend.head(check_root(check_id(id), "delete")) or log.head(id) for id in ids]
 
@@ -44,7 +45,7 @@ def delete(
         held.enter_context(locks.sessions(log, roots, wait_s))
         return roots
 
-    return _delete(log, heads, own, eraser(by), wait_s, clock(), progress)
+    return _delete(log, heads, _NAMED_AT_ONCE, own, eraser(by), wait_s, clock(), progress)
 
 
 def delete_older(
@@ -61,7 +62,8 @@ def delete_older(
             if log.backend.head(head.session) == head and not log.backend.inbox(head.session):
                 yield head.session
 
-    return _delete(log, older_than(log, age_s, clock=clock), own, eraser(by), locks.WAIT_S, clock(), progress)
+    heads = older_than(log, age_s, clock=clock)
+    return _delete(log, heads, _OLD_AT_ONCE, own, eraser(by), locks.WAIT_S, clock(), progress)
 
 
 def older_than(log: Log, age_s: float, *, clock: Callable[[], float] = time.time) -> list[Head]:
@@ -74,6 +76,7 @@ def older_than(log: Log, age_s: float, *, clock: Callable[[], float] = time.time
 def _delete(
     log: Log,
     heads: Sequence[Head],
+    at_once: int,
     own: Callable[[Sequence[Head], ExitStack], Iterable[str]],
     by: str,
     wait_s: float,
@@ -82,16 +85,14 @@ def _delete(
 ) -> list[Deleted]:
     deleted: list[Deleted] = []
     try:
-        for start in range(0, len(heads), _SESSIONS_AT_ONCE):
+        for start in range(0, len(heads), at_once):
             progress("deleting", start, len(heads))
-            group = heads[start : start + _SESSIONS_AT_ONCE]
+            group = heads[start : start + at_once]
             families = {head.family for head in group}
             with locks.families(log, families, wait_s), ExitStack() as held:
                 deleted += _remove(log, list(own(group, held)), families, by, now)
     finally:
-        if deleted:
-            progress("scrubbing the store", 0, 0)
-            locks.scrub(log)
+        log.backend.finish_erasures()  # even if nothing was left to delete: an earlier try may have got no further
     return deleted
 
 
@@ -100,27 +101,29 @@ def _remove(log: Log, roots: list[str], families: set[str], by: str, now: float)
     gone: list[Head] = []
     needs: dict[str, dict[str, int]] = defaultdict(dict)  # by session: the forks that read it, and how far
     subagents = dict.fromkeys(roots, 0)
-    for head in log.backend.heads():
+    members = (head for family in families for head in log.backend.family(family))
+    trees = (head for root in roots for head in log.backend.heads(root + SUBAGENT_MARK))
+    for head in {head.session: head for head in chain(members, trees)}.values():
         root = root_of(head.session)
         if root in doomed:
-            gone.append(head if head.deleted_by else _tombstone(head, by, now))
-            subagents[root] += root != head.session
-        elif head.family in families and head.deleted_by:  # it may have been kept for a fork that goes now
             gone.append(head)
-        elif head.family in families:
+            subagents[root] += root != head.session
+        elif head.deleted_by:  # it may have been kept for a fork that goes now
+            gone.append(head)
+        else:
             for holder, _, last in Reader(log.backend, head).spans:
                 needs[holder][head.session] = last
     removals = []
     for head in gone:
         upto = max(needs[head.session].values(), default=0)
-        kept = blobs_of(log, head.session, range(head.fork_seq + 1, upto + 1))
-        removals.append(Removal(head=head, upto=upto, blobs_kept=kept))
+        beyond = max(upto, head.fork_seq) + 1
         drop_scratch(log, head.session)
-    if not log.backend.erase(removals):
+        if not head.deleted_by or log.backend.envelopes(head.session, beyond, beyond):
+            kept = blobs_of(log, head.session, range(head.fork_seq + 1, upto + 1))
+            tombstone = head if head.deleted_by else _tombstone(head, by, now)
+            removals.append(Removal(head=tombstone, upto=upto, blobs_kept=kept))
+    if removals and not log.backend.erase(removals):
         raise Conflict("a session was written to while it was being deleted, so none was: try again")
-    for removal in removals:
-        if not removal.upto:
-            discard(log, removal.head.session)
     return [Deleted(root, subagents[root], max(needs[root].values(), default=0), tuple(needs[root])) for root in roots]
 
 

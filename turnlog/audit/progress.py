@@ -1,10 +1,11 @@
 """How long work says how far it has come."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
+from turnlog.store.backend import Progress as Progress
+
 T = TypeVar("T")
-Progress = Callable[[str, int, int], None]  # what is being done, how much of it has been, and of how much (0: unknown)
 _EVERY = 256
 
 

@@ -22,10 +22,7 @@ def blobs_of(log: Log, session: str, seqs: Iterable[int]) -> frozenset[bytes]:
     found: set[bytes] = set()
     rest = iter(seqs)
     while page := list(islice(rest, _PAGE_RECORDS)):
-        for row in log.backend.rows(session, page):
-            with suppress(ValueError):  # damaged, so nothing can reach its blobs
-                parts = packing.unpack(row.content)[1] if row.content else []
-                found.update(part[0] for part in parts if isinstance(part, tuple))
+        found |= packing.blobs_in(log.backend.rows(session, page))
     return frozenset(found)
 
 

@@ -74,8 +74,8 @@ def _staged(lines: Lines, anchors: Sequence[Anchor], progress: Progress) -> Iter
 
 def _header(line: bytes) -> list[Chain]:
     try:
-        if (version := msgspec.json.decode(line, type=_Version).turnlog_export) != FORMAT:
-            raise Refused(f"the export has format {version}, and this turnlog reads format {FORMAT}")
+        if (version := msgspec.json.decode(line, type=_Version).turnlog_export) not in range(1, FORMAT + 1):
+            raise Refused(f"the export has format {version}, and this turnlog reads 1 to {FORMAT}")
         chains = msgspec.json.decode(line, type=Header).heads
     except (ValueError, RecursionError) as error:
         raise Refused(f"this is not a turnlog export: its first line is no header ({error})") from None
@@ -201,7 +201,7 @@ def _is_new(log: Log, head: Head) -> bool:
 
 
 def _has_forks(log: Log, head: Head) -> bool:
-    family = (other for other in log.sessions() if other.family == head.family and other.fork_of)
+    family = (other for other in log.backend.family(head.family) if other.fork_of and not other.deleted_by)
     return any(head.session in _ancestors(log, other) for other in family)
 
 

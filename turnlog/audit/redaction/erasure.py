@@ -1,4 +1,4 @@
-"""A redaction as a whole: one transaction removes the content and logs its replacements, and then comes the scrub."""
+"""Redacts: one transaction writes the sessions again, without the content and under new keys. Then the old keys go."""
 
 import os
 import time
@@ -24,7 +24,7 @@ from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.machine import Machine
 from turnlog.store import Batch, Conflict, Head, Log, locks, snapshots
 from turnlog.store.backend import Append, Removal
-from turnlog.store.log import encode_message, root_of
+from turnlog.store.log import SUBAGENT_MARK, encode_message, root_of
 
 TEXT_CHARS_MAX = 100_000
 
@@ -83,13 +83,14 @@ def redact(
         raise Refused("give either a text, or a session and its events")
     left = Finder.of_text(text, pieces=True) if text and pieces is None else None
     job, report = _Job(log, finder, eraser(by), wait_s, clock, progress, text or "", hashes, left), Redacted()
-    if session is None:
-        _redact_store(job, report, dry_run)
-    else:
-        _redact_family(job, _family_of(log, session), report, dry_run)
-    if not dry_run:  # even if nothing was found: an earlier try may have got no further
-        progress("scrubbing the store", 0, 0)
-        locks.scrub(log)
+    try:
+        if session is None:
+            _redact_store(job, report, dry_run)
+        else:
+            _redact_family(job, _family_of(log, session), report, dry_run)
+    finally:
+        if not dry_run:  # even if nothing was found: an earlier try may have got no further
+            log.backend.finish_erasures()
     return report
 
 
@@ -118,17 +119,16 @@ def _family_of(log: Log, session: str) -> str:
     return (log.backend.head(root_of(session)) or named).family
 
 
-def _families(log: Log) -> dict[str, list[Head]]:
-    """Each family's sessions, with their subagents."""
-    heads, found = {head.session: head for head in log.sessions()}, defaultdict(list)
-    for head in heads.values():
-        found[heads.get(root_of(head.session), head).family].append(head)
-    return found
+def _members(log: Log, family: str) -> list[Head]:
+    """The family's sessions, with their subagents."""
+    roots = [head for head in log.backend.family(family) if not head.deleted_by]
+    return [head for root in roots for head in (root, *log.sessions(root.session + SUBAGENT_MARK))]
 
 
 def _redact_store(job: _Job, report: Redacted, dry_run: bool) -> None:
-    for family, heads in _families(job.log).items():
+    for family in dict.fromkeys(head.family for head in job.log.sessions() if SUBAGENT_MARK not in head.session):
         try:
+            heads = _members(job.log, family)
             surveys, changes = _survey(job, heads)  # a first look, so that only those that hold the text must stop
             if changes and not dry_run:
                 _redact_family(job, family, report, dry_run)
@@ -143,8 +143,8 @@ def _redact_family(job: _Job, family: str, report: Redacted, dry_run: bool) -> N
     with ExitStack() as held:
         if not dry_run:
             held.enter_context(locks.families(log, [family], job.wait_s))
-            held.enter_context(locks.sessions(log, [head.session for head in _families(log)[family]], job.wait_s))
-        surveys, changes = _survey(job, _families(log)[family])
+            held.enter_context(locks.sessions(log, [head.session for head in _members(log, family)], job.wait_s))
+        surveys, changes = _survey(job, _members(log, family))
         if not dry_run:
             _commit(job, surveys, changes)
         _add_to(report, job, surveys)
@@ -169,6 +169,9 @@ def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
     log, gone = job.log, defaultdict[str, set[int]](set)
     for holder, seq in changes:
         gone[holder].add(seq)
+    for survey in surveys:
+        if survey.erased():  # a fork's snapshots may hold what it inherits, so it needs a new key too
+            gone.setdefault(survey.session, set())
     mail = {survey.session: survey.mail() for survey in surveys}
     removals = []
     for holder, seqs in gone.items():
@@ -176,7 +179,9 @@ def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
         kept = blobs_of(log, holder, (seq for seq in range(head.fork_seq + 1, head.seq + 1) if seq not in seqs))
         messages = [(number, encode_message(event)) for number, event in mail.get(holder, ())]
         contents = sorted(seq for seq in seqs if seq > 0)
-        removals.append(Removal(head=head, upto=head.seq, contents=contents, blobs_kept=kept, mail=messages))
+        removal = Removal(head=head, upto=head.seq, contents=contents, blobs_kept=kept, mail=messages)
+        labels = log.backend.labels(holder)
+        removals.append(replace(removal, labels=Rewriter(job.finder).value(labels)) if labels else removal)
     appends = [_logged(job, survey) for survey in surveys if survey.erased()]
     for survey in surveys:
         drop_scratch(log, survey.session)

@@ -1,0 +1,93 @@
+"""Runs: consecutive records of one session, sealed together.
+
+A commit stores its records as a hot run, as they are. A packed run has more records and is compressed, and its
+envelopes leave out each `previous` hash that the envelope before gives. Envelopes and contents are sealed apart, so
+that a fold decrypts no content.
+"""
+
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from hashlib import sha256
+
+import msgspec
+
+from turnlog.store import packing
+from turnlog.store.backend import Row
+from turnlog.store.keys import Cipher
+
+RECORDS_MAX = 256
+_BYTES_MAX = 512 << 10
+_OPENING = b"\x93\xc4\x20"  # of an envelope: an array of three, and then 32 bytes
+_LINK_BYTES = len(_OPENING) + 32
+_place = struct.Struct(">cII").pack
+_encode = msgspec.msgpack.encode
+_decode_envelopes = msgspec.msgpack.Decoder(list[bytes | tuple[bytes]]).decode
+_decode_contents = msgspec.msgpack.Decoder(list[bytes | None]).decode
+
+
+class Run(msgspec.Struct, frozen=True, gc=False):
+    first: int
+    last: int
+    packed: bool
+    envelopes: bytes
+    contents: bytes  # empty if they were not asked for
+
+
+def seal(cipher: Cipher, rows: Sequence[Row], *, packed: bool) -> Iterator[Run]:
+    """As few runs as the limits allow. A gap in the numbers starts a new one."""
+    start = size = 0
+    for at, row in enumerate(rows):
+        if at - start == RECORDS_MAX or size > _BYTES_MAX or row.seq != rows[start].seq + at - start:
+            yield _sealed(cipher, rows[start:at], packed)
+            start, size = at, 0
+        size += len(row.envelope) + len(row.content or b"")
+    if rows:
+        yield _sealed(cipher, rows[start:], packed)
+
+
+def _sealed(cipher: Cipher, rows: Sequence[Row], packed: bool) -> Run:
+    first, last, envelopes = rows[0].seq, rows[-1].seq, [row.envelope for row in rows]
+    columns = _encode(list(_unlinked(envelopes)) if packed else envelopes), _encode([row.content for row in rows])
+    one, other = (packing.compress(data, well=True) if packed else packing.uncompressed(data) for data in columns)
+    sealed = cipher.seal(one, _place(b"e", first, last)), cipher.seal(other, _place(b"c", first, last))
+    return Run(first, last, packed, *sealed)
+
+
+def _unlinked(envelopes: Iterable[bytes]) -> Iterator[bytes | tuple[bytes]]:
+    link = None
+    for envelope in envelopes:
+        yield (envelope[_LINK_BYTES:],) if envelope[:_LINK_BYTES] == link else envelope
+        link = _OPENING + sha256(envelope).digest()
+
+
+def envelopes_of(cipher: Cipher, run: Run) -> list[bytes]:
+    """Raises `ValueError` if they are damaged."""
+    found: list[bytes] = []
+    for item in _decode_envelopes(packing.decompress(cipher.open(run.envelopes, _place(b"e", run.first, run.last)))):
+        found.append(item if isinstance(item, bytes) else _OPENING + sha256(found[-1]).digest() + item[0])
+    return found
+
+
+def contents_of(cipher: Cipher, run: Run) -> list[bytes | None]:
+    """Raises `ValueError` if they are damaged."""
+    return _decode_contents(packing.decompress(cipher.open(run.contents, _place(b"c", run.first, run.last))))
+
+
+def rows_of(cipher: Cipher, run: Run) -> list[Row]:
+    """Raises `ValueError` if it is damaged."""
+    return list(map(Row, range(run.first, run.last + 1), envelopes_of(cipher, run), contents_of(cipher, run)))
+
+
+def resealed(run: Run, old: Cipher, new: Cipher) -> Run:
+    """The same run under another key, with no need to compress it again."""
+    envelopes = reseal(run.envelopes, _place(b"e", run.first, run.last), old, new)
+    contents = reseal(run.contents, _place(b"c", run.first, run.last), old, new)
+    return Run(run.first, run.last, run.packed, envelopes, contents)
+
+
+def reseal(sealed: bytes, place: bytes, old: Cipher, new: Cipher) -> bytes:
+    """What is damaged stays so, and is reported when it is read."""
+    try:
+        return new.seal(old.open(sealed, place), place)
+    except ValueError:
+        return sealed
