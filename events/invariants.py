@@ -92,6 +92,22 @@ class OrphansEndFirst(Invariant):
         return None
 
 
+class CallsKeepTheirTool(Invariant):
+    """A call starts only under the version of its tool that the model saw when it made the call."""
+
+    def __init__(self) -> None:
+        self._versions: dict[int, str] = {}
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if after.calls > before.calls and after.turn:
+            self._versions = {call.number: spec.version for call in after.turn.calls if (spec := after.spec(call))}
+        elif isinstance(event, ev.ToolStarted) and event.call in self._versions:
+            spec = after.config.tool(event.tool)
+            if spec is None or spec.version != self._versions[event.call]:
+                return f"call {event.call} started under another version of {event.tool}"
+        return None
+
+
 class InputDeliveredOnce(Invariant):
     """Each input is delivered or returned once, never ahead of an earlier one of its kind, and never dropped."""
 
@@ -195,6 +211,7 @@ class TurnsEndOnce(Invariant):
 ALL = (
     CallsAnsweredOnce,
     ChangesStartOnce,
+    CallsKeepTheirTool,
     OrphansEndFirst,
     InputDeliveredOnce,
     CostAddsUp,

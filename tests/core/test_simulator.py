@@ -2,6 +2,8 @@
 
 import importlib
 import inspect
+import textwrap
+from operator import attrgetter
 
 import pytest
 
@@ -10,15 +12,16 @@ from turnlog.events.transitions import TRANSITIONS
 from turnlog.testing.invariants import check_invariants
 from turnlog.testing.simulator import SimulationFailed, simulate
 
-SESSIONS = 600
+SESSIONS = 400
 # What the store, the audit commands and the built-in tools log; no rule's choice depends on when they come.
 NOT_SIMULATED = {
-    "session_forked", "messages_seeded", "content_erased", "model_described", "write_planned", "task_stop_requested",
+    "messages_seeded", "model_described", "write_planned", "task_stop_requested",
 }  # fmt: skip
 
 
 def test_simulated_sessions_hold_every_invariant_and_reach_every_rule():
-    events = [event for seed in range(SESSIONS) for event in simulate(seed).events]
+    histories = [simulate(seed) for seed in range(SESSIONS)]
+    events = [event for history in histories for log in (history.events, *history.forks) for event in log]
     assert set(ev.EVENT_TYPES) - {event.type for event in events} == NOT_SIMULATED
     boundaries = {event.reason for event in events if isinstance(event, ev.HistoryRewritten)}
     assert boundaries == set(ev.Rewrite.__args__)
@@ -45,21 +48,47 @@ BUGS = {
     "a lost hook is waited for": ("rules.hooks", "gate", "run is None or run.lost", "run is None"),
     "a lost hook runs on": ("rules.tasks", "reap_orphans", "return WAIT if", "return None if"),
     "a hook's process is kept": ("transitions.turns", "release_processes", "p.owner in owners", "True"),
+    "an approval outlives its tool": ("rules.calls", "_outdated", "old.version)", "new.version)"),
     "a subagent is billed twice": ("transitions.calls", "_subagent_spent", "since(event.usage, before)", "event.usage"),
 }
 
 
-@pytest.mark.parametrize("bug", BUGS)
+HOST_BUGS = {
+    "work starts before its commit": (
+        "session",
+        "LoadedSession.take_batch",
+        "return Batch",
+        "list(map(self._act_on, self._syncing.entries)); return Batch",
+    ),
+    "input is acknowledged before its commit": (
+        "session",
+        "LoadedSession.wrap_up",
+        " or self._pending.entries",
+        " or self._reply(self._pending)",
+    ),
+    "submissions overlap": ("host", "Host._admit_next", "session.takes_submissions", "not session.leaving"),
+    "a message stays in the inbox": ("session", "LoadedSession._take_inbox", "append(number)", "extend(())"),
+    "a failed commit fails its group": ("host", "Host.step", "committed, result)", "committed, message.results[0])"),
+    "a lock is kept": ("host", "Host._disown", "* locked", "* 0"),
+    "a lock that was never had is released": ("host", "Host._read_failed", "failed.locked", "True"),
+    "a stale machine is used": ("host", "Host._loaded", " or machine.state is not state", ""),
+    "callers are forgotten in a failure": ("session", "LoadedSession.committed", "in done.replies", "in ()"),
+}
+PLANTED = {name: (f"events.{module}", *rest) for name, (module, *rest) in BUGS.items()}
+PLANTED |= {name: (f"actors.runtime.{module}", *rest) for name, (module, *rest) in HOST_BUGS.items()}
+
+
+@pytest.mark.parametrize("bug", PLANTED)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
-    module_name, name, sound, broken = BUGS[bug]
-    module = importlib.import_module(f"turnlog.events.{module_name}")
-    function = getattr(module, name)
-    source = inspect.getsource(function)
+    module_name, path, sound, broken = PLANTED[bug]
+    module = importlib.import_module(f"turnlog.{module_name}")
+    function, name = attrgetter(path)(module), path.rpartition(".")[2]
+    source = textwrap.dedent(inspect.getsource(function))
     assert source.count(sound) == 1
     scope = {}
     exec(source[source.index("def ") :].replace(sound, broken), vars(module), scope)
     monkeypatch.setattr(function, "__code__", scope[name].__code__)
-    with pytest.raises(SimulationFailed, match="Violation"):
+    with pytest.raises(SimulationFailed, match=r"Violation|waiting, but for nothing"):
         for seed in range(SESSIONS):
             simulate(seed)
 

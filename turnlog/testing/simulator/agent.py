@@ -1,7 +1,7 @@
 """The agent that is simulated: a user's own, or one drawn from the seed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import Any, get_args
 
@@ -97,6 +97,7 @@ _SETTINGS: dict[str, tuple[float, Sequence[object]]] = {
     "thinking_display": (0.1, ("updates",)),
     "retries_max": (0.5, (0, 2, 4)),
     "max_tokens": (0.2, (1000,)),
+    "repeats_max": (0.2, (2,)),
     "max_turns": (0.1, (1, 3)),
     "max_budget_usd": (0.1, (0.002, 0.02)),
     "token_budget": (0.05, (500,)),
@@ -130,3 +131,10 @@ def draw(random: Random) -> Agent:
         reads_files=random.random() < 0.3,
         output_schema=_OUTPUT if random.random() < 0.1 else None,
     )
+
+
+def redeployed(agent: Agent, random: Random) -> Agent:
+    """The same agent, with a new version of each tool that needs approval."""
+    version = str(random.randrange(1000))
+    tools = [msgspec.structs.replace(spec, version=version) if spec.needs_approval else spec for spec in agent.specs]
+    return replace(agent, tools=tools)

@@ -1,27 +1,31 @@
-"""One simulated session: a storm of shuffled completions, faults, users and crashes, and then a calm in which
-everything must come to rest. The invariants are checked at every commit."""
+"""One simulated session, with its forks: a storm of shuffled completions, faults, users and crashes, and then a calm
+in which everything must come to rest. Real hosts run them, in one process or two."""
 
 from collections import Counter
-from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
-from turnlog.actors.runtime import dispatch
+from turnlog.actors.handle import Receipt
+from turnlog.actors.runtime import messages as msg
 from turnlog.events import types as ev
-from turnlog.events.blocks import Block, text_block
-from turnlog.events.chain import GENESIS, Sealer, decode_envelope
+from turnlog.events.blocks import Block, result_block, text_block
 from turnlog.events.content import Content, contents_of, map_content
-from turnlog.events.errors import Refused
-from turnlog.events.invariants import Checker, Violation
-from turnlog.events.machine import Entry, Machine
-from turnlog.events.reducer import fold
+from turnlog.events.errors import EngineClosed, Refused
+from turnlog.events.invariants import Violation
+from turnlog.events.machine import Entry
+from turnlog.events.settings import Config
 from turnlog.events.state import State
-from turnlog.store import snapshots
-from turnlog.testing.simulator.agent import Agent, draw
+from turnlog.store import SessionBusy, StoreError
+from turnlog.testing.simulator.agent import Agent, draw, redeployed
 from turnlog.testing.simulator.model import Model
-from turnlog.testing.simulator.workers import Steps, Workers, image
+from turnlog.testing.simulator.process import Process
+from turnlog.testing.simulator.store import SessionLog, Store
+from turnlog.testing.simulator.workers import Outcome, Steps, Workers, image
 
-CALM_MOVES_MAX = 5000
+SESSION = "simulated"
+CALM_MOVES_MAX = 10_000
+FORKS_MAX = 2
 _COMMANDS = ("/compact", "/compact keep the names", "/clear", "/cost", "/context", "/help", "/model claude-opus-5-6")
 
 
@@ -35,16 +39,10 @@ class History:
     events: tuple[ev.Event, ...]
     state: State
     effects: Counter[int]  # by call number: how often it changed the simulated world
+    forks: tuple[tuple[ev.Event, ...], ...] = ()
 
     def __repr__(self) -> str:
         return f"<History of {len(self.events)} events from seed {self.seed}>"
-
-
-@dataclass(eq=False)
-class _Job:
-    entry: Entry
-    steps: Steps
-    cancelled: bool = False
 
 
 def simulate(seed: int, agent: Agent | None = None, *, moves: int | None = None) -> History:
@@ -53,161 +51,229 @@ def simulate(seed: int, agent: Agent | None = None, *, moves: int | None = None)
     try:
         return simulation.run(moves)
     except Exception as error:
-        last = "\n".join(f"  {entry.event!r:.300}" for entry in simulation.log[-12:])
+        last = "\n".join(f"  {entry.event!r:.300}" for entry in simulation.store.log(SESSION).entries[-12:])
         raise SimulationFailed(f"seed {seed}: {type(error).__name__}: {error}\nThe last events:\n{last}") from error
 
 
 class _Simulation:
     def __init__(self, seed: int, agent: Agent | None) -> None:
         self.seed, self.random = seed, Random(seed)
-        self.fixed_agent = agent is not None
-        self.agent = agent or draw(self.random)
         self.now = 1_800_000_000.0
-        self.log: list[Entry] = []
-        self.jobs: list[_Job] = []
-        self.checker = Checker()
-        self.model = Model(self.random, self.random.choice((None, None, None, 2500)))
-        self.workers = Workers(self.random, self.model, lambda: self.state)
-        self.machine = self._machine(State(), GENESIS)
-        self.crash_rate = 0.0
+        self.store = Store(lambda: self.now)
+        self.commit_fault_rate = 0.0
+        self._fixed_agent = agent is not None
+        self._agent = agent or draw(self.random)
+        self._config: tuple[Agent, Config] | None = None
+        self._model = Model(self.random, self.random.choice((None, None, None, 2500)))
+        self._workers: dict[str, Workers] = {}
+        self._processes = [Process(self) for _ in range(self.random.choice((1, 2)))]
+        self._acknowledged: list[tuple[SessionLog, str]] = []  # inputs, each by its mark
+        self._inputs = 0
+        self._crash_rate = self._slowness = 0.0
 
-    @property
-    def state(self) -> State:
-        return self.log[-1].state if self.log else State()
+    # What a process needs of its world
+
+    def config_for(self, state: State) -> Config:
+        if self._config is None or self._config[0] is not self._agent:
+            self._config = (self._agent, self._agent.config())
+        known = {content.data: content for content in contents_of(state.logged_config)}
+        return map_content(self._config[1], lambda content: known.get(content.data, content))
+
+    def start(self, entry: Entry) -> Steps:
+        return self._workers_of(entry.state.session).start(entry, self._agent)
+
+    def cancelled(self, entry: Entry) -> Outcome:
+        return self._workers_of(entry.state.session).cancelled(entry)
+
+    def _workers_of(self, session: str) -> Workers:
+        if session not in self._workers:
+            self._workers[session] = Workers(self.random, self._model, lambda: self.store.logs[session].state)
+        return self._workers[session]
+
+    # The run
 
     def run(self, moves: int | None) -> History:
-        random, model = self.random, self.model
-        self._commit(ev.SessionStarted(session="simulated", nonce="nonce"), self._configured())
-        self.crash_rate = random.choice((0.0, 0.02, 0.1))
-        model.fault_rate, model.call_rate = random.choice((0.0, 0.1, 0.4)), random.choice((0.5, 0.9))
-        meddling = random.choice((0.02, 0.1, 0.3))
-        for _ in range(random.choice((20, 50, 120)) if moves is None else moves):
-            if self.state.status == "idle" and random.random() < 0.7:
-                self._give_input()
-            elif random.random() < meddling:
-                random.choice((self._give_input, self._give_input, self._answer, self._interrupt, self._reconfigure))()
-            else:
-                self._move_on()
-        self.crash_rate = model.fault_rate = model.call_rate = 0.0
+        log = self.store.log(SESSION)
+        self._processes[0].submit(SESSION, create=True)
+        self._finish_io()
+        self._storm(self.random.choice((20, 50, 120)) if moves is None else moves)
+        self._crash_rate = self.commit_fault_rate = self._model.fault_rate = self._model.call_rate = 0.0
         for _ in range(CALM_MOVES_MAX):
-            if self.state.status == "idle" and not self.jobs:
+            if self._is_at_rest():
                 break
             self._move_on()
+            self._finish_io()
         else:
-            raise Violation(self.state.seq, "the session never came to rest")
-        if self.state.in_flight:
-            raise Violation(self.state.seq, "the state expects an outcome from work that nobody is doing")
-        if self.state.processes or self.state.orphans:
-            raise Violation(self.state.seq, "a process is still on record, though its work has ended")
-        for call, times in self.workers.effects.items():
-            if times > 1:
-                raise Violation(self.state.seq, f"call {call} took effect {times} times")
-        return History(self.seed, tuple(entry.event for entry in self.log), self.state, self.workers.effects)
+            raise Violation(log.state.seq, "the session never came to rest")
+        self._check_at_rest()
+        events, *forks = (tuple(entry.event for entry in each.entries) for each in self.store.logs.values())
+        return History(self.seed, events, log.state, self._workers_of(SESSION).effects, tuple(forks))
+
+    def _storm(self, moves: int) -> None:
+        random, model = self.random, self._model
+        self._crash_rate, self._slowness = random.choice((0.0, 0.02, 0.1)), random.choice((0.0, 0.0, 0.3, 0.6))
+        self.commit_fault_rate = random.choice((0.0, 0.0, 0.03))
+        model.fault_rate, model.call_rate = random.choice((0.0, 0.1, 0.4)), random.choice((0.5, 0.9))
+        meddling = random.choice((0.02, 0.1, 0.3))
+        users = (self._give_input, self._give_input, self._answer, self._interrupt, self._reconfigure)
+        meddlers = (*users, *users, self._report_late, self._shut_down, self._fork, self._erase)
+        for _ in range(moves):
+            log = self._some_log()
+            if log.state.status == "idle" and not log.owner and random.random() < 0.7:
+                self._give_input(log)
+            elif random.random() < meddling:
+                random.choice(meddlers)(log)
+            else:
+                self._move_on()
+            self._finish_io()
+
+    def _some_log(self) -> SessionLog:
+        logs = self.store.logs
+        return logs[SESSION] if self.random.random() < 0.6 else self.random.choice(list(logs.values()))
+
+    def _finish_io(self) -> None:
+        """Reads and commits finish, though some are slow; and a process may die between any two of them."""
+        for place, process in enumerate(self._processes):
+            while process.io and self.random.random() >= self._slowness:
+                if self.random.random() < self._crash_rate / 2:
+                    process.die()
+                    self._restart(place)
+                    break
+                process.finish_io()
+            else:
+                if process.closing and not (process.loaded or process.io):
+                    process.check_at_rest()
+                    self._restart(place)
+
+    def _restart(self, place: int) -> None:
+        self._processes[place] = Process(self)
+        self.now += self.random.choice((1.0, 1.0, 90_000.0))
+        if not self._fixed_agent and self.random.random() < 0.5:
+            self._agent = draw(self.random) if self.random.random() < 0.3 else redeployed(self._agent, self.random)
 
     def _move_on(self) -> None:
-        """Let one thing happen that the session could be waiting for."""
-        state, random = self.state, self.random
+        """Let one thing happen that a session could be waiting for."""
+        random, log = self.random, self._some_log()
         self.now += random.choice((0.01, 0.01, 1.0))
+        owner = log.owner if isinstance(log.owner, Process) else None
+        process, state = owner or random.choice(self._processes), log.state
         parked = state.turn and state.turn.parked
-        if parked and parked.reason == "approval" and random.random() < 0.7:
-            self._answer()
-        elif parked and parked.reason == "crash_loop" and not self.jobs:
-            self._commit(ev.TurnUnparked())
-        elif state.deadline and (not self.jobs or random.random() < 0.2):
-            self.now = max(self.now, state.deadline)
-            self._commit(ev.TimePassed())
-        elif self.jobs:
-            self._step(random.choice(self.jobs))
-        elif state.status == "running":
-            raise Violation(state.seq, "the turn is waiting, but for nothing")
+        if log.inbox and random.random() < 0.5:
+            process.submit(log.id)
+        elif parked and parked.reason == "approval" and random.random() < 0.7:
+            self._answer(log)
+        elif parked and parked.reason == "crash_loop" and not process.jobs:
+            self._deliver(log, ev.TurnUnparked())
+        elif not owner and not process.io and (state.status == "running" or state.in_flight or state.deadline):
+            self.now = max(self.now, state.deadline or 0.0) if state.status != "running" else self.now
+            process.submit(log.id)  # as recovery does
+        elif process.alarms and (not (process.jobs or process.io) or random.random() < 0.1):
+            process.ring()
+        elif process.jobs:
+            process.step_a_job()
 
-    def _step(self, job: _Job) -> None:
-        if job.cancelled and self.random.random() < 0.8:  # otherwise its own outcome wins the race
-            self.jobs.remove(job)
-            outcome = self.workers.cancelled(job.entry)
-        else:
-            try:
-                outcome = next(job.steps)
-            except StopIteration:
-                self.jobs.remove(job)
-                return
-        if outcome:
-            self._commit(*(outcome if isinstance(outcome, tuple) else (outcome,)))
+    def _is_at_rest(self) -> bool:
+        busy = (log.state.status != "idle" or log.state.in_flight or log.inbox for log in self.store.logs.values())
+        return not (any(busy) or any(process.loaded or process.io for process in self._processes))
 
-    def _give_input(self) -> None:
+    def _check_at_rest(self) -> None:
+        for process in self._processes:
+            process.check_at_rest()
+        received = Counter(
+            (log, entry.event.by)
+            for log in self.store.logs.values()
+            for entry in log.entries
+            if isinstance(entry.event, ev.InputReceived)
+        )
+        for log, mark in self._acknowledged:
+            if received[log, mark] != 1:
+                raise Violation(log.state.seq, f"{mark} was acknowledged, and is logged {received[log, mark]} times")
+        for session, workers in self._workers.items():
+            state = self.store.logs[session].state
+            if state.processes or state.orphans:
+                raise Violation(state.seq, "a process is still on record, though its work has ended")
+            for call, times in workers.effects.items():
+                if times > 1:
+                    raise Violation(state.seq, f"call {call} took effect {times} times")
+
+    # What users and operators do
+
+    def _deliver(self, log: SessionLog, event: ev.Event) -> None:
+        """Through any process. One that finds the session busy leaves the event in its inbox."""
+        self.random.choice(self._processes).submit(log.id, event, answered=partial(self._delivered, log, event))
+
+    def _delivered(self, log: SessionLog, event: ev.Event, result: Receipt | BaseException) -> None:
+        if isinstance(result, SessionBusy):
+            self.store.post(log.id, event)
+        elif isinstance(result, StoreError | EngineClosed) or (
+            isinstance(result, Refused) and "cannot be" not in str(result)
+        ):
+            return
+        elif isinstance(result, BaseException):
+            raise result
+        if isinstance(event, ev.InputReceived) and not event.key:
+            self._acknowledged.append((log, event.by))
+
+    def _give_input(self, log: SessionLog) -> None:
         random = self.random
+        self._inputs += 1
+        mark = f"sender {self._inputs}"
         if random.random() < 0.1:
-            self._commit(ev.InputReceived(blocks=(text_block(random.choice(_COMMANDS), "input"),), typed=True))
+            command = text_block(random.choice(_COMMANDS), "input")
+            self._deliver(log, ev.InputReceived(blocks=(command,), typed=True, by=mark))
             return
         text = random.choice(("Go on.",) * 8 + ("Read this. " * 200, "Read this. " * 2000))
         pictures = (Block.of(image(2500), "input"),) * random.choice((0,) * 20 + (1, 22))
-        key = random.choice(("", "", "a", "b"))
-        self._commit(
-            ev.InputReceived(
-                blocks=(text_block(text, "input"), *pictures), when=random.choice(("now", "next")), key=key
-            )
-        )
+        blocks, key = (text_block(text, "input"), *pictures), random.choice(("", "", "a", "b"))
+        self._deliver(log, ev.InputReceived(blocks=blocks, when=random.choice(("now", "next")), key=key, by=mark))
 
-    def _answer(self) -> None:
+    def _answer(self, log: SessionLog) -> None:
         random = self.random
-        id = random.choice([request.id for request in self.state.pending] or ["stale"])
+        id = random.choice([request.id for request in log.state.pending] or ["stale"])
         changed = Content.of({"n": 4}) if random.random() < 0.2 else None
-        self._commit(
-            ev.ApprovalAnswered(id=id, behavior=random.choice(("allow", "allow", "deny")), by="user", input=changed)
+        verdict = ev.ApprovalAnswered(
+            id=id, behavior=random.choice(("allow", "allow", "deny")), by="user", input=changed
         )
+        self._deliver(log, verdict)
 
-    def _interrupt(self) -> None:
-        self._commit(ev.InterruptRequested())
+    def _interrupt(self, log: SessionLog) -> None:
+        self._deliver(log, ev.InterruptRequested())
 
-    def _reconfigure(self) -> None:
-        if not self.fixed_agent:
+    def _report_late(self, log: SessionLog) -> None:
+        for doubt in log.state.doubts[-1:]:
+            block = doubt.call.block
+            late = ev.LateResult(
+                call=doubt.call.number, tool=block.name, outcome="ok", result=result_block(block.id, "")
+            )
+            self._deliver(log, late)
+
+    def _reconfigure(self, log: SessionLog) -> None:
+        if not self._fixed_agent:
             other = draw(self.random)
-            self.agent = replace(self.agent, permission_mode=other.permission_mode, system_prompt=other.system_prompt)
-            self._commit(self._configured())
+            self._agent = replace(self._agent, permission_mode=other.permission_mode, system_prompt=other.system_prompt)
+            self.random.choice(self._processes).submit(log.id, overrides={})
 
-    def _configured(self) -> ev.Configured:
-        known = {content.data: content for content in contents_of(self.state.logged_config)}
-        return ev.Configured(config=map_content(self.agent.config(), lambda content: known.get(content.data, content)))
+    def _shut_down(self, log: SessionLog) -> None:
+        """A process closes, or lets go of one session as a node of a cluster does."""
+        process, everything = self.random.choice(self._processes), self.random.random() < 0.5
+        process.closing |= everything
+        process.tell(msg.Shutdown(None if everything else [log.id], self.random.choice((0.0, 3.0))))
 
-    def _commit(self, *events: ev.Event) -> None:
-        entries: list[Entry] = []
-        for event in events:
-            with suppress(Refused):
-                entries += filter(None, [self.machine.offer(event)])
-        entries += self.machine.settle()
-        crash = self.random.random() < self.crash_rate
-        if not (crash and self.random.random() < 0.3):  # it may come just before the commit, or just after
-            for entry in entries:
-                self.log.append(entry)
-                self.checker.observe(self.log[-2].state if len(self.log) > 1 else State(), entry.event, entry.state)
-                self._act_on(entry)
-        if crash:
-            self._crash()
+    def _fork(self, log: SessionLog) -> None:
+        if len(self.store.logs) > FORKS_MAX or any(isinstance(e.event, ev.ContentErased) for e in log.entries):
+            return
+        fork, at = self.store.log(f"fork-{len(self.store.logs)}"), self.random.randint(2, len(log.entries))
+        fork.extend(log.entries[:at])
+        parent_hash = log.entries[at - 1].record.hash
+        first = ev.SessionForked(session=fork.id, nonce=fork.id, parent=log.id, parent_seq=at, parent_hash=parent_hash)
+        self.store.append(fork, first, settle=True)
 
-    def _act_on(self, entry: Entry) -> None:
-        for job in self.jobs:
-            job.cancelled = job.cancelled or dispatch.cancels(entry.event, entry.state, job.entry.event)
-        if type(entry.event) in dispatch.WORKER_OF:
-            self.jobs.append(_Job(entry, self.workers.start(entry, self.agent)))
-
-    def _crash(self) -> None:
-        """Come back from a snapshot and a tail of stored envelopes, as the store does."""
-        random = self.random
-        self.jobs.clear()
-        self.now += random.choice((1.0, 1.0, 90_000.0))
-        cut = random.randrange(len(self.log))
-        decoded = snapshots.decode(snapshots.encode(self.log[cut].state, b""))
-        assert decoded is not None
-        state = fold((decode_envelope(entry.record.envelope)[2] for entry in self.log[cut + 1 :]), decoded[1])
-        if state != self.state:
-            raise Violation(cut + 1, "a snapshot taken here, with the tail, differs from the live state")
-        state = map_content(state, lambda c: Content(self.log[c.seq - 1].record.parts[c.slot], *c.reference()))
-        self.machine = self._machine(state, self.log[-1].record.hash)
-        if not self.fixed_agent and random.random() < 0.15:
-            self.agent = draw(random)
-        cause: ev.Loss = random.choice(("crash", "crash", "shutdown", "takeover"))
-        restored = [ev.SessionTrusted(by="operator")] if cause == "shutdown" else []  # as from a backup
-        self._commit(*restored, ev.WorkLost(cause=cause), self._configured())
-
-    def _machine(self, state: State, head: bytes) -> Machine:
-        return Machine(state, head, lambda: self.now, Sealer(bytes))
+    def _erase(self, log: SessionLog) -> None:
+        """Erase an event that the state refers to, as a redaction does. The replacements say the same."""
+        if log.owner:
+            return
+        held = list(dict.fromkeys(contents_of(log.state)))
+        seq = self.random.choice(held).seq
+        copies = (ev.Replacement(c.seq, c.slot, Content.encoded(c.data)) for c in held if c.seq == seq)
+        self.store.append(log, ev.ContentErased(by="auditor", erased=(seq,), replacements=tuple(copies)))
+        self.store.append(log, ev.SessionTrusted(by="operator"))
