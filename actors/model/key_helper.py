@@ -40,7 +40,7 @@ class KeyHelper:
         self._running = None
         if not ran.exception():
             self._key, self._expires = ran.result(), time.monotonic() + self._ttl_s
-            self._secrets.add(self._key)
+            self._secrets.add_rotating(self._command, self._key)
 
     def _run(self) -> str:
         """The command's output may hold the key, so no error repeats it."""

@@ -36,7 +36,9 @@ class Loader:
             head, state, inbox = await self._in_thread(read)
             resources = await self._resolve(state, request.overrides or {}, request.caller is not None)
             if _will_call_model(state, [*(event for _, event in inbox), *request.events]):
-                await self._model.check_credentials()  # or each waiting turn would be spent on the same error
+                await self._model.check_credentials(
+                    has_key_helper=bool(resources.key_helper)
+                )  # or each waiting turn would be spent on the same error
         except BaseException as error:
             if resources:
                 resources.release()

@@ -43,10 +43,11 @@ def test_every_spelling_of_a_list_of_rules_means_the_same(words):
 
 
 def test_every_setting_has_a_route_from_the_command_line():
-    for name, value in msgspec.to_builtins(Settings()).items():
+    for name in Settings.__struct_fields__:
+        value = msgspec.to_builtins(getattr(parse({}), name))
         given = options("--set", f"{name}={json.dumps(value)}")
         assert list(given) == [name]
-        assert getattr(parse(checked(given)), name) == getattr(Settings(), name)
+        assert getattr(parse(checked(given)), name) == getattr(parse({}), name)
     given = options("--set", "side-work=job_state,next_prompt", "--set", "app_version=2", "--set", "retries_max=2")
     assert given == {"side_work": ["job_state", "next_prompt"], "app_version": "2", "retries_max": 2}
 

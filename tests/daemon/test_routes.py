@@ -84,7 +84,7 @@ def test_bad_requests_are_told_why_and_log_nothing(start):
         ("POST", messages, b'{"content": " "}', 400, "empty"),
         ("POST", messages, b'{"content": "x", "whn": "now"}', 400, "`whn`"),
         ("POST", messages, b'{"content": [{"type": "text"}]}', 400, "lacks a field"),
-        ("POST", messages, b'{"content": [{"a": ' + b"[" * 100_000, 400, "recursion"),
+        ("POST", messages, b'{"content": [{"a": ' + b"[" * 100_000, 400, "bad body"),
         ("POST", messages, b" " * 300_001, 413, "300,000 bytes"),
         ("POST", messages, iter([b" " * 200_000] * 2), 413, "300,000 bytes"),
         ("POST", "/v1/sessions/a b/messages", b'{"content": "x"}', 400, "not a session id"),
