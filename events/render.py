@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from turnlog.events import deferred
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import TurnlogError
@@ -31,6 +32,7 @@ _BETAS: dict[Feature, str] = {
     "speed": "fast-mode-2026-02-01",
     "updates": "thinking-display-updates-2026-08-18",
 }
+_SHAPE_TOOLS = frozenset({"eager", "defer"})
 _SHORT_CHARS_MAX = 1000
 _SHORT_TYPES = ("integer", "number", "boolean", "null")
 _MARKERS = {
@@ -115,15 +117,17 @@ class Renderer:
             body.extend(request.extra)
             return body, *body.finish((), None, ending)
         if purpose == "summary":
-            body = _Body(_opening(state, request), request.renderer)
             blocks = list(state.view.rewritten(request.splices)) if request.splices else list(state.view)
-            body.extend(blocks[: request.upto])
+            body = _new_body(state, request, blocks[: request.upto])
             body.extend(request.extra)
             return body, *body.finish((request.cached,), settings.cache_ttl, ending)
-        basis = (state.logged_config, state.epoch, state.recall_offered, "eager" in request.features)
-        if basis != self._basis or not self._body.can_reach(request.cached):
-            self._basis, self._body = basis, _Body(_opening(state, request), request.renderer)
-        self._body.extend(state.view.since(self._body.blocks))
+        basis = (state.logged_config, state.epoch, state.recall_offered, _SHAPE_TOOLS.intersection(request.features))
+        extends = basis == self._basis and self._body.can_reach(request.cached)
+        new = list(state.view.since(self._body.blocks if extends else 0))
+        if extends and not (state.config.deferred and any(block.name == deferred.SEARCH for block in new)):
+            self._body.extend(new)
+        else:
+            self._basis, self._body = basis, _new_body(state, request, list(state.view) if extends else new)
         # The first marker finds the last request's cache entry, however many blocks have come since.
         return self._body, *self._body.finish((request.cached, request.upto), settings.cache_ttl, ending)
 
@@ -228,7 +232,16 @@ def _is_short(schema: object) -> bool:
     return bounded or schema.get("type") in _SHORT_TYPES or "enum" in schema or "const" in schema
 
 
-def _opening(state: State, request: ModelRequested) -> bytes:
+def _new_body(state: State, request: ModelRequested, blocks: list[Block]) -> _Body:
+    loaded: list[Json] = []
+    if state.config.deferred:
+        loaded, blocks = deferred.with_loaded_tools(state.config.deferred, blocks, "defer" in request.features)
+    body = _Body(_opening(state, request, loaded), request.renderer)
+    body.extend(blocks)
+    return body
+
+
+def _opening(state: State, request: ModelRequested, loaded: list[Json]) -> bytes:
     config, opening = state.config, b"{"
     tools = []
     if config.definitions:
@@ -236,6 +249,9 @@ def _opening(state: State, request: ModelRequested) -> bytes:
         tools.append((_eagerly_streamed(definitions) if "eager" in request.features else definitions)[1:-1])
     if state.recall_offered and config.recall:
         tools.append(config.recall.data)
+    if loaded:
+        definitions = msgspec.json.encode(loaded)
+        tools.append((_eagerly_streamed(definitions) if "eager" in request.features else definitions)[1:-1])
     if tools:
         opening += b'"tools":[%b],' % b",".join(tools)
     if system := [block.data for block in config.system]:

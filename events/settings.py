@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from turnlog.events.content import Content
+from turnlog.events.content import Content, Json
 from turnlog.events.value import Value
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
@@ -163,6 +163,12 @@ class Config(Value, frozen=True, kw_only=True):
     app_version: str = ""
     rules_version: int = 1  # a rule that has changed looks here, so that an old log replays as it was decided
     output_format: Content | None = None  # `output_schema` in the form that the API enforces, if it has one
+    deferred: Content | None = None  # more definitions, each sent only once a search has loaded it
+
+    def all_definitions(self) -> list[Json]:
+        """Returns what the model is offered, at once or through a search."""
+        lists = (self.definitions, self.deferred)
+        return [definition for found in lists if found and found.available for definition in found.value]
 
     def tool(self, name: str) -> ToolSpec | None:
         for spec in self.tools:

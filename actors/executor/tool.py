@@ -49,6 +49,7 @@ class Tool(ABC):
     spec: ToolSpec
     description: str
     timeout_s: float | None = None
+    deferrable: bool = False  # its definition may stay out of requests until a search loads it
     validates_in_user_code: bool = False  # then `validate` runs on a thread
 
     @property

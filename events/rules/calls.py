@@ -156,7 +156,7 @@ def _outdated(state: State, call: Call) -> str:
 
 
 def _schema(config: Config, name: str) -> Json | None:
-    definitions = config.definitions.value if config.definitions else ()
+    definitions = config.all_definitions()
     return next((found.get("input_schema") for found in definitions if found.get("name") == name), None)
 
 

@@ -72,6 +72,7 @@ def features(state: State, *, summary: bool = False) -> tuple[Feature, ...]:
         return ()
     wanted: dict[Feature, object] = {
         "eager": config.definitions,
+        "defer": config.deferred,
         "speed": settings.fast,
         "task_budget": settings.task_budget,
         "updates": settings.thinking_display == "updates",

@@ -53,6 +53,7 @@ def _configured(state: State, event: ev.Configured) -> State:
     old, new = state.logged_config, event.config
     changed = old is not None and (
         (old.system, old.definitions, old.rules_version) != (new.system, new.definitions, new.rules_version)
+        or old.deferred != new.deferred
         or (state.recall_offered and old.recall != new.recall)
     )
     if old and old.settings.context_window != new.settings.context_window:  # the server may have changed too
@@ -140,7 +141,7 @@ def _erased(state: State, event: ev.ContentErased) -> State:
 
     state = _with_open_calls(state, marked)
     config = state.logged_config
-    prompt = (config.system, config.definitions, config.recall) if config else ()
+    prompt = (config.system, config.definitions, config.deferred, config.recall) if config else ()
     in_prompt = any(map(erased, contents_of(prompt)))
     first = next((index for index, block in enumerate(state.view) if erased(block.content)), None)
     state = map_content(state, lambda content: replacements.get((content.seq, content.slot), content))

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import socket
 import sys
 import urllib.request
 import webbrowser
@@ -31,6 +32,8 @@ def entry_for(url, scenario, given):
         oauth["grant"] = "client_credentials"
     if "cimd" in scenario:  # only a name: nothing fetches it
         oauth["clientMetadataUrl"] = "https://conformance-test.local/client-metadata.json"
+        with socket.create_server(("127.0.0.1", 0)) as free:  # such a document lists one fixed redirect URI
+            oauth["callbackPort"] = free.getsockname()[1]
     return {"url": url, "oauth": oauth}
 
 

@@ -15,7 +15,7 @@ import pytest
 
 from turnlog.cli import main
 from turnlog.events.content import describe
-from turnlog.tools.mcp.config import tokens_folder
+from turnlog.tools.paths import tokens_folder
 
 SECRET = "open-sesame-123"
 

@@ -20,13 +20,14 @@ from turnlog.config.options import AgentDefinition, Options, merged, parse, reso
 from turnlog.config.output_format import enforceable
 from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json, contents_of, map_content
+from turnlog.events.deferred import SEARCH
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Policy, Rule, hides
 from turnlog.events.settings import RULES_VERSION, Config, HookPoint, Settings
 from turnlog.events.state import State
 from turnlog.store import secrets
 from turnlog.tools.builtin import builtin
-from turnlog.tools.paths import with_links
+from turnlog.tools.paths import tokens_folder, with_links
 
 _CODING_TOOLS = frozenset({"Read", "Write", "Edit", "Bash", "Glob", "Grep"})
 _BASIC_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
@@ -98,7 +99,7 @@ class ConfigBuilder:
             cwd=options.cwd,
             home=os.path.expanduser("~"),
             folders=tuple(dict.fromkeys(map(os.path.realpath, folders))),
-            hidden=(store,) if store else (),
+            hidden=(*([store] if store else []), *filter(os.path.isdir, [tokens_folder()])),
             only=self.only,
         )
         return with_links(policy)
@@ -106,6 +107,11 @@ class ConfigBuilder:
     def assemble(self, logged_options: Json, logged_overrides: Json) -> SessionResources:
         options, policy, tools = self.options, self.policy(), dict(self.tools)
         offered = [tool.definition() for name, tool in tools.items() if not hides(policy, name)]
+        if deferred := self._deferred(offered, policy):
+            from turnlog.tools.builtin.tool_search import ToolSearch
+
+            tools[SEARCH] = ToolSearch(deferred.value)
+            offered = [*(found for found in offered if not tools[found["name"]].deferrable), tools[SEARCH].definition()]
         definitions = Content.of([*offered, *options.server_tools]) if offered or options.server_tools else None
         recall = None
         if "Recall" not in tools and not hides(policy, "Recall"):
@@ -142,6 +148,7 @@ class ConfigBuilder:
             app_version=options.app_version,
             output_format=_content(enforceable(options.output_schema)) if options.output_schema else None,
             rules_version=RULES_VERSION,
+            deferred=deferred,
         )
         self.releases.append(
             self.runtime.secrets.register(self.state.session, self._secrets(), masks=options.mask_secrets)
@@ -162,6 +169,15 @@ class ConfigBuilder:
             sandbox=options.sandbox,
             releases=self.releases,
         )
+
+    def _deferred(self, offered: list[Json], policy: Policy) -> Content | None:
+        """Returns the definitions to keep out of requests, if they are large enough for a search to pay."""
+        limit = self.options.defer_tools_above_tokens
+        found = [definition for definition in offered if self.tools[definition["name"]].deferrable]
+        if not found or limit is None or SEARCH in self.tools or hides(policy, SEARCH):
+            return None
+        content = Content.of(found)
+        return content if content.size // BYTES_PER_TOKEN > limit else None
 
     def _settings(self) -> Settings:
         values = {name: getattr(self.options, name) for name in Settings.__struct_fields__}

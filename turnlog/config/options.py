@@ -62,6 +62,7 @@ class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     mcp_servers: dict[str, Json] = {}
     mcp_config: tuple[str, ...] = ()  # files
     strict_mcp_config: bool = False
+    defer_tools_above_tokens: Annotated[int, msgspec.Meta(ge=0)] | None = 10_000  # of MCP tools' definitions
 
     app_version: str = ""
     this_run: Json = {}  # a session's options that hold for this process, and for whoever finishes a turn it left open

@@ -198,7 +198,7 @@ class Resolver:
 def _check_tools(state: State, builder: ConfigBuilder) -> None:
     """A newer version of the same program may have dropped a tool, so long as the open turn does not need it."""
     if (turn := state.turn) and not turn.stopping:
-        missing = {spec.name for spec in state.config.tools} - builder.tools.keys() - {"Recall"}
+        missing = {spec.name for spec in state.config.tools} - builder.tools.keys() - {"Recall", "ToolSearch"}
         needed = {call.block.name for call in turn.calls if call.phase != "done"}
         if missing & needed or (missing and not builder.tools):
             raise _lacking(state, "tools", missing)

@@ -116,8 +116,7 @@ def _warn(builder: ConfigBuilder, servers: dict[str, "Server"]) -> None:
 
 
 def _logged_definitions(state: State) -> dict[str, Json]:
-    logged = state.logged_config and state.logged_config.definitions
-    return {tool.get("name"): tool for tool in logged.value} if logged and logged.available else {}
+    return {tool.get("name", ""): tool for tool in state.config.all_definitions()} if state.logged_config else {}
 
 
 def _as_logged(state: State, definitions: dict[str, Json], prefix: str) -> "Catalog":

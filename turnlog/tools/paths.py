@@ -41,3 +41,10 @@ def _resolve(path: str) -> str:
     real = os.path.realpath(path)
     # At a symlink loop realpath gives up and only tidies the rest, so `loop/../link` comes back as a link.
     return real if real == path else _tidy(os.path.realpath(real))
+
+
+def tokens_folder() -> str:
+    """Returns where the tokens of MCP sign-ins are kept. Like the store, it is out of every tool's reach."""
+    import platformdirs
+
+    return os.path.join(platformdirs.user_config_dir("turnlog"), "mcp-tokens")

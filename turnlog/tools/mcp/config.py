@@ -53,6 +53,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     startup_timeout: Milliseconds | None = None
     protocol: Literal["auto", "legacy", "modern"] = "auto"
     disabled: bool = False
+    always_load: bool = False
 
     @property
     def kind(self) -> str:
@@ -78,6 +79,7 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     protocol: str = "auto"
     startup_timeout_s: float = STARTUP_TIMEOUT_S
     call_timeout_s: float = CALL_TIMEOUT_S
+    always_load: bool = False
     secrets: tuple[str, ...] = ()
     problem: str = ""  # why it cannot be started
 
@@ -90,12 +92,6 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
         for secret in self.secrets:
             text = text.replace(secret, MASK)
         return text
-
-
-def tokens_folder() -> str:
-    import platformdirs
-
-    return str(platformdirs.user_config_path("turnlog") / "mcp-tokens")
 
 
 def read_servers(path: str) -> dict[str, Entry]:
@@ -167,6 +163,7 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
         url=url,
         headers=headers,
         oauth=oauth,
+        always_load=entry.always_load,
         protocol=entry.protocol,
         startup_timeout_s=startup_s,
         call_timeout_s=call_s,

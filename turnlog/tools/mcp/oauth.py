@@ -16,7 +16,8 @@ from mcp.client.auth.extensions.client_credentials import SignedJWTParameters
 
 from turnlog.actors.secrets import Secrets
 from turnlog.events.errors import ConfigError
-from turnlog.tools.mcp.config import Launch, OAuth, tokens_folder
+from turnlog.tools.mcp.config import Launch, OAuth
+from turnlog.tools.paths import tokens_folder
 
 _USER = "local"
 

@@ -31,6 +31,7 @@ class ServerTool(Tool):
     def __init__(self, server: Server, name: str, offer: Offer) -> None:
         self.spec = ToolSpec(name, "mcp", offer.read_only, result_chars_max=RESULT_CHARS_MAX)
         self.description = offer.description
+        self.deferrable = not server.launch.always_load
         self._server, self._offer = server, offer
 
     @property
