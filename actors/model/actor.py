@@ -52,7 +52,7 @@ class ModelStream(Worker):
         if state.settings.context_window or any(limits.model == model for limits in state.limits):
             return
         matters = state.context_tokens >= DESCRIBE_FROM_TOKENS or not assumed_limits(model).known
-        if matters and (limits := await self._client.describe(model)):
+        if matters and (limits := await self._client.describe(model, job.resources.key_helper)):
             job.session.report(ev.ModelDescribed(limits=limits))
 
 
