@@ -11,6 +11,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
+import psutil
 from common import sealed, table
 from logs import made_up_session
 
@@ -35,13 +36,17 @@ QUERIES = {
 
 
 def measured(*command: str) -> tuple[float, float, float]:
-    """Runs a process, and returns its CPU seconds, wall seconds and peak megabytes, the mapped store included."""
-    began = time.perf_counter()
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
-    _, status, used = os.wait4(child.pid, 0)
-    child.returncode = os.waitstatus_to_exitcode(status)
+    """Runs a process, and returns its CPU seconds, wall seconds and peak megabytes, less the mapped store."""
+    began, before, peak = time.perf_counter(), os.times(), 0
+    with psutil.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL) as child:
+        while child.poll() is None:
+            used = child.memory_info()
+            peak = max(peak, used.rss - getattr(used, "shared", 0))
+            time.sleep(0.02)
     assert child.returncode == 0, command
-    return used.ru_utime + used.ru_stime, time.perf_counter() - began, used.ru_maxrss / 1024
+    after = os.times()
+    cpu_s = after.children_user + after.children_system - before.children_user - before.children_system
+    return cpu_s, time.perf_counter() - began, peak / 1e6
 
 
 def main() -> None:
