@@ -159,10 +159,8 @@ class Reading:
     def _turn_ended(self, event: ev.TurnEnded) -> None:
         self._end_step()
         self._withdraw(event, lambda question: True)
-        self._end_waits(event, "retry", "parked", "preparation")
-        for (kind, key), wait in list(self._waits.items()):
-            if kind == "hook" and wait.name in ev.AWAITED_HOOKS:  # it was cancelled, and will not report
-                self._end_wait(event, kind, key)
+        for kind, key in [place for place, wait in self._waits.items() if not wait.outlives_turn]:
+            self._end_wait(event, kind, key)
         if turn := self.turn:
             turn.ended = event
             self._end_input(event, turn.started.input, "returned")
@@ -415,6 +413,7 @@ class Reading:
         match event:
             case ev.HookRequested():
                 self._begin_wait(event, "hook", event.seq, event.point, self.call_of(event))
+                self._waits["hook", event.seq].outlives_turn = not event.awaited
             case ev.PreparationRequested():
                 self._begin_wait(event, "preparation", event.input, f"input {event.input}")
             case ev.RetryScheduled():

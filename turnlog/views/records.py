@@ -149,6 +149,7 @@ class Wait(Record, kw_only=True, eq=False, gc=False):
     kind: WaitKind
     name: str
     call: int = 0  # for a hook: the call that it is about
+    outlives_turn: bool = False  # a hook that nothing waits for
 
 
 def value_of(content: Content | None) -> Any:
