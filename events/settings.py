@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from turnlog.events.content import Content, Json
+from turnlog.events.traits import InSubagent, Trait
 from turnlog.events.value import Value
 
 DEFAULT_MODEL = "claude-sonnet-5-6"
@@ -15,6 +16,8 @@ _MOST = 2**31
 Count = Annotated[int, msgspec.Meta(ge=0, le=_MOST)]
 Positive = Annotated[int, msgspec.Meta(ge=1, le=_MOST)]
 ThinkingTokens = Annotated[int, msgspec.Meta(ge=1024, le=_MOST)]
+TaskTokens = Annotated[int, msgspec.Meta(ge=20_000, le=_MOST)]
+ThinkingMode = Literal["adaptive", "disabled", "between_tools"]
 Amount = Annotated[float, msgspec.Meta(gt=0, le=_MOST)]
 Share = Annotated[float, msgspec.Meta(gt=0, le=1)]
 SideKind = Literal["batch_summary", "next_prompt", "job_state", "extract_memories", "consolidate_memories"]
@@ -46,22 +49,23 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     model: Annotated[str, msgspec.Meta(min_length=1)] = DEFAULT_MODEL
     model_aliases: tuple[tuple[str, str], ...] = ()  # each alias with its id. Empty only in the first logs
     platform: str = ""  # where its requests go: "anthropic", "bedrock" and so on. Empty only in the first logs
-    fallback_models: tuple[str, ...] = ()
-    max_tokens: Positive | None = None  # None: start at 32,000 and raise it when a response is cut off
-    thinking: Literal["adaptive", "disabled", "between_tools"] | ThinkingTokens | None = None
-    thinking_display: Literal["summarized", "omitted", "updates"] | None = None
-    effort: Literal["low", "medium", "high", "xhigh", "max"] | None = None
+    fallback_models: Annotated[tuple[str, ...], Trait.ANY_TOKEN] = ()
+    # None: start at 32,000 and raise it when a response is cut off
+    max_tokens: Annotated[Positive | None, Trait.ANY_TOKEN] = None
+    thinking: Annotated[ThinkingMode | ThinkingTokens | None, Trait.ANY_TOKEN] = None
+    thinking_display: Annotated[Literal["summarized", "omitted", "updates"] | None, Trait.ANY_TOKEN] = None
+    effort: Annotated[Literal["low", "medium", "high", "xhigh", "max"] | None, Trait.ANY_TOKEN] = None
     fast: bool = False
-    cache_ttl: Literal["5m", "1h"] | None = "5m"
+    cache_ttl: Annotated[Literal["5m", "1h"] | None, Trait.ANY_TOKEN] = "5m"
     betas: tuple[str, ...] = ()
     tell_date: bool = True
     slash_commands: bool = False  # /model and the like, which a program's customers must not be able to type
 
     # Limits on the work
-    max_turns: Positive | None = None
-    max_budget_usd: Amount | None = None
-    task_budget: Annotated[int, msgspec.Meta(ge=20_000, le=_MOST)] | None = None
-    token_budget: Positive | None = None
+    max_turns: Annotated[Positive | None, Trait.ANY_TOKEN, Trait.CEILING, Trait.PER_AGENT, Trait.ONE_RUN] = None
+    max_budget_usd: Annotated[Amount | None, Trait.ANY_TOKEN, Trait.CEILING, Trait.PER_AGENT, Trait.ONE_RUN] = None
+    task_budget: Annotated[TaskTokens | None, Trait.ANY_TOKEN, Trait.PER_AGENT] = None
+    token_budget: Annotated[Positive | None, Trait.ANY_TOKEN, Trait.PER_AGENT, InSubagent(None)] = None
     repeats_max: Annotated[int, msgspec.Meta(ge=2, le=1000)] | None = 25
     parallel_calls_max: Positive = 10
     queued_inputs_max: Positive = 1000
@@ -84,20 +88,21 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     pauses_max: Count = 10
     output_retries_max: Count = 5
     stop_blocks_max: Count = 8
-    crashes_max: Positive = 5
+    crashes_max: Annotated[Positive, InSubagent(2**30)] = 5
     late_call_wait_s: Amount = 60.0
 
     # Approvals
-    on_ask: Literal["park", "deny"] = "park"
-    approval_timeout_s: Amount | None = None
+    on_ask: Annotated[Literal["park", "deny"], Trait.SHELL_TOKEN, Trait.ONE_RUN, InSubagent("park")] = "park"
+    approval_timeout_s: Annotated[Amount | None, Trait.ANY_TOKEN, Trait.CEILING, InSubagent(None)] = None
 
     # Fitting the context
-    context_window: Annotated[int, msgspec.Meta(ge=1000, le=_MOST)] | None = None
+    context_window: Annotated[Annotated[int, msgspec.Meta(ge=1000, le=_MOST)] | None, Trait.ANY_TOKEN] = None
     result_chars_max: Annotated[int, msgspec.Meta(ge=500, le=_MOST)] = 30_000
     batch_chars_max: Annotated[int, msgspec.Meta(ge=500, le=_MOST)] = 200_000
     clear_trigger_tokens: Positive | None = 100_000
     clear_keep_results: Count = 5
-    collapse_at: Share | None = 0.7
+    # A subagent's summary would outlast its one turn, and be paid for but never used.
+    collapse_at: Annotated[Share | None, InSubagent(None)] = 0.7
     compact_at: Share = 0.85
     autocompact: bool = True
     summary_failures_max: Positive = 3
@@ -105,7 +110,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     request_bytes_max: Positive = 24_000_000
 
     # Side work
-    side_work: tuple[SideKind, ...] = ()
+    side_work: Annotated[tuple[SideKind, ...], InSubagent(())] = ()
     side_model: str = "claude-haiku-5-5"
     consolidate_every_turns: Positive = 20
 

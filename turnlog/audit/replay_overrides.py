@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnlog.config.options import checked, parse, resolved_models
+from turnlog.config.options import checked, having, parse, resolved_models
 from turnlog.events import permissions
 from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError
@@ -14,16 +14,15 @@ from turnlog.events.models import NEWEST
 from turnlog.events.permissions import Rule, policy_of
 from turnlog.events.permissions.types import NARROW_MODES, Behavior
 from turnlog.events.settings import Config, Settings
+from turnlog.events.traits import Trait
 
 _RULES: tuple[Behavior, ...] = ("allow", "ask", "deny")
-_OF_THE_POLICY = (*_RULES, "permission_mode", "add_dirs")
-_OF_THE_ROOT = ("model", "max_turns", "max_budget_usd", "token_budget", "task_budget")  # a subagent has its own
 
 
 class ReplayOverrides:
     def __init__(self, options: Mapping[str, Any]) -> None:
         given = checked(options)
-        for name in sorted(given.keys() - {*Settings.__struct_fields__, *_OF_THE_POLICY}):
+        for name in sorted(given.keys() - {*Settings.__struct_fields__, *having(Trait.POLICY)}):
             raise ConfigError(f"a replay cannot suppose another {name}: only settings, rules, folders and the mode")
         self._options, self._given = parse(given), given
         for behavior in _RULES:
@@ -33,7 +32,7 @@ class ReplayOverrides:
     def over(self, config: Config) -> Config:
         """Rules and folders are added to the logged ones. The rest replace theirs."""
         options, policy = self._options, policy_of(config.policy)
-        names = (self._given.keys() & Settings.__struct_fields__) - set(_OF_THE_ROOT if config.agent else ())
+        names = (self._given.keys() & Settings.__struct_fields__) - set(having(Trait.PER_AGENT) if config.agent else ())
         settings = {name: getattr(options, name) for name in names}
         planning = (options.permission_mode if "permission_mode" in self._given else policy.mode) == "plan"
         resolved = resolved_models(options, dict(config.settings.model_aliases) or NEWEST, planning=planning)

@@ -7,21 +7,18 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from turnlog.audit.history import History, check_root, tree
+from turnlog.config.options import having
 from turnlog.events.chain import Sealer
 from turnlog.events.content import Json
 from turnlog.events.machine import Machine
 from turnlog.events.settings import Settings
+from turnlog.events.traits import Trait
 from turnlog.events.types import Configured, SessionTrusted
 from turnlog.store import Batch, Conflict, Log
 from turnlog.store.backend import Append
 from turnlog.store.log import os_user, root_of
 
-# These run no command, grant nothing and send nothing elsewhere. `this_run` counts only while its turn is open.
-_HARMLESS = {
-    *Settings.__struct_fields__,
-    *("system_prompt", "append_system_prompt", "tools", "output_schema", "prices", "ask", "deny", "sandbox", "cwd"),
-    *("inherit_env", "context", "setting_sources", "attachments", "strict_mcp_config", "app_version", "this_run"),
-}
+_HARMLESS = {*Settings.__struct_fields__, *having(Trait.HARMLESS)}
 
 
 def powers(log: Log, session: str) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from turnlog.config import prompts
 from turnlog.config.builder import ConfigBuilder
-from turnlog.config.options import AgentDefinition, parse
+from turnlog.config.options import IN_SUBAGENT, AgentDefinition, parse
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.models import is_known
@@ -57,6 +57,7 @@ def for_child(parent: ConfigBuilder, state: State, brief: Json) -> ConfigBuilder
     model = brief["model"] or agent.model
     modes = (parent.options.permission_mode, agent.permission_mode or parent.options.permission_mode)
     given = parent.given | {
+        **IN_SUBAGENT,
         "subagent": brief,
         "system_prompt": agent.prompt or None,
         "append_system_prompt": "\n\n".join([*skills, prompts.SUBAGENT]),
@@ -65,14 +66,6 @@ def for_child(parent: ConfigBuilder, state: State, brief: Json) -> ConfigBuilder
         "deny": [*parent.options.deny, *brief.get("deny", ()), *agent.disallowed_tools],
         "max_turns": agent.max_turns or parent.options.max_turns,
         "max_budget_usd": brief.get("budget"),
-        # Its questions, its crashes and its answer's form are its parent's affair.
-        "on_ask": "park",
-        "approval_timeout_s": None,
-        "crashes_max": 1 << 30,
-        "output_schema": None,
-        "token_budget": None,
-        "side_work": [],
-        "collapse_at": None,  # a summary that outlasted its turn would be paid for and never used
         "server_tools": [tool for tool in parent.options.server_tools if _offered(tool.get("name", ""), agent.tools)],
     }
     if modes[0] == "dontAsk" and modes[1] == "plan":  # plan mode would ask where its parent refuses

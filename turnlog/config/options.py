@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import msgspec
@@ -13,6 +14,7 @@ from turnlog.events.errors import ConfigError
 from turnlog.events.models import model_id
 from turnlog.events.permissions import Mode
 from turnlog.events.settings import Settings
+from turnlog.events.traits import InSubagent, Trait
 
 
 class AgentDefinition(msgspec.Struct, frozen=True, kw_only=True, rename="camel", forbid_unknown_fields=True):
@@ -27,54 +29,67 @@ class AgentDefinition(msgspec.Struct, frozen=True, kw_only=True, rename="camel",
 
 
 class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """Every setting, and what becomes the rest of a session's config."""
+    """Declares every option: the settings, and what becomes the rest of a session's config.
 
-    model: Annotated[str, msgspec.Meta(min_length=1)] = "default"  # aliases, since each platform has its own ids
-    side_model: str = "haiku"
-    model_aliases: dict[str, str] = {}  # type: ignore[assignment]  # the settings hold it as pairs, being immutable
-    system_prompt: str | None = None  # None: the coding prompt, if there are file or shell tools
-    append_system_prompt: str = ""
-    tools: tuple[str, ...] = ()  # the built-in ones
+    A new one is a line here or in `Settings`, with its traits, and a line in `keywords.py`.
+    """
+
+    model: Annotated[str, msgspec.Meta(min_length=1), Trait.ANY_TOKEN, Trait.PER_AGENT] = "default"
+    side_model: str = "haiku"  # both are aliases, since each platform has its own ids
+    # The settings hold it as pairs, being immutable.
+    model_aliases: Annotated[dict[str, str], Trait.KEYED] = {}  # type: ignore[assignment]
+    # None: the coding prompt, if there are file or shell tools
+    system_prompt: Annotated[str | None, Trait.SHELL_TOKEN, Trait.HARMLESS] = None
+    append_system_prompt: Annotated[str, Trait.SHELL_TOKEN, Trait.HARMLESS] = ""
+    tools: Annotated[tuple[str, ...], Trait.ANY_TOKEN, Trait.HARMLESS] = ()  # the built-in ones
     server_tools: tuple[Json, ...] = ()
     extra_body: Json = {}
-    output_schema: Json | None = None
-    prices: dict[str, dict[str, float]] = {}
+    output_schema: Annotated[Json | None, Trait.ANY_TOKEN, Trait.HARMLESS, Trait.ONE_RUN, InSubagent(None)] = None
+    prices: Annotated[dict[str, dict[str, float]], Trait.KEYED, Trait.HARMLESS] = {}
 
-    allow: tuple[str, ...] = ()
-    ask: tuple[str, ...] = ()
-    deny: tuple[str, ...] = ()
-    permission_mode: Mode = "default"
-    sandbox: bool = False
+    allow: Annotated[tuple[str, ...], Trait.ADDS_UP, Trait.POLICY, Trait.SHELL_TOKEN] = ()
+    ask: Annotated[tuple[str, ...], Trait.ADDS_UP, Trait.POLICY, Trait.ANY_TOKEN, Trait.HARMLESS] = ()
+    deny: Annotated[tuple[str, ...], Trait.ADDS_UP, Trait.POLICY, Trait.ANY_TOKEN, Trait.HARMLESS] = ()
+    permission_mode: Annotated[Mode, Trait.POLICY, Trait.SHELL_TOKEN] = "default"
+    sandbox: Annotated[bool, Trait.HARMLESS] = False
 
-    cwd: str = ""
-    add_dirs: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    inherit_env: bool = True
+    cwd: Annotated[str, Trait.PATH, Trait.SHELL_TOKEN, Trait.HARMLESS] = ""
+    add_dirs: Annotated[tuple[str, ...], Trait.ADDS_UP, Trait.PATH, Trait.POLICY, Trait.SHELL_TOKEN] = ()
+    env: Annotated[dict[str, str], Trait.KEYED, Trait.SECRET, Trait.SHELL_TOKEN] = {}
+    inherit_env: Annotated[bool, Trait.SHELL_TOKEN, Trait.HARMLESS] = True
     mask_secrets: bool = True  # False: only the engine's own credentials are masked
-    context: Any = None
+    context: Annotated[Any, Trait.ANY_TOKEN, Trait.HARMLESS] = None
 
-    setting_sources: tuple[Literal["user", "project", "local"], ...] = ()
+    setting_sources: Annotated[tuple[Literal["user", "project", "local"], ...], Trait.READS_FILES, Trait.HARMLESS] = ()
     trust_project: bool = True  # False: a folder's settings run code only after `turnlog trust`
-    settings: str | Json | None = None  # a file, or its contents
-    agents: dict[str, AgentDefinition] = {}
-    memory_dir: str = ""
-    attachments: bool | None = None  # whether @path attaches files. None: if any settings are read
-    mcp_servers: dict[str, Json] = {}
-    mcp_config: tuple[str, ...] = ()  # files
-    strict_mcp_config: bool = False
+    # a file, or its contents
+    settings: Annotated[str | Json | None, Trait.PATH, Trait.SECRET, Trait.READS_FILES] = None
+    agents: Annotated[dict[str, AgentDefinition], Trait.KEYED, Trait.SHELL_TOKEN] = {}
+    memory_dir: Annotated[str, Trait.PATH, Trait.READS_FILES, Trait.SHELL_TOKEN] = ""
+    # whether @path attaches files. None: if any settings are read
+    attachments: Annotated[bool | None, Trait.READS_FILES, Trait.HARMLESS] = None
+    mcp_servers: Annotated[dict[str, Json], Trait.KEYED, Trait.SECRET, Trait.SHELL_TOKEN] = {}
+    mcp_config: Annotated[tuple[str, ...], Trait.PATH] = ()  # files
+    strict_mcp_config: Annotated[bool, Trait.HARMLESS] = False
     defer_tools_above_tokens: Annotated[int, msgspec.Meta(ge=0)] | None = 10_000  # of MCP tools' definitions
 
-    app_version: str = ""
-    this_run: Json = {}  # a session's options that hold for this process, and for whoever finishes a turn it left open
-    subagent: Json | None = None  # set by the Agent tool
+    app_version: Annotated[str, Trait.HARMLESS] = ""
+    # a session's options that hold for this process, and for whoever finishes a turn it left open
+    this_run: Annotated[Json, Trait.INTERNAL, Trait.HARMLESS] = {}
+    subagent: Annotated[Json | None, Trait.INTERNAL] = None  # set by the Agent tool
 
 
-_ADDITIVE = ("allow", "ask", "deny", "add_dirs")
-_KEYED = ("env", "agents", "mcp_servers", "prices", "model_aliases")
-_MAY_HOLD_SECRETS = ("env", "mcp_servers", "settings")
-_PATHS = ("cwd", "memory_dir", "add_dirs", "mcp_config", "settings")
+_TYPES = get_type_hints(Options, include_extras=True)
+_DECLARED = {name: getattr(kind, "__metadata__", ()) for name, kind in _TYPES.items()}
+IN_SUBAGENT = {name: one.value for name, said in _DECLARED.items() for one in said if isinstance(one, InSubagent)}
 _RESERVED_BODY = {"model", "messages", "system", "tools", "stream", "max_tokens"}
 _REFERENCES_ONLY = re.compile(r"(Bearer |Basic |Token )?(\$\{\w+\}[:/]?)+")
+
+
+@cache
+def having(trait: Trait) -> frozenset[str]:
+    """Names the options that are declared with this trait."""
+    return frozenset(name for name, said in _DECLARED.items() if trait in said)
 
 
 def checked(given: Mapping[str, Any]) -> Json:
@@ -92,7 +107,7 @@ def checked(given: Mapping[str, Any]) -> Json:
     for name in options.keys() - Options.__struct_fields__:
         close = difflib.get_close_matches(name, Options.__struct_fields__, n=1)
         raise ConfigError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
-    for name in options.keys() & _PATHS:
+    for name in options.keys() & having(Trait.PATH):
         options[name] = _absolute(options[name])
     try:
         plain: Json = msgspec.json.decode(encode(options))
@@ -156,16 +171,16 @@ def merged(lower: Json, upper: Json) -> Json:
     """Rules and folders add up, maps merge by key, and for the rest the upper layer wins."""
     result = lower | upper
     for name in lower.keys() & upper.keys():
-        if name in _ADDITIVE:
+        if name in having(Trait.ADDS_UP):
             result[name] = list(dict.fromkeys((*lower[name], *upper[name])))
-        elif name in _KEYED:
+        elif name in having(Trait.KEYED):
             result[name] = lower[name] | upper[name]
     return result
 
 
 def loggable(options: Json) -> Json:
     """Leaves out the values of variables and headers, and masks credentials in MCP entries. References stay."""
-    scrubbed = {name: _scrubbed(options[name], name) for name in _MAY_HOLD_SECRETS if name in options}
+    scrubbed = {name: _scrubbed(options[name], name) for name in having(Trait.SECRET) if name in options}
     return options | scrubbed | ({"this_run": loggable(options["this_run"])} if "this_run" in options else {})
 
 
@@ -191,7 +206,7 @@ def secret_names(options: Json) -> set[str]:
             return set()
         return set(value) if key in ("env", "headers") else {n for k, item in value.items() for n in names(item, k)}
 
-    found = names({name: options[name] for name in _MAY_HOLD_SECRETS if name in options}, "")
+    found = names({name: options[name] for name in having(Trait.SECRET) if name in options}, "")
     return found | secret_names(options["this_run"]) if "this_run" in options else found
 
 
@@ -216,4 +231,4 @@ def revived(logged: Json) -> Json:
 
     usable = {name: value for name, value in logged.items() if name in Options.__struct_fields__}
     usable |= {"this_run": revived(usable["this_run"])} if "this_run" in usable else {}
-    return usable | {name: known(usable[name], name) for name in _MAY_HOLD_SECRETS if name in usable}
+    return usable | {name: known(usable[name], name) for name in having(Trait.SECRET) if name in usable}

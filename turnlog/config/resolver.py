@@ -11,7 +11,7 @@ from turnlog.actors.resources import MissingTools, SessionResources
 from turnlog.actors.runtime import Runtime
 from turnlog.config import agents, models, output
 from turnlog.config.builder import ConfigBuilder
-from turnlog.config.options import checked, loggable, masked_servers, merged, parse, revived, secret_names
+from turnlog.config.options import checked, having, loggable, masked_servers, merged, parse, revived, secret_names
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import check_rule, policy_of
@@ -19,12 +19,12 @@ from turnlog.events.permissions.types import NARROW_MODES
 from turnlog.events.rules.hooks import GUARDS
 from turnlog.events.settings import FORMER_NAMES
 from turnlog.events.state import State
+from turnlog.events.traits import Trait
 from turnlog.store.log import SUBAGENT_MARK
 from turnlog.tools.builtin import builtin
 from turnlog.tools.functions import FunctionTool
 
 ToolLike = str | Tool | Callable[..., Any]
-_READS_FILES = ("setting_sources", "settings", "memory_dir", "attachments")
 
 
 class Resolver:
@@ -155,7 +155,7 @@ class Resolver:
         if before and state.turn:  # a turn that has begun keeps its limits, whoever finishes it
             builder.rules["deny"] += [rule for rule in before.deny if rule.text not in options.deny]
         try:
-            if any(given.get(name) for name in _READS_FILES):
+            if any(given.get(name) for name in having(Trait.READS_FILES)):
                 from turnlog.config.files import apply_files
 
                 await runtime.threads.run(apply_files, builder)
