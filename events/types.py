@@ -7,6 +7,7 @@ plain field, since plain fields cannot be erased.
 
 from typing import Literal
 
+from turnlog.events.authors import Authored
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content
 from turnlog.events.failures import Failure
@@ -88,15 +89,17 @@ class SessionForked(Event, frozen=True, kw_only=True, tag="session_forked"):
     parent_hash: bytes
 
 
-class Configured(Event, frozen=True, kw_only=True, tag="configured"):
+class Configured(Authored, Event, frozen=True, kw_only=True, tag="configured"):
     config: Config
     by: str = ""
+    author: Content | None = None
 
 
-class SessionTrusted(Event, frozen=True, kw_only=True, tag="session_trusted"):
+class SessionTrusted(Authored, Event, frozen=True, kw_only=True, tag="session_trusted"):
     """Someone let a session that was imported, or restored from a backup, run in this store."""
 
     by: str
+    author: Content | None = None
 
 
 class MessagesSeeded(Event, frozen=True, kw_only=True, tag="messages_seeded"):
@@ -128,12 +131,13 @@ class ContentErased(Event, frozen=True, kw_only=True, tag="content_erased"):
 # Input
 
 
-class InputReceived(Event, frozen=True, kw_only=True, tag="input_received"):
+class InputReceived(Authored, Event, frozen=True, kw_only=True, tag="input_received"):
     blocks: tuple[Block, ...]
     when: Literal["now", "next"] = "next"
     typed: bool = False  # its first block was typed, so that block may be a slash command or name files with @
     key: str = ""
     by: str = ""
+    author: Content | None = None
 
 
 class PreparationRequested(Event, frozen=True, kw_only=True, tag="preparation_requested"):
@@ -196,9 +200,10 @@ class TurnStarted(Event, frozen=True, kw_only=True, tag="turn_started"):
     app_version: str = ""
 
 
-class InterruptRequested(Event, frozen=True, kw_only=True, tag="interrupt_requested"):
+class InterruptRequested(Authored, Event, frozen=True, kw_only=True, tag="interrupt_requested"):
     turn: int = 0  # 0: whichever is open
     by: str = ""
+    author: Content | None = None
 
 
 class TurnStopping(Event, frozen=True, kw_only=True, tag="turn_stopping"):
@@ -217,8 +222,9 @@ class TurnParked(Event, frozen=True, kw_only=True, tag="turn_parked"):
     until: float = 0.0
 
 
-class TurnUnparked(Event, frozen=True, kw_only=True, tag="turn_unparked"):
+class TurnUnparked(Authored, Event, frozen=True, kw_only=True, tag="turn_unparked"):
     by: str = ""
+    author: Content | None = None
 
 
 class TurnEnded(Event, frozen=True, kw_only=True, tag="turn_ended"):
@@ -540,6 +546,8 @@ class SubagentSpent(Event, frozen=True, kw_only=True, tag="subagent_spent"):
     usage: Ledger = ()
     denials: tuple[Block, ...] = ()
     subagents: int = 0  # how many the child has started, at any depth
+    child_seq: int = 0  # the child's head, so that the root's head vouches for the whole tree
+    child_hash: bytes = b""
 
 
 # Approvals and hooks
@@ -564,13 +572,14 @@ class ApproverAsked(Event, frozen=True, kw_only=True, tag="approver_asked"):
     id: str
 
 
-class ApprovalAnswered(Event, frozen=True, kw_only=True, tag="approval_answered"):
+class ApprovalAnswered(Authored, Event, frozen=True, kw_only=True, tag="approval_answered"):
     id: str
     behavior: Literal["allow", "deny", "defer"]
     by: str
     message: Content | None = None
     input: Content | None = None  # the input to run with instead, or the values for an elicitation
     interrupt: bool = False
+    author: Content | None = None
 
 
 class HookRequested(Event, frozen=True, kw_only=True, tag="hook_requested"):

@@ -4,6 +4,7 @@ from hashlib import sha256
 
 import msgspec
 import pytest
+from audit import verifier
 from audit.scenes import change_cell, change_head, exported, first, overwrite, problems, stored, turnlog
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -162,3 +163,18 @@ def test_a_session_with_an_unknown_event_stays_listed_and_exportable(api, sessio
     assert status == 1 and "bystander" in out and "from_the_future" in err
     audit.delete(log, "shop")
     assert problems(log) == []
+
+
+def test_the_roots_head_vouches_for_its_subagent_to_the_last_event(session, log):
+    header, *lines = exported(log, "shop")
+    root, child = json.loads(header)["heads"]
+    assert list(audit.show(log, "shop", types=["subagent_spent"]))[-1].child_hash.hex() == child["hash"]
+    for kept in (2, child["seq"] - 1):
+        cut = lines[: root["seq"] + kept]
+        heads = [root, child | {"seq": kept, "hash": json.loads(cut[-1])["hash"]}]
+        export = [json.dumps({"turnlog_export": 2, "heads": heads}).encode(), *cut]
+        assert f"has only {kept}" in audit.verify_export(export)[0].problem
+        with pytest.raises(AssertionError):
+            verifier.verify(export)
+    forge(log, child["session"], lambda event: event)  # the same events, with other salts
+    assert "shop~4 has changed" in audit.verify(log, "shop").problem

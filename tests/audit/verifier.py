@@ -11,11 +11,20 @@ def verify(lines):
     """Returns each session's head as (id, seq, hash), or raises AssertionError."""
     header, *records = (json.loads(line) for line in lines if line.strip())
     assert header["turnlog_export"] in (1, 2)
+    hashes, vouched = {}, []
     for head in header["heads"]:
         own, records = records[: head["seq"]], records[head["seq"] :]
         assert len(own) == head["seq"] and all(record["session"] == head["session"] for record in own)
         assert chain(own) == head["hash"]
+        hashes[head["session"]] = [record["hash"] for record in own]
+        events = [record["event"] for record in own]
+        forked = max((event["seq"] for event in events if event["type"] == "session_forked"), default=0)
+        vouched += [event for event in events[forked:] if event["type"] == "subagent_spent"]
     assert not records
+    for event in vouched:
+        assert event["child"] in hashes
+        if seq := event.get("child_seq"):
+            assert hashes[event["child"]][seq - 1 : seq] == [event["child_hash"]]
     return [(head["session"], head["seq"], head["hash"]) for head in header["heads"]]
 
 

@@ -8,8 +8,9 @@ import msgspec
 
 from turnlog.audit.history import History, tree
 from turnlog.audit.progress import Progress, counted, silent
+from turnlog.events.authors import author_of
 from turnlog.events.blocks import text_of
-from turnlog.events.chain import peek
+from turnlog.events.chain import Record, decode_envelope, peek
 from turnlog.events.content import encode
 from turnlog.events.types import InputReceived, MessagesSeeded
 from turnlog.store import Damaged, Head, Log, UnknownSession
@@ -37,7 +38,7 @@ class Listed(msgspec.Struct, frozen=True):
 def sessions(
     log: Log, *, status: str = "", search: str = "", subagents: bool = False, progress: Progress = silent
 ) -> Iterator[Listed]:
-    """Newest first. `search` ignores letter case, and looks at everything but system prompts and options."""
+    """Newest first. `search` ignores letter case, and looks at everything but system prompts, options and authors."""
     heads = [
         head
         for head in (log.backend.heads() if status == "deleted" else log.sessions())
@@ -72,11 +73,20 @@ def _search(log: Log, head: Head, wanted: str, *, alone: bool) -> Match | None:
         for member in tree(log, head.session)[: 1 if alone else None]:
             for record in Reader(log.backend, member).records():
                 parts = [part for part in record.parts if spelled in part.decode().lower()]
+                if parts and (author := _author_in(record)) is not None:
+                    parts = [part for part in parts if part is not author]
                 if parts and peek(record.envelope)[2] != "configured":
                     for text in _said(list(map(msgspec.json.decode, parts))):
                         if (at := text.lower().find(wanted)) >= 0:
                             excerpt = text[max(0, at - _AROUND_CHARS) : at + len(wanted) + _AROUND_CHARS]
                             return Match(member.session, record.seq, " ".join(excerpt.split()))
+    return None
+
+
+def _author_in(record: Record) -> bytes | None:
+    with suppress(ValueError, TypeError, IndexError):
+        if author := author_of(decode_envelope(record.envelope)[2]):
+            return record.parts[author.slot]
     return None
 
 

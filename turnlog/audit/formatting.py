@@ -11,6 +11,7 @@ from turnlog.events.usage import Usage
 
 CHARS_MAX = 160
 _NOISE = frozenset({"seq", "at", "decided", "nonce", "parent_hash", "digest", "renderer", "identity", "replacements"})
+_NOISE |= {"author", "child_hash"}
 
 
 def format_event(event: ev.Event, chars_max: int | None = CHARS_MAX) -> str:

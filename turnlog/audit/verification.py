@@ -20,6 +20,7 @@ from turnlog.events.render import Renderer
 from turnlog.events.state import State
 from turnlog.store import Batch, Damaged, Head, Log, StoreError, snapshots
 from turnlog.store.log import SUBAGENT_MARK, check_id
+from turnlog.store.reader import Reader
 
 # What the reducer and the renderer raise for a forged event, whose fields can hold anything.
 NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError)
@@ -150,8 +151,21 @@ class _Check:
                 raise self._bad(event.seq, "it names another point of its parent than the one that it follows")
         elif isinstance(event, ev.ContentErased):
             self._erasure(event)
-        elif isinstance(event, ev.SubagentSpent) and self._is_own(state) and not self._backend.head(event.child):
+        elif isinstance(event, ev.SubagentSpent) and self._is_own(state):
+            self._subagent(event)
+
+    def _subagent(self, event: ev.SubagentSpent) -> None:
+        if not (head := self._backend.head(event.child)):
             raise self._bad(event.seq, f"its subagent {event.child} is missing")
+        if head.seq < event.child_seq:
+            problem = f"its subagent {event.child} had {event.child_seq} events by then, and has only {head.seq}"
+            raise self._bad(event.seq, problem)
+        if event.child_seq:  # format 1 did not log it
+            at_head = head.seq == event.child_seq
+            if event.child_hash != (head.hash if at_head else Reader(self._backend, head).hash_at(event.child_seq)):
+                raise self._bad(
+                    event.seq, f"its subagent {event.child} has changed at or before event {event.child_seq}"
+                )
 
     def _is_own(self, state: State) -> bool:
         return state.session == self._head.session

@@ -14,10 +14,11 @@ from msgspec.structs import replace
 from turnlog.audit.history import History
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.redaction.finder import TEXT_CHARS_MIN, Finder
-from turnlog.audit.redaction.survey import Changes, Survey, own_content
+from turnlog.audit.redaction.survey import Changes, Survey, said_in
 from turnlog.audit.redaction.values import MARK, Rewriter, strings_in
 from turnlog.audit.removal import blobs_of, drop_scratch, eraser
 from turnlog.events import types as ev
+from turnlog.events.authors import without_name
 from turnlog.events.chain import Sealer
 from turnlog.events.content import clean
 from turnlog.events.errors import Refused, TurnlogError
@@ -108,7 +109,7 @@ def _said_by(history: History, seq: int) -> list[str]:
     [event] = history.events(seq - 1, seq)
     if isinstance(event, ev.Configured):
         raise Refused(f"event {seq} holds the session's rules, which must stay whole: name the text to erase")
-    if not (contents := own_content(event)):
+    if not (contents := said_in(event)):
         raise Refused(f"event {seq} ({event.type}) has no content of its own")
     return [string for content in contents for string in strings_in(content.value)]
 
@@ -216,7 +217,8 @@ def _add_to(report: Redacted, job: _Job, surveys: Sequence[Survey]) -> None:
             report.pieces[survey.session] = sorted(set(survey.with_pieces))
         if mail := survey.mail():
             report.mail[survey.session] = len(mail)
-        labels = (f"{getattr(e, 'key', '')}\n{getattr(e, 'by', '')}".encode() for _, e in job.log.inbox(survey.session))
+        waiting = (without_name(event) for _, event in job.log.inbox(survey.session))
+        labels = (f"{getattr(event, 'key', '')}\n{getattr(event, 'by', '')}".encode() for event in waiting)
         envelopes = chain(enumerate(survey.history.reader.envelopes(), 1), zip(repeat(0), labels))
         holding = (seq for seq, envelope in envelopes if any(needle in envelope.lower() for needle in needles))
         if job.text and (remaining := {*survey.spared, *holding}):

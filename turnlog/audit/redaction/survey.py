@@ -15,6 +15,7 @@ from turnlog.audit.progress import Progress, counted
 from turnlog.audit.redaction.values import MARK, Rewriter, blank, blank_block
 from turnlog.events import types as ev
 from turnlog.events.admission import RESPONSES
+from turnlog.events.authors import author_of
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json, contents_of, encode, map_content
 from turnlog.events.reducer import reduce
@@ -38,7 +39,7 @@ class Survey:
 
     def blank(self, event: ev.Event) -> None:
         blocks = {block.content for block in blocks_in(event)}
-        for content in own_content(event):
+        for content in said_in(event):
             if isinstance(event, ev.WritePlanned):
                 self._set(content, dict.fromkeys(("path", "before", "after"), MARK))
             else:
@@ -170,6 +171,11 @@ def own_content(event: ev.Event) -> list[Content]:
         return []
     digest = event.digest if isinstance(event, ev.ModelRequested) else None
     return [content for content in contents_of(event) if content.seq == event.seq and content != digest]
+
+
+def said_in(event: ev.Event) -> list[Content]:
+    """Its own content, but for its author."""
+    return [content for content in own_content(event) if content != author_of(event)]
 
 
 def blocks_in(value: object) -> Iterator[Block]:

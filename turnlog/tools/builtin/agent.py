@@ -144,14 +144,18 @@ class _Child:
     async def _learn(self, state: State) -> None:
         self._state = state
         denials = state.turn.denials if state.turn else state.last.denials if state.last else ()
-        if (state.ledger, denials, state.subagents) != self._reported:
-            self._reported = (state.ledger, denials, state.subagents)
+        news = (state.ledger, denials, state.subagents, state.turn is None and state.seq)  # its end is news too
+        if news != self._reported:
+            self._reported = news
+            head = await self._call.in_thread(self._call.job.services.log.head, self.id)
             spent = ev.SubagentSpent(
                 call=self._call.call.number,
                 child=self.id,
                 usage=state.ledger,
                 denials=denials,
                 subagents=state.subagents,
+                child_seq=head.seq,
+                child_hash=head.hash,
             )
             await self._parent.record(_copied(spent))
 
