@@ -162,7 +162,7 @@ def test_a_files_old_content_and_its_hashes_go(api, make_engine, log, store, tmp
     api.add(call("Write", file_path=str(path), content="clean\n"), "Done.")
     make_engine(tools=["Read", "Write"], permission_mode="acceptEdits").session("s").run("Go.")
     hidden = [SECRET, b64(versions[0]), sha256(versions[0]).hexdigest()]
-    assert all(text.encode() in decoded_bytes(log) for text in hidden)
+    assert all(text.encode() in decoded_bytes(log) for text in hidden[1:])  # what Read gave was masked
     audit.redact(log, "s", SECRET)
     assert_gone(log, store, *hidden)
     assert base64.b64decode(first(log, "s", "write_planned").plan.value["base64"]) == b"caf\xe9 KEY=[redacted] one\n"
