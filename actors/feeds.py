@@ -59,13 +59,20 @@ class Feed:
 
     def take(self, timeout_s: float | None = None) -> list[Item]:
         """All that is waiting; empty if nothing came in time."""
-        ready = threading.Lock()
-        ready.acquire()
-        if not self._has_items(else_wake=ready.release):
-            ready.acquire(timeout=-1 if timeout_s is None else timeout_s)
-        return self._drain()
+        if timeout_s != 0:
+            ready = threading.Lock()
+            ready.acquire()
+            if not self._has_items(else_wake=ready.release):
+                ready.acquire(timeout=-1 if timeout_s is None else timeout_s)
+        with self._lock:
+            items, self._items = self._items, []
+        return items
 
     async def atake(self, timeout_s: float | None = None) -> list[Item]:
+        await self.wait(timeout_s)
+        return self.take(0)
+
+    async def wait(self, timeout_s: float | None = None) -> None:
         loop = asyncio.get_running_loop()
         ready = loop.create_future()
 
@@ -84,17 +91,11 @@ class Feed:
             finally:
                 if timer:
                     timer.cancel()
-        return self._drain()
 
     def _has_items(self, else_wake: Callable[[], None]) -> bool:
         with self._lock:
             self._wake = None if self._items else else_wake
             return bool(self._items)
-
-    def _drain(self) -> list[Item]:
-        with self._lock:
-            items, self._items, self._wake = self._items, [], None
-        return items
 
 
 class Feeds:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from turnlog.actors.hooks.approver import Pending as Pending
     from turnlog.actors.hooks.hook import Hook as Hook
     from turnlog.actors.resources import MissingTools as MissingTools
+    from turnlog.actors.resources import NoCredentials as NoCredentials
     from turnlog.engine import Engine as Engine
     from turnlog.events.errors import ConfigError as ConfigError
     from turnlog.events.errors import EngineClosed as EngineClosed
@@ -36,7 +37,7 @@ if TYPE_CHECKING:
     from turnlog.tools.functions import tool as tool
 
 _MODULES = {
-    "actors.resources": ("MissingTools",),
+    "actors.resources": ("MissingTools", "NoCredentials"),
     "actors.hooks.approver": ("Allow", "Deny", "Pending"),
     "actors.hooks.hook": ("Hook",),
     "actors.executor.tool": ("OutcomeUnknown", "ToolError"),

@@ -33,7 +33,7 @@ async def deliver(
     except (SessionBusy, MissingTools) as obstacle:
         if isinstance(obstacle, NoCredentials) and create:
             raise
-        posted = await runtime.threads.run(post, runtime, session, event, overrides)
+        posted = await runtime.services.threads.run(post, runtime, session, event, overrides)
         if posted and isinstance(obstacle, SessionBusy):
             runtime.recovery.wake(session)  # the owner may have let go without seeing it
         return posted
@@ -41,7 +41,7 @@ async def deliver(
 
 def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None) -> bool:
     """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing."""
-    log = runtime.log
+    log = runtime.services.log
     try:
         state = log.with_inbox(session, content=bool(overrides))
     except UnknownSession:  # its owner is creating it just now
@@ -66,7 +66,7 @@ def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None
 async def check_repeat(runtime: Runtime, session: str, event: ev.Event, receipt: Receipt) -> None:
     """Raise `KeyConflict` if the event was dropped as the repeat of an input that said something else."""
     if isinstance(event, ev.InputReceived) and not any(isinstance(e, ev.InputReceived) for e in receipt.events):
-        await runtime.threads.run(_check_key, runtime, receipt.state, event)
+        await runtime.services.threads.run(_check_key, runtime, receipt.state, event)
 
 
 def _check_key(runtime: Runtime, state: State, event: ev.Event) -> None:
@@ -74,8 +74,8 @@ def _check_key(runtime: Runtime, state: State, event: ev.Event) -> None:
         return
     queued = (queued.received for queued in state.queue if queued.received.seq == seq)
     first = next((received for received in queued if not received.blocks[0].content.seq), None)  # it is in the inbox
-    first = first or cast(ev.InputReceived, next(runtime.log.events(state.session, seq - 1, seq)))
-    said = [block.content for block in runtime.secrets.masked(state.session, event).blocks]
+    first = first or cast(ev.InputReceived, next(runtime.services.log.events(state.session, seq - 1, seq)))
+    said = [block.content for block in runtime.services.secrets.masked(state.session, event).blocks]
     if len(said) != len(first.blocks) or not all(map(_same, (block.content for block in first.blocks), said)):
         raise KeyConflict(event.key)
 
@@ -103,11 +103,11 @@ async def interrupt(runtime: Runtime, session: str, by: str) -> bool:
 
 
 async def is_at_rest(runtime: Runtime, session: str) -> bool:
-    """Whether it has no open turn, no queued input and no mail."""
+    """Whether it has no open turn, no queued input and nothing in its inbox."""
 
     def look() -> bool:
-        mail = runtime.log.backend.inbox(session)  # first: whoever takes it moves the head
-        head = runtime.log.backend.head(session)
-        return not mail and (head is None or head.status == "idle")
+        inbox = runtime.services.log.backend.inbox(session)  # first: whoever takes it moves the head
+        head = runtime.services.log.backend.head(session)
+        return not inbox and (head is None or head.status == "idle")
 
-    return await runtime.threads.run(look)
+    return await runtime.services.threads.run(look)

@@ -6,18 +6,21 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 from turnlog import messages as inputs
 from turnlog.actors.hooks.hook import hooks_from
 from turnlog.actors.loop import LoopThread
 from turnlog.actors.model.client import ModelClient
-from turnlog.actors.resources import NoCredentials
+from turnlog.actors.resources import NoCredentials, SessionResources
 from turnlog.actors.runtime import Runtime
 from turnlog.actors.services import Services
+from turnlog.audit.subscription import Subscriptions
 from turnlog.config.resolver import Resolver, ToolLike
+from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
+from turnlog.events.state import State
 from turnlog.lifecycle import LifecycleHooks
 from turnlog.session import Session
 from turnlog.store import Head, Location, Log, open_log
@@ -68,6 +71,8 @@ class Engine:
             return Runtime(services, lambda state, new, _: self.resolver.equip(self.runtime, state, new), model, ids)
 
         self.runtime: Runtime = self.call(start())
+        self.secrets = self.runtime.services.secrets  # the values that are masked, and kept from child processes
+        self.subscriptions = Subscriptions(self.log, self.runtime.feeds, self.runtime.live)
 
     def session(
         self, id: str | None = None, *, messages: Sequence[Mapping[str, Any]] | None = None, **options: Any
@@ -84,6 +89,49 @@ class Engine:
         """Newest first, without subagents."""
         roots = (head for head in self.log.sessions() if SUBAGENT_MARK not in head.session)
         return sorted(roots, key=lambda head: -head.updated_at)
+
+    @property
+    def loaded(self) -> Collection[str]:
+        """A live view of the ids of the sessions and subagents that this engine is running."""
+        return self.runtime.live.keys()
+
+    def observe(self, observer: Callable[[str, Sequence[object]], None]) -> None:
+        """Call `observer` on the actors' loop with each commit's session and events. It must not block."""
+        self.runtime.observers.append(observer)
+
+    def host_mcp_servers(self, send: Callable[[str, Json], Awaitable[Json | None]]) -> None:
+        """Reach MCP servers of type "sdk" through `send(server, message)`. Call it before a session loads."""
+        from turnlog.tools.mcp import register_sdk_transport
+
+        register_sdk_transport(self.runtime, send)
+
+    async def asweep(self, every_s: float | None) -> None:
+        """From now on, carry on with every turn in the store that has no owner. None stops that."""
+
+        async def switch() -> None:
+            recovery = self.runtime.recovery
+            recovery.stop_sweeping() if every_s is None else recovery.sweep(every_s)
+
+        await self.acall(switch())
+
+    async def acheck_health(self) -> None:
+        """Raises unless the actors answer and the store can be read."""
+
+        async def look() -> None:
+            await self.runtime.services.threads.run(self.log.backend.head, "healthz")
+
+        await self.acall(look())
+
+    async def adefault_resources(self) -> SessionResources:
+        """Resolves what a new session with no options of its own would get. Nothing is logged or left running."""
+
+        async def resolve(blank: State) -> SessionResources:
+            resources = await self.resolver.equip(self.runtime, blank, {})
+            resources.release()
+            await self.lifecycle.end(self.runtime, blank.session, "other")
+            return resources
+
+        return await self.acall(resolve(State(session=f"probe-{os.urandom(8).hex()}")))
 
     async def awarm_up(self, session: Session | None = None) -> None:
         """Load the SDK now. Raises if the session, or else a new one, would have no credentials."""
@@ -107,7 +155,8 @@ class Engine:
                     self._closed = True
                 self.runtime.services.user_code.close()
                 self._thread.stop()
-                self.runtime.threads.close()
+                self.runtime.services.threads.close()
+                self.subscriptions.close()
                 if self._owns_log:
                     self.log.close()
 
@@ -115,7 +164,7 @@ class Engine:
         await asyncio.to_thread(self.close, grace_s)
 
     async def _shut_down(self, grace_s: float) -> None:
-        await self.lifecycle.part_from_all(self.runtime)
+        await self.lifecycle.end_all(self.runtime)
         await self.runtime.close(grace_s)
 
     def __enter__(self) -> Self:

@@ -15,30 +15,31 @@ SESSIONS_REMEMBERED = 10_000  # one that is forgotten gets SessionStart again, a
 
 class LifecycleHooks:
     def __init__(self) -> None:
-        self._greeted: dict[str, bool] = {}  # whether it has SessionEnd hooks
+        self._started: dict[str, bool] = {}  # whether it has SessionEnd hooks
 
-    def greet(self, state: State) -> tuple[Event, ...]:
+    def start(self, state: State) -> tuple[Event, ...]:
+        """Returns the events that fire SessionStart, the first time that this process uses a session."""
         points = {hook.point for hook in state.config.hooks}
-        if state.session in self._greeted or not points & {"SessionStart", "SessionEnd"}:
+        if state.session in self._started or not points & {"SessionStart", "SessionEnd"}:
             return ()
-        self._greeted[state.session] = "SessionEnd" in points
-        if len(self._greeted) > SESSIONS_REMEMBERED:
-            del self._greeted[next(iter(self._greeted))]
+        self._started[state.session] = "SessionEnd" in points
+        if len(self._started) > SESSIONS_REMEMBERED:
+            del self._started[next(iter(self._started))]
         source = "fork" if state.forked else "resume" if state.turns else "startup"
         return hooks.fire(state, "SessionStart", source, lambda: {"source": source})
 
-    async def part(self, runtime: Runtime, session: str, reason: str) -> None:
-        if self._greeted.pop(session, False):
-            await self._end(runtime, session, reason)
-        for part in runtime.on_part:
-            await part(session)
+    async def end(self, runtime: Runtime, session: str, reason: str) -> None:
+        if self._started.pop(session, False):
+            await self._fire_end(runtime, session, reason)
+        for release in runtime.services.on_part:
+            await release(session)
 
-    async def _end(self, runtime: Runtime, session: str, reason: str) -> None:
-        with suppress(TurnlogError):  # another process has it now, and will see it off
+    async def _fire_end(self, runtime: Runtime, session: str, reason: str) -> None:
+        with suppress(TurnlogError):  # another process has it now, and will fire the hooks
             if session in runtime.live or await control.is_at_rest(runtime, session):
                 await runtime.submit(
                     session, [lambda state: hooks.fire(state, "SessionEnd", reason, lambda: {"reason": reason})]
                 )
 
-    async def part_from_all(self, runtime: Runtime) -> None:
-        await asyncio.gather(*(self.part(runtime, session, "other") for session in list(self._greeted)))
+    async def end_all(self, runtime: Runtime) -> None:
+        await asyncio.gather(*(self.end(runtime, session, "other") for session in list(self._started)))

@@ -1,31 +1,51 @@
 """A handle on one session. It holds nothing but an id: the session itself is its log."""
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 from turnlog import control, messages
-from turnlog.actors.feeds import Feed
 from turnlog.actors.handle import Events, Receipt
 from turnlog.actors.hooks.approver import Allow, Deny, Pending
+from turnlog.actors.runtime import Runtime
+from turnlog.audit.history import History
+from turnlog.audit.subscription import Subscription, Subscriptions
+from turnlog.config.resolver import Resolver
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused
 from turnlog.events.settings import Config
 from turnlog.events.state import State
+from turnlog.lifecycle import LifecycleHooks
 from turnlog.messages import Input, When
 from turnlog.results import Result
+from turnlog.store import Log
 from turnlog.store.log import SUBAGENT_MARK, os_user, root_of
-from turnlog.stream import Stream
+from turnlog.stream import Caller, Stream
 
 if TYPE_CHECKING:
-    from turnlog.engine import Engine
     from turnlog.views import Message
 
 _ENDINGS = (ev.TurnStarted, ev.TurnEnded, ev.InputReturned)
 
 
+class EnginePort(Caller, Protocol):
+    """The part of an `Engine` that is reached through a session."""
+
+    log: Log
+    clock: Callable[[], float]
+    ids: Callable[[], str]
+    runtime: Runtime
+    resolver: Resolver
+    lifecycle: LifecycleHooks
+    subscriptions: Subscriptions
+
+    def session(self, id: str | None = None) -> "Session": ...
+
+    def close(self) -> None: ...
+
+
 class Session:
-    def __init__(self, engine: "Engine", id: str, overrides: Json, seed: ev.MessagesSeeded | None) -> None:
+    def __init__(self, engine: EnginePort, id: str, overrides: Json, seed: ev.MessagesSeeded | None) -> None:
         self.engine = engine
         self.id = id
         self._overrides, self._seed = overrides or None, seed  # until they are logged
@@ -35,34 +55,39 @@ class Session:
 
     def run(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> Result:
         """Give input, and wait for the turn that answers it to end or park."""
-        return self._stream([_input(content, when, key, by)], Feed(only=_ENDINGS)).finish()
+        return self._stream([_input(content, when, key, by)], only=_ENDINGS).finish()
 
     async def arun(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> Result:
-        return await self._stream([_input(content, when, key, by)], Feed(only=_ENDINGS)).afinish()
+        return await self._stream([_input(content, when, key, by)], only=_ENDINGS).afinish()
 
     def stream(
         self, content: Input | None = None, *, when: When = "next", key: str = "", by: str = "", raw: bool = False,
-        force: bool = False, interrupt: bool = False,
+        force: bool = False, interrupt: bool = False, after: int | None = None,
     ) -> Stream:  # fmt: skip
         """As `run`, or without content as `resume`, but item by item.
 
         `raw` adds the API's own stream events. `interrupt` ends any open turn first, in the same commit.
+        With `after`, it starts with the events since that one.
         """
         events: list[ev.Event] = [ev.InterruptRequested(by=_author(by))] if interrupt else []
         events += _resumption(force) if content is None else [_input(content, when, key, by)]
-        return self._stream(events, Feed(raw=raw))
+        return self._stream(events, raw=raw, after=after)
 
     astream = stream
+
+    def subscribe(self, after: int = 0, *, raw: bool = False) -> Subscription:
+        """Follow the session from event `after` on, whichever process runs it. It starts nothing; close it."""
+        return self.engine.subscriptions.open(self.id, after, raw=raw)
 
     def resume(self, *, force: bool = False) -> Result:
         """Finish what a crash, a shutdown or an approval left open. If nothing is, the last turn's result.
 
         `force` also restarts a turn that is parked for a rate limit, or for crashing its process.
         """
-        return self._stream(_resumption(force), Feed(only=_ENDINGS)).finish()
+        return self._stream(_resumption(force), only=_ENDINGS).finish()
 
     async def aresume(self, *, force: bool = False) -> Result:
-        return await self._stream(_resumption(force), Feed(only=_ENDINGS)).afinish()
+        return await self._stream(_resumption(force), only=_ENDINGS).afinish()
 
     def send(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> bool:
         """Queue input, and return once it is on disk. False if `key` has been seen."""
@@ -70,6 +95,14 @@ class Session:
 
     async def asend(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> bool:
         return await self.engine.acall(self._deliver(_input(content, when, key, by)))
+
+    async def adeliver(self, event: ev.Event) -> bool:
+        """Log a ready-made input, answer or request, and act on it. False if it was a repeat or meant nothing."""
+        return await self.engine.acall(self._deliver(event))
+
+    def post(self, event: ev.Event) -> bool:
+        """As `adeliver`, but it only leaves the event in the inbox, for whoever runs the session next."""
+        return control.post(self.engine.runtime, self.id, event)
 
     def interrupt(self, *, by: str = "") -> bool:
         """End the open turn. False if there is none."""
@@ -111,8 +144,12 @@ class Session:
 
     def close(self, reason: str = "other") -> None:
         """Run the SessionEnd hooks, and forget what the log does not hold. The session can be used again."""
-        self.engine.call(self.engine.lifecycle.part(self.engine.runtime, self.id, reason))
+        self.engine.call(self.engine.lifecycle.end(self.engine.runtime, self.id, reason))
         self.engine.resolver.forget(self.id)
+
+    async def aend(self, reason: str = "other") -> None:
+        """Run the SessionEnd hooks and end its MCP servers. Unlike `close`, it keeps the session's Python objects."""
+        await self.engine.acall(self.engine.lifecycle.end(self.engine.runtime, self.id, reason))
 
     @property
     def exists(self) -> bool:
@@ -121,7 +158,7 @@ class Session:
     @property
     def state(self) -> State:
         """The fold of the log."""
-        return self.engine.log.state(self.id) if self.exists else State(session=self.id)
+        return History(self.engine.log, self.id).state() if self.exists else State(session=self.id)
 
     @property
     def pending(self) -> tuple[Pending, ...]:
@@ -132,17 +169,25 @@ class Session:
     def messages(self) -> "list[Message]":
         """The conversation as a person would see it: all that was said, with each call and what came of it."""
         from turnlog import views
-        from turnlog.audit.history import History
 
         return views.messages(History(self.engine.log, self.id).events()) if self.exists else []
 
     def events(self, after: int = 0) -> list[ev.Event]:
-        """For a log too long to hold, `engine.log.events(id)` is an iterator."""
-        return list(self.engine.log.events(self.id, after)) if self.exists else []
+        """Erased content reads as its replacement. For a log too long to hold, `audit.show` is an iterator."""
+        return list(History(self.engine.log, self.id).events(after)) if self.exists else []
 
-    def _stream(self, events: Sequence[ev.Event], feed: Feed) -> Stream:
+    def _stream(
+        self, events: Sequence[ev.Event], *, only: tuple[type, ...] = (), raw: bool = False, after: int | None = None
+    ) -> Stream:
+        def subscribe() -> Subscription:  # the turn runs here, so there is nothing to poll for
+            return self.engine.subscriptions.open(self.id, after, only=only, raw=raw, poll_s=None)
+
+        async def submit() -> tuple[Receipt, Any]:
+            receipt = await self._submit(events)
+            return receipt, self.engine.resolver.output_type(self.id, receipt.state)
+
         key = next((event.key for event in events if isinstance(event, ev.InputReceived)), "")
-        return Stream(self, lambda: self._submit(events), feed, key)
+        return Stream(self.engine, subscribe, submit, self.interrupt, key)
 
     def _opening(self) -> Events:
         if SUBAGENT_MARK in self.id:
@@ -150,14 +195,14 @@ class Session:
         seed = self._seed
         return [
             lambda state: [seed] if seed and not (state.view.length or state.turns) else [],
-            self.engine.lifecycle.greet,
+            self.engine.lifecycle.start,
         ]
 
     async def _submit(self, events: Sequence[ev.Event]) -> Receipt:
         runtime, opening = self.engine.runtime, self._opening()
         has_input = any(isinstance(event, ev.InputReceived) for event in events)
         if not has_input and self.id not in runtime.live and await control.is_at_rest(runtime, self.id):
-            return Receipt((), await runtime.threads.run(lambda: self.state))
+            return Receipt((), await runtime.services.threads.run(lambda: self.state))
         receipt = await runtime.submit(self.id, [*opening, *events], overrides=self._overrides, create=has_input)
         self._overrides = self._seed = None
         for event in events:
@@ -178,9 +223,9 @@ class Session:
 
     async def _preview(self) -> Config:
         runtime = self.engine.runtime
-        if link := runtime.live.get(self.id):
-            return link.state.config
-        state = await runtime.threads.run(lambda: self.state)
+        if handle := runtime.live.get(self.id):
+            return handle.state.config
+        state = await runtime.services.threads.run(lambda: self.state)
         resources = await self.engine.resolver.equip(runtime, state, self._overrides or {}, preview=True)
         resources.release()
         return resources.config

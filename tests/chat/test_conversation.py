@@ -8,7 +8,6 @@ import pytest
 from support import eventually
 
 from turnlog import ConfigError, Engine
-from turnlog.actors.feeds import Feed
 from turnlog.chat import chat as chat_module
 from turnlog.chat import connection
 from turnlog.cli import main
@@ -192,7 +191,7 @@ def test_enter_restarts_a_turn_that_waits_for_a_rate_limit(serve, chat):
 
 
 def test_text_comes_out_whole_and_once_when_deltas_are_lost(serve, chat, monkeypatch):
-    monkeypatch.setattr(connection, "Feed", lambda raw: Feed(raw=raw, items_max=5))
+    monkeypatch.setattr("turnlog.audit.subscription.ITEMS_MAX", 5)
     lines = [f"Line number {n}" for n in range(40)]
     serve([Reply("\n".join(lines), delay=0.001)])
     text = chat(prompt="go").shows(lines[-1])

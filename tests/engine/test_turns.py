@@ -61,7 +61,7 @@ def test_abandoning_a_stream_does_not_stop_the_turn(api, make_engine):
 
 
 def test_a_slow_subscriber_loses_deltas_but_no_event(api, make_engine, monkeypatch):
-    monkeypatch.setitem(sys.modules["turnlog.actors.feeds"].Feed.__init__.__kwdefaults__, "items_max", 3)
+    monkeypatch.setattr("turnlog.audit.subscription.ITEMS_MAX", 3)
     api.add(*[["Looking.", call("order_status", order_id=str(n))] for n in range(10)], "Done.")
     session = make_engine(tools=[order_status]).session()
     stream = session.stream("Go")

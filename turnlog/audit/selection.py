@@ -1,8 +1,9 @@
 """A session's events by type, tool and range, and as they happen; and its state at any of them."""
 
 import difflib
-import time
+import math
 from collections.abc import Collection, Iterator
+from contextlib import closing
 
 from turnlog.audit.history import History
 from turnlog.events import types as ev
@@ -10,8 +11,6 @@ from turnlog.events.errors import Refused
 from turnlog.events.state import State
 from turnlog.store import Log
 from turnlog.views import Reading, Record, read
-
-POLL_S = 0.1
 
 
 def state(log: Log, session: str, at: int | None = None) -> State:
@@ -35,24 +34,28 @@ def show(
     follow: bool = False,
 ) -> Iterator[ev.Event]:
     """Events `first` to `last`. With `follow` it waits for more, for ever if there is no `last`."""
-    tags, history, seen = set(map(_tag, types)), History(log, session), max(first, 1) - 1
-    reading, read_upto = Reading(), 0
-    while True:
-        filtering = bool(tags or tools)
-        for event in history.reader.events(read_upto if tools else seen, last, content=not filtering):
-            wanted = event.seq > seen and (not tags or event.type in tags)
-            if tools:
-                wanted = wanted and not _tools_of(reading, event).isdisjoint(tools)
-                reading.take(event)
-                read_upto = event.seq
-            if wanted:
-                yield history.load(event) if filtering else history.restored(event)
-        seen = max(seen, history.head.seq)
-        if not follow or (last is not None and history.head.seq >= last):
-            return
-        while (head := log.head(session)) == history.head:
-            time.sleep(POLL_S)
-        history = History(log, head)
+    tags, history, reading = set(map(_tag, types)), History(log, session), Reading()
+
+    def is_wanted(event: ev.Event) -> bool:
+        wanted = event.seq >= first and (not tags or event.type in tags)
+        if tools:
+            wanted = wanted and not _tools_of(reading, event).isdisjoint(tools)
+            reading.take(event)
+        return wanted
+
+    filtering, end = bool(tags or tools), math.inf if last is None else last
+    stored = history.reader.events(0 if tools else max(first, 1) - 1, last, content=not filtering)
+    yield from map(history.load if filtering else history.restored, filter(is_wanted, stored))
+    if follow and history.head.seq < end:
+        from turnlog.audit.subscription import Subscriptions
+
+        with closing(Subscriptions(log)) as subscriptions:
+            for event in subscriptions.open(session, history.head.seq):
+                assert isinstance(event, ev.Event)  # no engine runs here, so there are no signals
+                if is_wanted(event):
+                    yield event
+                if event.seq >= end:
+                    return
 
 
 def _tag(name: str) -> str:

@@ -192,7 +192,7 @@ class Chat:
         """Once the session's settings are known."""
 
         async def load_history() -> None:
-            if prompts := await asyncio.to_thread(past.prompts, self._launch.session.engine.log, config.folder):
+            if prompts := await asyncio.to_thread(past.prompts, self._launch.engine.log, config.folder):
                 self.screen.remember(prompts)
 
         self._spawn(load_history())

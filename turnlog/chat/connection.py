@@ -1,4 +1,4 @@
-"""The chat's line to its session: it follows the log whoever writes it, and passes on what the person does."""
+"""`Connection` shows the chat its session's events, whoever logs them, and passes on what the person does."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnlog.actors.feeds import Feed, Item, Lagged
+from turnlog.audit.subscription import Lagged
 from turnlog.chat.questions import Answer
 from turnlog.chat.transcript import Transcript
 from turnlog.cli.launch import Launch, own_options
@@ -21,10 +21,10 @@ from turnlog.events.settings import Config
 from turnlog.events.signals import RawStreamEvent, TextDelta, ThinkingDelta, ToolProgress
 from turnlog.events.state import State
 from turnlog.messages import When
-from turnlog.protocol.follower import Follower, Step
+from turnlog.protocol.steps import Fold, Step
 from turnlog.store import SessionBusy
 
-POLL_S = 0.1  # for what other processes log
+POLL_S = 0.1  # for work that another process has left
 FRAME_S = 0.03  # deltas gather for this long between two drawings
 TAKE_OVER_EVERY_S = 1.0  # tries at a turn that another process runs, in case it has died
 
@@ -51,21 +51,20 @@ class Connection:
         self.sending = False
         self.wanted_mode = ""  # on its way to the log
         self.owner = ""  # the other process that runs the turn
-        self._launch, self._session, self._engine = launch, launch.session, launch.session.engine
+        self._launch, self._session, self._engine = launch, launch.session, launch.engine
         self._transcript, self._spawn, self._give_back = transcript, spawn, give_back
-        self._follower = Follower(self._engine.log, self._session.id, launch.state)
-        self._feed = Feed(raw=True)
+        self._fold = Fold(self._engine.log, launch.state)
+        self._subscription = self._session.subscribe(launch.state.seq, raw=True)
         self._preview: Config | None = None  # stands in until this process logs its own
         self._in_order = asyncio.Lock()
         self._opened = False
         self._tasks = 0  # of the person's, that wait their turn or run
         self._answered: set[int] = set()  # questions whose answers are on their way to the log
         self._tried_at = 0.0
-        self._engine.runtime.feeds.add(self._session.id, self._feed)
 
     @property
     def state(self) -> State:
-        state = self._follower.state
+        state = self._fold.state
         return replace(state, logged_config=self._preview) if self._preview else state
 
     @property
@@ -92,14 +91,14 @@ class Connection:
     async def follow(self, changed: Callable[[], None]) -> None:
         """Until cancelled."""
         while True:
-            if items := await self._feed.atake(POLL_S):
-                self._absorb(items)
-            elif not self.acting and self._session.id not in self._engine.runtime.live:
-                await self._look_at_log()
+            await self._subscription.wait(POLL_S)
+            heard = self._catch_up()
+            if not (heard or self.acting or self._session.id in self._engine.loaded):
+                await self._take_over()
             if not self.acting:
                 self._do_what_waits()
             changed()
-            await asyncio.sleep(FRAME_S if items else 0)
+            await asyncio.sleep(FRAME_S if heard else 0)
 
     def send(self, text: str, when: When) -> None:
         self.outbox.append(Unsent(text, when))
@@ -149,23 +148,33 @@ class Connection:
         try:
             await work()
         except (TurnlogError, OSError) as error:
-            self._absorb([error])
-        self._feed.push([])  # `follow` must wake before its items are taken from under it
-        self._absorb(self._feed.take(0))
+            self._report(error)
+        self._catch_up()
 
-    def _absorb(self, items: Iterable[Item]) -> None:
+    def _catch_up(self) -> bool:
+        """Shows all that the subscription has. False if there was nothing."""
+        heard = False
+        while True:
+            try:
+                self._absorb(items := self._subscription.take(0))
+                heard |= bool(items)
+            except TurnlogError as error:
+                if not self.stalled:
+                    self._report(error)
+            if not self._subscription.ready:
+                return heard
+
+    def _absorb(self, items: Iterable[object]) -> None:
         transcript = self._transcript
         for item in items:
             if isinstance(item, TextDelta | ThinkingDelta | RawStreamEvent):
                 transcript.hear(item)
             elif isinstance(item, ToolProgress):
                 self.progress[item.id] = item.text or self.progress.get(item.id, "")
-            elif isinstance(item, Exception):
-                self._report(item)
-            else:
-                self._observe(self._follower.follow([item]))
-                if isinstance(item, Lagged) and transcript.response:
-                    transcript.response.deaf = True
+            elif not isinstance(item, Lagged):
+                self._observe(self._fold.steps([item]))
+            elif transcript.response:
+                transcript.response.deaf = True
 
     def _observe(self, steps: Iterable[Step]) -> None:
         for step in steps:
@@ -180,26 +189,22 @@ class Connection:
             self.owner = ""
 
     def _report(self, error: Exception) -> None:
-        if self._transcript.response and self._session.id not in self._engine.runtime.live:
+        if self._transcript.response and self._session.id not in self._engine.loaded:
             self._transcript.response.pause()
         self._transcript.fail(f"{str(error)[:1].upper()}{str(error)[1:]}")
-        self.stalled = not isinstance(error, SessionBusy) and self._session.id not in self._engine.runtime.live
+        self.stalled = not isinstance(error, SessionBusy) and self._session.id not in self._engine.loaded
 
-    async def _look_at_log(self) -> None:
-        """Nothing runs here, so any news is another process's."""
-        backend, id = self._engine.log.backend, self._session.id
+    async def _take_over(self) -> None:
+        """Carries on with work that waits in the log or the inbox, in case its owner has gone."""
+        id = self._session.id
         try:
-            head, mail = await asyncio.to_thread(lambda: (backend.head(id), backend.inbox(id)))
-            if self.acting or id in self._engine.runtime.live:
-                return
-            if head and head.seq > self.state.seq:
-                self._observe(self._follower.catch_up())
+            inbox = await asyncio.to_thread(self._engine.log.backend.inbox, id)
         except TurnlogError as error:
             if not self.stalled:
                 self._report(error)
             return
         due = time.monotonic() >= self._tried_at + TAKE_OVER_EVERY_S
-        if (mail or self._has_work()) and due and not self.stalled:
+        if (inbox or self._has_work()) and due and not (self.stalled or self.acting or id in self._engine.loaded):
             self._do(self._carry_on)
 
     def _do_what_waits(self) -> None:
@@ -239,7 +244,7 @@ class Connection:
         return self.state.status == "running" or self.state.in_flight
 
     def _logged_run(self) -> Json:
-        return dict(own_options(self._follower.state).get("this_run", {}))
+        return dict(own_options(self._fold.state).get("this_run", {}))
 
     def _must_hold(self) -> bool:
         """The person's input is not to run under the options of another run, such as its bypass."""

@@ -9,7 +9,7 @@ from itertools import groupby, takewhile
 import msgspec
 from rich.text import Text
 
-from turnlog.actors.executor.tool import ToolError
+from turnlog import ToolError
 from turnlog.chat.paint import Lines, Painter, exact
 from turnlog.cli.printing import count
 from turnlog.events.content import Json

@@ -1,13 +1,13 @@
 """The chat's own commands, and the keys that it adds to the usual ones for editing a line."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 from prompt_toolkit.filters import Condition, has_completions, is_searching
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 
-if TYPE_CHECKING:
-    from turnlog.chat.chat import Chat
+from turnlog.chat.screen import Screen
+from turnlog.messages import When
 
 COMMANDS = {
     "exit": "Leave the chat",
@@ -26,7 +26,20 @@ KEYS = {
 }
 
 
-def bindings(chat: "Chat") -> KeyBindings:
+class Actions(Protocol):
+    """What the keys can make the chat do."""
+
+    screen: Screen
+
+    def submit(self, when: When) -> None: ...
+    def reply(self) -> None: ...
+    def next_mode(self) -> None: ...
+    def interrupt(self) -> object: ...
+    def break_off(self) -> None: ...
+    def leave(self) -> None: ...
+
+
+def bindings(chat: Actions) -> KeyBindings:
     keys, screen = KeyBindings(), chat.screen
     drafting, replying = Condition(lambda: screen.drafting), Condition(lambda: screen.replying)
 

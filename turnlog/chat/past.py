@@ -11,7 +11,7 @@ from turnlog.chat.transcript import Transcript
 from turnlog.events import types as ev
 from turnlog.events.errors import TurnlogError
 from turnlog.events.state import State
-from turnlog.protocol.follower import Follower
+from turnlog.protocol.steps import Fold
 from turnlog.store import Log
 from turnlog.store.log import os_user
 
@@ -52,8 +52,8 @@ def replay(log: Log, state: State, transcript: Transcript) -> tuple[Lines, bool]
     events = history.reader.events(start, state.seq, content=False)
     turns = [event for event in events if isinstance(event, ev.TurnStarted)][-RECENT_TURNS:]
     start = turns[0].seq - 1 if turns else start
-    follower = Follower(log, state.session, history.state(start) if start else State())
-    for step in follower.follow(history.events(start, state.seq)):
+    fold = Fold(log, history.state(start) if start else State())
+    for step in fold.steps(history.events(start, state.seq)):
         transcript.observe(step)
     if transcript.response:
         transcript.response.pause()

@@ -16,7 +16,7 @@ from turnlog.events.errors import ContentUnavailable
 from turnlog.events.settings import Config
 from turnlog.events.signals import RawStreamEvent, TextDelta, ThinkingDelta
 from turnlog.events.state import State
-from turnlog.protocol.follower import Step
+from turnlog.protocol.steps import Step
 from turnlog.store.log import os_user
 
 ECHO_LINES_MAX = 20  # of the user's own input

@@ -54,7 +54,7 @@ def agent_command(args: argparse.Namespace) -> int:
     if args.input_format == "stream-json":
         from turnlog.cli.client import serve_client
 
-        return serve_client(args)
+        return serve_client(args, unsupported(args))
     if not args.print:
         from turnlog import chat
 

@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 from turnlog.cli import signals
-from turnlog.cli.agent import unsupported
 from turnlog.cli.headless import FAILED, extras_from
 from turnlog.cli.launch import Launch, NothingToContinue, open_session
 from turnlog.cli.notes import Notes
@@ -21,14 +20,15 @@ from turnlog.protocol.wire import Wire
 RESULT_WAIT_S = 0.5  # after Ctrl-C, for the ended turn's lines to be written
 
 
-def serve_client(args: argparse.Namespace) -> int:
+def serve_client(args: argparse.Namespace, problem: str) -> int:
+    """`problem` is what is wrong with the flags, if anything."""
     # Files of our own: Python aborts if it exits while a thread is blocked on sys.stdin or sys.stdout.
     source = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
     sink = open(sys.stdout.fileno(), "wb", closefd=False)  # noqa: SIM115
 
     @contextmanager
     def opening(**how: Any) -> Iterator[Launch]:
-        if problem := unsupported(args):  # raised here, it reaches the client as the answer to `initialize`
+        if problem:  # raised here, it reaches the client as the answer to `initialize`
             raise ConfigError(problem)
         with ExitStack() as stack:
             try:

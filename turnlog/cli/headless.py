@@ -14,8 +14,8 @@ from turnlog.events.content import Json, encode
 from turnlog.events.errors import Refused
 from turnlog.messages import Input
 from turnlog.protocol.encoding import encoded
-from turnlog.protocol.follower import Follower, Step
 from turnlog.protocol.lines import Extras, Translator, result_of
+from turnlog.protocol.steps import Fold, Step
 from turnlog.results import Result
 
 FAILED, PARKED = 1, 3
@@ -40,7 +40,7 @@ class Run:
         self._notes = Notes(args)
         self._launch, self._session, self._args = launch, launch.session, args
         self._streams = args.output_format == "stream-json"
-        self._follower = Follower(launch.session.engine.log, launch.session.id, launch.state)
+        self._fold = Fold(launch.engine.log, launch.state)
         self._translator = Translator(extras_from(args))
         self._endings: list[tuple[Result, Step]] = []
         self._interrupted: Callable[[], bool] = lambda: False
@@ -54,7 +54,7 @@ class Run:
                 self._print(result)
                 self._finish_sent_input()
         except Terminated as ending:
-            if not self._args.temporary and self._follower.state.turn:
+            if not self._args.temporary and self._fold.state.turn:
                 with suppress(OSError):  # the terminal may be gone
                     complain(f"stopped; `{command_line(self._args, 'resume', self._session.id)}` finishes the turn")
             return ending.status
@@ -76,20 +76,25 @@ class Run:
     def see_through(self, content: Input | None = None, force: bool = False) -> Result:
         # The prompt may be "Stop!", so what an earlier run left open takes no step before the model has heard it.
         overtakes = content is not None and self._launch.unfinished
-        turn = None if overtakes else self._follower.state.turn
+        turn = None if overtakes else self._fold.state.turn
         if turn and not turn.parked and (wait_s := turn.wait_until - time.time()) > 1:
             complain(f"the turn is waiting to retry a request, for another {wait_s:.0f} s")
         raw = self._streams and self._translator.extras.partial
         stream = self._session.stream(
-            content, when="now" if overtakes else "next", raw=raw, force=force, interrupt=overtakes
+            content,
+            when="now" if overtakes else "next",
+            raw=raw,
+            force=force,
+            interrupt=overtakes,
+            after=self._fold.state.seq,
         )
-        self._show(self._follower.follow(stream))
-        self._show(self._follower.catch_up())
+        self._show(self._fold.steps(stream))
+        self._show(self._fold.steps(self._session.events(self._fold.state.seq)))
         return stream.result
 
     def _finish_sent_input(self) -> None:
         """Input that was sent to us meanwhile has started its turn, which would be left half done."""
-        while self._follower.state.status == "running" and not self._interrupted():
+        while self._fold.state.status == "running" and not self._interrupted():
             show = command_line(self._args, "show", self._session.id)
             complain(f"more input has been sent, so this run goes on; `{show}` will have the answer")
             if (result := self.see_through()).parked_for:
@@ -108,7 +113,7 @@ class Run:
         step = next(
             (step for ended, step in endings if ended == result or ended.reason == result.reason == "parked"), None
         )
-        state, turn = (step.after, step.before.turn) if step else (self._follower.state, None)
+        state, turn = (step.after, step.before.turn) if step else (self._fold.state, None)
         if self._args.output_format == "json":
             *_, line = self._translator.closing(result, state, turn)
             _write(encode(line) + b"\n")

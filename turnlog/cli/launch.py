@@ -17,6 +17,7 @@ from turnlog.cli.flags import DEFAULT_OPTIONS, Json, options_from
 from turnlog.events.errors import ConfigError, TurnlogError
 
 if TYPE_CHECKING:
+    from turnlog.engine import Engine
     from turnlog.events.state import State
     from turnlog.events.types import Event
     from turnlog.session import Session
@@ -44,6 +45,7 @@ def add_session_flags(parser: argparse.ArgumentParser) -> None:
 
 @dataclass
 class Launch:
+    engine: "Engine"
     session: "Session"
     state: "State"  # as it was found
     unfinished: bool  # it has an open turn or waiting input
@@ -110,7 +112,7 @@ def open_session(
             earlier.pop("permission_mode", None)
         limits = {name: value for name, value in this_run.items() if name != "output_schema"}  # that is for our prompt
         in_force = merged(earlier, limits) if unfinished and (state.status == "parked" or not takes_over) else ours
-        yield Launch(engine.session(id, **lasting, this_run=in_force), state, unfinished, ours, in_force)
+        yield Launch(engine, engine.session(id, **lasting, this_run=in_force), state, unfinished, ours, in_force)
 
 
 def own_options(state: "State") -> Json:

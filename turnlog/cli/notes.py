@@ -4,13 +4,13 @@ import argparse
 import logging
 import shlex
 
-from turnlog.actors.hooks.approver import Pending
+from turnlog import Pending
 from turnlog.cli.terminal import complain
 from turnlog.events import types as ev
 from turnlog.events.content import Json, encode
 from turnlog.events.state import State
 from turnlog.protocol import permissions, summaries
-from turnlog.protocol.follower import Step
+from turnlog.protocol.steps import Step
 from turnlog.results import Result
 
 CALL_CHARS_MAX = 160

@@ -82,10 +82,10 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
             heartbeat_s = args.temporal_heartbeat or HEARTBEAT_S
             runner = await join(engine, args.temporal, args.task_queue, grace_s=args.grace, heartbeat_s=heartbeat_s)
         app = create_app(engine, session_options=args.session_options, runner=runner)
-        server.log_as_json(engine.runtime.secrets.mask)
+        server.log_as_json(engine.secrets.mask)
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logs.logger().info("listening", url=url, store=engine.log.backend.location, pid=os.getpid())
-        stack.callback(asyncio.create_task(server.give_back_memory(engine.runtime.live)).cancel)
+        stack.callback(asyncio.create_task(server.give_back_memory(engine.loaded)).cancel)
         await server.Server(app, args.grace).serve_until_signal(listener)
     logs.logger().info("stopped")
 

@@ -5,13 +5,12 @@ from typing import TYPE_CHECKING
 
 from turnlog.cli.agent import add_output_flags
 from turnlog.cli.flags import add_engine_flags, json_object
-from turnlog.cli.launch import Launch, open_session
+from turnlog.cli.launch import open_session
 from turnlog.cli.terminal import complain
 from turnlog.events.errors import Refused
 
 if TYPE_CHECKING:
-    from turnlog.actors.hooks.approver import Allow, Deny
-    from turnlog.events.types import Event
+    from turnlog import Allow, Deny
 
 
 def resume_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +40,7 @@ def approve_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def approve_command(args: argparse.Namespace) -> int:
-    from turnlog.actors.hooks.approver import Allow
+    from turnlog import Allow
 
     return _answer(args, Allow(args.input, _author(args)))
 
@@ -54,7 +53,7 @@ def deny_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def deny_command(args: argparse.Namespace) -> int:
-    from turnlog.actors.hooks.approver import Deny
+    from turnlog import Deny
 
     return _answer(args, Deny(args.message, args.interrupt, _author(args)))
 
@@ -75,7 +74,9 @@ def send_command(args: argparse.Namespace) -> int:
     event = messages.received(read_prompt(args), "now" if args.now else "next", args.key, _author(args))
     with open_session(args) as launch:
         print(
-            f"Queued. {_who_goes_on(args)}" if _post(launch, event) else "That key has been seen, so nothing was sent."
+            f"Queued. {_who_goes_on(args)}"
+            if launch.session.post(event)
+            else "That key has been seen, so nothing was sent."
         )
     return 0
 
@@ -120,13 +121,6 @@ def _author(args: argparse.Namespace) -> str:
     return label(args.by, "--by") or os_user()
 
 
-def _post(launch: Launch, event: "Event") -> bool:
-    """Through the inbox, so that nothing starts here."""
-    from turnlog import control
-
-    return control.post(launch.session.engine.runtime, launch.session.id, event)
-
-
 def _who_goes_on(args: argparse.Namespace) -> str:
     from turnlog.cli.notes import command_line
 
@@ -135,7 +129,7 @@ def _who_goes_on(args: argparse.Namespace) -> str:
 
 
 def _answer(args: argparse.Namespace, verdict: "Allow | Deny") -> int:
-    from turnlog.actors.resources import MissingTools, NoCredentials
+    from turnlog import MissingTools, NoCredentials
     from turnlog.cli.headless import Run
     from turnlog.cli.notes import describe
     from turnlog.store import SessionBusy
@@ -145,7 +139,7 @@ def _answer(args: argparse.Namespace, verdict: "Allow | Deny") -> int:
         if not any(call.id == args.call for call in waiting):
             listed = "; ".join(f"{call.id} is {describe(call)}" for call in waiting) or "none does"
             raise Refused(f"no call {args.call} waits in session {args.resume}: {listed}")
-        _post(launch, verdict.answer(args.call))
+        launch.session.post(verdict.answer(args.call))
         try:
             if not args.no_run:
                 return Run(launch, args).carry_out(Run.see_through)

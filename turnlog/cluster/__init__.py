@@ -45,5 +45,5 @@ async def join(
     from turnlog.cluster.runner import ClusterRunner
     from turnlog.cluster.temporal import connect
 
-    client = await engine.acall(connect(temporal, engine.runtime.secrets))
+    client = await engine.acall(connect(temporal, engine.secrets))
     return ClusterRunner(engine, client, task_queue, grace_s, sessions_max, float(heartbeat_s))

@@ -31,10 +31,10 @@ class Calls:
         """Nobody waits for it."""
         if session not in self._waiting:
             self._waiting.add(session)
-            self._runtime.chore(self._call(session))
+            self._runtime.services.spawn(self._call(session))
 
     async def _call(self, session: str) -> None:
-        in_thread, placements = self._runtime.threads.run, self._placements
+        in_thread, placements = self._runtime.services.threads.run, self._placements
         async with self._places:
             self._waiting.remove(session)
             with suppress(StoreError):
@@ -46,7 +46,9 @@ class Calls:
         while True:
             await asyncio.sleep(SWEEP_S)
             with suppress(StoreError):  # the routes and the sessions report it
-                found = await runtime.threads.run(self._placements.unattended, self._queue, runtime.clock(), REPEAT_S)
+                found = await runtime.services.threads.run(
+                    self._placements.unattended, self._queue, runtime.services.clock(), REPEAT_S
+                )
                 call_at = {one: call_at.get(one) or _time_to_call(one) for one in found}
                 for one in [one for one in found if call_at[one] <= time.monotonic()]:
                     del call_at[one]

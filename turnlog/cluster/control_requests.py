@@ -26,12 +26,12 @@ _ERRORS = {kind.__name__: kind for kind in (ConfigError, MissingTools, Refused, 
 class Errands:
     def __init__(self, engine: Engine, placements: Placements, call: Callable[[str], None]) -> None:
         self._engine, self._placements, self._call = engine, placements, call
-        self._in_thread = engine.runtime.threads.run
+        self._in_thread = engine.runtime.services.threads.run
         self._running: dict[bytes, asyncio.Task[None]] = {}
 
     async def ask(self, session: str, options: Json | None) -> None:
         """Configure it, or with None close it, and raise what that raised."""
-        token, request = os.urandom(16), self._engine.runtime.secrets.mask(msgspec.json.encode(options))
+        token, request = os.urandom(16), self._engine.secrets.mask(msgspec.json.encode(options))
         await self._in_thread(self._placements.ask, token, session, request)
         self._call(session)
         try:
@@ -74,7 +74,7 @@ class Errands:
                 asyncio.get_running_loop().call_later(ANSWER_WAIT_S, self._running.pop, token)
 
         if token not in self._running:
-            self._running[token] = self._engine.runtime.chore(self._run(token, session, request))
+            self._running[token] = self._engine.runtime.services.spawn(self._run(token, session, request))
             self._running[token].add_done_callback(finished)
         return self._running[token]
 
@@ -84,8 +84,8 @@ class Errands:
             if (options := msgspec.json.decode(request)) is not None:
                 await engine.session(session).aconfigure(**options)
             else:  # its use may have begun on another node
-                engine.lifecycle.greet(await self._in_thread(engine.log.state, session))
-                await engine.lifecycle.part(engine.runtime, session, "other")
+                engine.lifecycle.start(await self._in_thread(engine.log.state, session))
+                await engine.lifecycle.end(engine.runtime, session, "other")
         except (SessionBusy, EngineClosed):  # its next node does it
             raise
         except TurnlogError as error:

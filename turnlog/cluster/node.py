@@ -97,16 +97,16 @@ class Node:
             try:
                 if await self._errands.run_for(session):
                     continue
-                head, mail = await runtime.threads.run(self._look, session)
+                head, mail = await runtime.services.threads.run(self._look, session)
                 if head is None:
                     return None
-                wait_s = head.wake_at - runtime.clock() if head.wake_at else None
+                wait_s = head.wake_at - runtime.services.clock() if head.wake_at else None
                 due = head.status == "running" or (wait_s is not None and wait_s <= 0)
                 # Mail can stay where it is, when the session's queue is full.
                 if session not in runtime.live and (not (due or mail) or tried == (head.seq, mail)):
                     return RETRY_S if due else wait_s
                 if stay.grace_s is None:
-                    await runtime.submit(session, [self._engine.lifecycle.greet])
+                    await runtime.submit(session, [self._engine.lifecycle.start])
                     tried = (head.seq, mail)
             except SessionBusy:  # its last node still has its lease, or a command has it
                 await asyncio.sleep(BUSY_POLL_S)
@@ -114,7 +114,7 @@ class Node:
         return 0.0
 
     def _look(self, session: str) -> tuple[Head | None, list[int]]:
-        backend = self._runtime.log.backend
+        backend = self._runtime.services.log.backend
         mail = [number for number, _ in backend.inbox(session)]  # first: whoever takes it moves the head
         head = backend.head(session)
         return None if head and head.deleted_by else head, mail
@@ -138,4 +138,4 @@ class Node:
             for root in {root_of(session) for session in self._runtime.live} - leaving.keys():
                 if not self._leases.holds(root):
                     logs.logger().warning("this node's lease has lapsed, so it lets go", session=root)
-                    leaving[root] = self._runtime.chore(self._let_go(root, 0.0))
+                    leaving[root] = self._runtime.services.spawn(self._let_go(root, 0.0))

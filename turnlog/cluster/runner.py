@@ -35,7 +35,7 @@ class ClusterRunner:
     ) -> None:
         backend = engine.log.backend
         assert isinstance(backend, PostgresBackend)
-        self._engine, self._runtime, self._in_thread = engine, engine.runtime, engine.runtime.threads.run
+        self._engine, self._runtime, self._in_thread = engine, engine.runtime, engine.runtime.services.threads.run
         self._queue, self._grace_s, self._sessions_max = queue or DEFAULT_QUEUE, grace_s, sessions_max
         self._temporal, self._placements = Temporal(client, backend.id, heartbeat_s), Placements(backend.connections)
         self._calls = Calls(engine.runtime, self._placements, self._temporal, self._queue)
@@ -65,10 +65,10 @@ class ClusterRunner:
 
     async def _start(self) -> None:
         runtime = self._runtime
-        runtime.chore(self._node.watch())
-        runtime.chore(self._errands.watch())
-        runtime.chore(self._calls.sweep())
-        runtime.on_close.append(self._stop)
+        runtime.services.spawn(self._node.watch())
+        runtime.services.spawn(self._errands.watch())
+        runtime.services.spawn(self._calls.sweep())
+        runtime.services.on_close.append(self._stop)
         self._working = asyncio.create_task(self._work())
 
     async def _work(self) -> None:
@@ -132,7 +132,7 @@ class ClusterRunner:
         state = await self._in_thread(lambda: self._engine.log.state(session, content=False))
         if any(hook.point == "SessionEnd" for hook in state.config.hooks):
             await self._errands.ask(session, None)
-        for part in self._runtime.on_part:
+        for part in self._runtime.services.on_part:
             await part(session)
 
     async def _create(self, session: str, options: Json) -> None:

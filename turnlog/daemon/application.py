@@ -56,7 +56,7 @@ class Daemon:
         """Carry on unfinished turns, from now on."""
         if not self._started:
             self._started, self._gateway.stopping = True, False
-            self._routes.engine.runtime.observers.append(self._routes.metrics.observe)
+            self._routes.engine.observe(self._routes.metrics.observe)
             with suppress(EngineClosed):  # each request says so
                 await self._routes.runner.start()
 
@@ -83,23 +83,23 @@ def create_app(
     session_options: options that a token's holder may set, besides the default ones.
     runner: who runs the sessions; by default, this process.
     """
-    limits, runtime = limits or Limits(), engine.runtime
+    limits = limits or Limits()
     tokens = dict(tokens_in(os.environ) if tokens is None else tokens) or {UNNAMED: _make_token()}
     checked, grants = Tokens(tokens), Grants(engine, session_options)
     for token in tokens.values():
-        runtime.secrets.add(token)
+        engine.secrets.add(token)
     engine.resolver.options = DEFAULTS | engine.resolver.options
-    read = Reads(runtime.threads, READS_AT_ONCE)
-    streams = Streams(runtime, limits, read)
+    read = Reads(READS_AT_ONCE)
+    streams = Streams(engine, limits, read)
     routes = Routes(
         engine=engine,
         runner=runner or LocalRunner(engine, limits),
         grants=grants,
         streams=streams,
-        metrics=Metrics(runtime, streams),
+        metrics=Metrics(engine.loaded, streams),
         limits=limits,
         read=read,
-        slowly=Reads(runtime.threads, SLOW_READS_AT_ONCE),
+        slowly=Reads(SLOW_READS_AT_ONCE),
     )
     return Daemon(routes, checked, limits)
 

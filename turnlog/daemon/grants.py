@@ -8,7 +8,6 @@ import asyncio
 import os
 from collections.abc import Collection
 
-from turnlog.actors.runtime import Runtime
 from turnlog.config.builder import expand
 from turnlog.config.options import Options, checked, loggable
 from turnlog.daemon.problems import Problem
@@ -16,7 +15,6 @@ from turnlog.engine import Engine
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import hides
-from turnlog.events.state import State
 from turnlog.store import secrets
 
 ORDINARY = frozenset({
@@ -60,15 +58,12 @@ class Grants:
     async def _has_shell(self) -> bool:
         async with self._looking:
             if self._shell is None:
-                self._shell = await self._engine.acall(self._look_for_shell())
+                self._shell = await self._look_for_shell()
         return self._shell
 
     async def _look_for_shell(self) -> bool:
-        """Settings files have a say, so this equips a session that is never logged."""
-        engine, blank = self._engine, State(session=f"probe-{os.urandom(8).hex()}")
-        resources = await engine.resolver.equip(engine.runtime, blank, {})
-        resources.release()
-        await engine.lifecycle.part(engine.runtime, blank.session, "other")
+        """Settings files have a say, so this resolves a new session's options."""
+        resources = await self._engine.adefault_resources()
         policy, bash = resources.policy, resources.config.tool("Bash")
         if bash is None or bash.source != "builtin" or hides(policy, "Bash") or resources.sandbox:
             return False
@@ -76,12 +71,12 @@ class Grants:
         return policy.mode == "bypassPermissions" or (holders_answer and policy.mode in ("default", "acceptEdits"))
 
 
-def made_durable(runtime: Runtime, session: str, options: Json) -> Json:
-    """With the `env` values that the log will not hold kept beside it. It blocks."""
+def made_durable(engine: Engine, session: str, options: Json) -> Json:
+    """Returns the options, having kept beside the log the `env` values that it will not hold. It blocks."""
     logged = loggable(options).get("env", {})
-    ours = runtime.secrets.without(os.environ)
+    ours = engine.secrets.without(os.environ)
     literal = {name: expand(options["env"][name], ours) for name, value in logged.items() if value is None}
-    return options | {"env": logged | secrets.keep(runtime.log, session, literal)} if literal else options
+    return options | {"env": logged | secrets.keep(engine.log, session, literal)} if literal else options
 
 
 def _check_values(options: Json) -> None:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, get_args
 
-from turnlog.actors.hooks.approver import Pending
+from turnlog import Pending
 from turnlog.audit.catalog import title_of
 from turnlog.audit.history import History
 from turnlog.daemon import shapes

@@ -5,8 +5,6 @@ from collections.abc import Sequence, Sized
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from turnlog.actors.feeds import Item
-from turnlog.actors.runtime import Runtime
 from turnlog.events import types as ev
 from turnlog.events.usage import Usage
 
@@ -15,7 +13,7 @@ _TOKENS = ("input", "output", "cache_read", "cache_write")
 
 
 class Metrics:
-    def __init__(self, runtime: Runtime, subscribers: Sized) -> None:
+    def __init__(self, loaded: Sized, subscribers: Sized) -> None:
         self.registry = registry = CollectorRegistry()  # its own, so that it can share a process with another app's
 
         def counter(name: str, about: str, *labels: str) -> Counter:
@@ -26,7 +24,7 @@ class Metrics:
 
         ProcessCollector(registry=registry)
         for name, about, measure in (
-            ("sessions_loaded", "Sessions and subagents that are in memory", runtime.live.__len__),
+            ("sessions_loaded", "Sessions and subagents that are in memory", loaded.__len__),
             ("subscribers", "Open event streams", subscribers.__len__),
             ("python_blocks", "Blocks of memory that Python has in use", sys.getallocatedblocks),
         ):
@@ -43,7 +41,7 @@ class Metrics:
         self._turn_s = histogram("turn", "The length of a turn")
         self._first_byte_s = histogram("model_first_byte", "Time until a model's response begins")
 
-    def observe(self, session: str, items: Sequence[Item]) -> None:
+    def observe(self, session: str, items: Sequence[object]) -> None:
         for event in items:
             if not isinstance(event, ev.Event):
                 continue

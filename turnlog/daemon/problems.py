@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from turnlog.actors.resources import MissingTools
+from turnlog import MissingTools
 from turnlog.daemon.shapes import Error, Failure
 from turnlog.events.content import encode
 from turnlog.events.errors import ConfigError, EngineClosed, KeyConflict, Refused, TurnlogError

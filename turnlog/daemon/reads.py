@@ -12,10 +12,10 @@ T = TypeVar("T")
 
 
 class Reads:
-    """Runs blocking work on the engine's threads, but only so many at once: the rest wait their turn."""
+    """Runs blocking work on threads, but only so many at once: the rest wait their turn."""
 
-    def __init__(self, threads: Threads, at_once: int) -> None:
-        self._threads = threads
+    def __init__(self, at_once: int) -> None:
+        self._threads = Threads()
         self._places = asyncio.Semaphore(at_once)
 
     async def __call__(self, read: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:

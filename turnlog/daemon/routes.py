@@ -7,8 +7,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from turnlog import audit, messages
-from turnlog.actors.hooks.approver import Allow, Deny
+from turnlog import Allow, Deny, audit, messages
 from turnlog.audit.deletion import Deleted
 from turnlog.audit.timing import Profile
 from turnlog.audit.verification import Verdict
@@ -190,11 +189,7 @@ class Routes:
     @endpoint("GET", "/healthz", shapes.Health, open=True)
     async def check_health(self, request: Request) -> shapes.Health:
         """Whether the actors answer and the store can be read."""
-
-        async def look() -> None:
-            await self.engine.runtime.threads.run(self.engine.log.backend.head, "healthz")
-
-        await self.engine.acall(look())
+        await self.engine.acheck_health()
         return shapes.Health("ok")
 
     @endpoint("GET", "/metrics", "text/plain")
@@ -210,7 +205,7 @@ class Routes:
     async def _configure(self, id: str, options: Json) -> None:
         log = self.engine.log
         try:
-            await self.runner.configure(id, await self.read(made_durable, self.engine.runtime, id, options))
+            await self.runner.configure(id, await self.read(made_durable, self.engine, id, options))
         except TurnlogError:
             if not await self.read(log.backend.head, id):  # no deletion would ever take its values
                 await self.read(secrets.discard, log, id)

@@ -6,7 +6,6 @@ this process. One that places them on other machines can post each event to the 
 
 from typing import Protocol
 
-from turnlog import control
 from turnlog.daemon.limits import Limits
 from turnlog.engine import Engine
 from turnlog.events import types as ev
@@ -40,21 +39,13 @@ class LocalRunner:
         self._sweep_s = limits.sweep_s
 
     async def start(self) -> None:
-        await self._engine.acall(self._sweep(True))
+        await self._engine.asweep(self._sweep_s)
 
     async def stop(self) -> None:
-        await self._engine.acall(self._sweep(False))
-
-    async def _sweep(self, on: bool) -> None:
-        recovery = self._engine.runtime.recovery
-        if on:
-            recovery.sweep(self._sweep_s)
-        else:
-            recovery.stop_sweeping()
+        await self._engine.asweep(None)
 
     async def deliver(self, session: str, event: ev.InputReceived | ev.ApprovalAnswered | ev.TurnUnparked) -> bool:
-        engine = self._engine
-        return await engine.acall(control.deliver(engine.runtime, session, event, [engine.lifecycle.greet]))
+        return await self._engine.session(session).adeliver(event)
 
     async def interrupt(self, session: str, by: str) -> bool:
         return await self._engine.session(session).ainterrupt(by=by)
@@ -63,5 +54,4 @@ class LocalRunner:
         await self._engine.session(session).aconfigure(**options)
 
     async def close(self, session: str) -> None:
-        engine = self._engine
-        await engine.acall(engine.lifecycle.part(engine.runtime, session, "other"))
+        await self._engine.session(session).aend()

@@ -7,8 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from turnlog.actors.hooks.approver import Allow, Deny, Pending
-from turnlog.actors.hooks.hook import Hook
+from turnlog import Allow, Deny, Hook, Pending
 from turnlog.cli.launch import Launch
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused
@@ -69,7 +68,7 @@ class Approver:
         session = self.launch.session
         changes = self.launch.changing(**await asyncio.to_thread(lambda: permissions.apply(session.state, updates)))
         with suppress(Refused):  # an interrupt or another answer came first
-            await session.engine.session(session.id, **changes).aapprove(pending, input=given, by=_BY)
+            await self.launch.engine.session(session.id, **changes).aapprove(pending, input=given, by=_BY)
         await session.aconfigure(**changes)  # for its subagents
 
 

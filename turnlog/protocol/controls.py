@@ -105,8 +105,7 @@ async def _stop_task(launch: Launch, request: Json) -> Json:
     session, id = launch.session, shaped(request.get("task_id"), str, "task_id")
     for task in session.state.tasks:
         if str(task.call.number) == id:
-            engine = session.engine
-            await engine.acall(engine.runtime.submit(session.id, [ev.TaskStopRequested(call=task.call.number)]))
+            await session.adeliver(ev.TaskStopRequested(call=task.call.number))
             return {}
     raise Refused(f"no task {id:.80} is running")
 

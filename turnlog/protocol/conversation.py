@@ -11,14 +11,13 @@ from contextlib import aclosing
 from typing import Any, cast
 from uuid import uuid4
 
-from turnlog.actors.feeds import Feed
 from turnlog.cli.launch import Launch
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused, TurnlogError
-from turnlog.protocol.follower import Follower, Step
 from turnlog.protocol.inbound import Prompt, shaped
 from turnlog.protocol.lines import Translator
+from turnlog.protocol.steps import Fold, Step
 from turnlog.protocol.wire import Wire
 from turnlog.results import Result
 
@@ -32,19 +31,21 @@ class Conversation:
         self.launch, self.session = launch, launch.session
         self.failed = False  # the last prompt's result was an error
         self._wire, self._translator, self._observe = wire, translator, observe
-        self._follower = Follower(self.session.engine.log, self.session.id, launch.state)
-        self._feed = Feed(raw=translator.extras.partial)
+        self._fold = Fold(launch.engine.log, launch.state)
+        # Only this process's turns are the client's business, so it does not poll for those of others.
+        self._subscription = launch.engine.subscriptions.open(
+            self.session.id, launch.state.seq, raw=translator.extras.partial, poll_s=None
+        )
         self._sent: dict[str, str | None] = {}  # the client's uuid for each unanswered prompt, by the input's key
         self._keys: dict[int, str] = {}  # by the input's event
         self._held: list[Json] | None = [] if launch.unfinished else None
         self._idle = asyncio.Event()
         self._idle.set()
-        self.session.engine.runtime.feeds.add(self.session.id, self._feed)
 
     async def relay(self) -> None:
         """Write the session's lines, until cancelled."""
         while True:
-            for step in self._follower.follow(await self._feed.atake()):
+            for step in self._fold.steps(await self._subscription.atake()):
                 self._observe(step)
                 self._wire.queue(self._lines(step))
             self._note_state()
@@ -122,7 +123,7 @@ class Conversation:
                 yield line | {"type": "system", "subtype": "other_result", "result_subtype": line["subtype"]}
 
     def _note_state(self) -> None:
-        state = self._follower.state
+        state = self._fold.state
         busy = bool(self._sent) or self._held is not None or state.status == "running"
         if busy != self._idle.is_set():
             return

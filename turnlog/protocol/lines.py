@@ -14,8 +14,8 @@ from turnlog.events.rules import calls, hooks
 from turnlog.events.signals import RawStreamEvent
 from turnlog.events.state import Call, State, Turn
 from turnlog.protocol import summaries
-from turnlog.protocol.follower import Step
 from turnlog.protocol.ids import line_id
+from turnlog.protocol.steps import Step
 from turnlog.results import Result
 from turnlog.store.log import root_of
 

@@ -6,14 +6,13 @@ from contextlib import AbstractContextManager, AsyncExitStack, suppress
 from dataclasses import dataclass, replace
 
 from turnlog.cli.launch import Launch
-from turnlog.engine import Engine
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.protocol import callbacks, controls
 from turnlog.protocol.conversation import Conversation
-from turnlog.protocol.follower import Step
 from turnlog.protocol.inbound import Initialize, parse_line, shaped
 from turnlog.protocol.lines import Extras, Translator
+from turnlog.protocol.steps import Step
 from turnlog.protocol.wire import INPUT_LINE_BYTES_MAX, Reply, Wire
 
 WAITING_LINES_MAX = 1000  # then reading waits
@@ -83,11 +82,9 @@ class Server:
                     approver=approver.ask if self.asks_client else None,
                 )
             )
-            engine = await stack.enter_async_context(launch.session.engine)
+            engine = await stack.enter_async_context(launch.engine)
             if "mcp_servers" in launch.in_force:
-                from turnlog.tools.mcp import register_sdk_transport
-
-                register_sdk_transport(engine.runtime, callbacks.mcp_sender(self.wire))
+                engine.host_mcp_servers(callbacks.mcp_sender(self.wire))
             extras = replace(self.extras, subagent_text=self.extras.subagent_text or request.forward_subagent_text)
             self.conversation = Conversation(launch, self.wire, Translator(extras), self.observe)
             welcome = await controls.initialize(launch, request)
@@ -104,7 +101,7 @@ class Server:
             async with asyncio.TaskGroup() as group:
                 relaying = group.create_task(conversation.relay())
                 group.create_task(conversation.finish_earlier_work())
-                warming = group.create_task(_load_sdk(conversation.session.engine))
+                warming = group.create_task(_load_sdk(conversation.launch))
                 line = await waiting.get() if _is_initialize(first) else first
                 while line:
                     await (conversation.take(line) if line["type"] == "user" else self._control(conversation, line))
@@ -128,10 +125,10 @@ class Server:
         await self.wire.send({"type": "control_response", "response": response})
 
 
-async def _load_sdk(engine: Engine) -> None:
+async def _load_sdk(launch: Launch) -> None:
     """Now, so that the first prompt need not wait for it."""
     with suppress(Exception):  # the first request meets the same fault, and reports it
-        await engine.acall(engine.runtime.model.sdk())
+        await launch.engine.awarm_up(launch.session)
 
 
 def _is_initialize(line: Json) -> bool:
