@@ -156,7 +156,7 @@ def test_history_and_the_recent_conversation_come_from_the_log_as_redacted(serve
         for prompt in ("first", "second", "third", "my pin is 43217"):
             engine.session("s").run(prompt)
     assert main(["redact", "s", "--store", str(store), "--text", "43217"]) == 0
-    person = chat("-c")
+    person = chat("-r", "s")
     text = person.shows("› my pin is")
     assert "has what came before" in text
     assert ("› first" in text, "› second\n\nNoted." in text) == (False, True)

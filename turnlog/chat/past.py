@@ -37,11 +37,10 @@ def prompts(log: Log, folder: str) -> list[str]:
         with suppress(TurnlogError):  # one session's damage is for `verify` to report
             history = History(log, head)
             events = history.reader.events(max(head.seq - budget, 0), content=False)
-            typed = [e.blocks[0] for e in events if isinstance(e, ev.InputReceived) and e.typed and e.by == user]
-            small = [block for block in typed if block.content.size <= PROMPT_BYTES_MAX][-PROMPTS_MAX:]
-            found |= dict.fromkeys(
-                block.text for block in map(history.load, reversed(small)) if block.content.available
-            )
+            typed = [event for event in events if isinstance(event, ev.InputReceived) and event.typed]
+            small = [event for event in typed if event.blocks[0].content.size <= PROMPT_BYTES_MAX][-PROMPTS_MAX:]
+            own = (event.blocks[0] for event in map(history.load, reversed(small)) if event.by == user)
+            found |= dict.fromkeys(block.text for block in own if block.content.available)
         budget -= head.seq
     return list(found)[:PROMPTS_MAX]
 
