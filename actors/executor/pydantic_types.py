@@ -130,7 +130,7 @@ def _translated_note(note: Any) -> list[Any]:
     if not isinstance(note, msgspec.Meta):
         return [note]
     said = {"title": note.title, "description": note.description, "examples": note.examples}
-    options = constraints_of(note) | {name: value for name, value in said.items() if value is not None}
+    options: Json = constraints_of(note) | {name: value for name, value in said.items() if value is not None}
     if note.extra_json_schema:
         options["json_schema_extra"] = note.extra_json_schema
     if (zoned := options.pop("tz", None)) is None:

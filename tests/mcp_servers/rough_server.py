@@ -33,6 +33,8 @@ def act(name, do=""):
         print("x" * 30_000, flush=True)
     if do == "announce":
         send(method="notifications/tools/list_changed")
+    if do == "argv":
+        return {"content": [{"type": "text", "text": " ".join(sys.argv[1:])}]}
     if do == "structured":
         return {"content": [], "structuredContent": {"total": 3}}
     if do == "mixed":

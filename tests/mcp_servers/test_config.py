@@ -150,3 +150,8 @@ def test_credentials_in_args_and_url_are_used_but_never_logged(api, make_engine,
         assert "open-sesame" not in json.dumps(describe(tuple(session.events())))
     with pytest.raises(MissingTools, match=r"credentials of MCP servers .*: echo, rough, shop"):
         make_engine().session("s").resume()
+
+
+def test_a_credential_that_a_server_echoes_is_masked(connect, use, rough):
+    session = connect({"rough": rough | {"args": [*rough["args"], "--token", "open-sesame"]}})
+    assert use(session, "mcp__rough__act", do="argv") == "--token [masked]"

@@ -104,3 +104,29 @@ def test_rules_hide_and_guard_deferred_tools_like_any_other(api, connect, rough,
 def test_deferring_can_be_switched_off(api, connect, use, rough, offer, entry, options):
     use(connect({"r": rough | entry}, **options), "mcp__r__act")
     assert sorted(defined(api.requests[0])) == sorted(["act", *PURPOSES, *FILLERS])
+
+
+def test_a_subagent_searches_only_the_tools_that_it_has(api, connect, rough, offer):
+    api.add(call("Agent", prompt="Go", subagent_type="clerk"), call("ToolSearch", query="order"), "Found.", "Done.")
+    clerk = {"description": "Reads.", "tools": ["mcp__r"], "disallowedTools": ["mcp__r__refund_order"]}
+    connect({"r": rough}, tools=["Agent"], agents={"clerk": clerk}).run("Go")
+    assert [list(defined(request)) for request in api.requests[2:]] == [
+        ["ToolSearch", "listOrders"],
+        ["Agent", "ToolSearch"],
+    ]
+
+
+def test_a_summary_defines_the_tools_that_its_messages_refer_to(api, connect, use, rough, offer):
+    use(session := connect({"r": rough}, slash_commands=True), "ToolSearch", query="money")
+    assert not session.run("/compact").is_error
+    assert defined(api.requests[-1]) == {"ToolSearch": False, "refund_order": True}
+    assert use(session, "mcp__r__refund_order") == "refund_order"
+
+
+def test_deferred_tools_outlast_a_server_that_is_down(api, make_engine, use, rough, offer, tmp_path):
+    for _ in range(2):
+        with make_engine(mcp_servers={"r": rough}) as engine:
+            use(session := engine.session("s"), "ToolSearch", query="money")
+            assert not of_type(session, ev.HistoryRewritten)
+        (tmp_path / "broken").touch()
+    assert defined(api.requests[-1]) == {"ToolSearch": False, "refund_order": True}

@@ -9,6 +9,7 @@ import threading
 import urllib.request
 import webbrowser
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
 import pytest
@@ -116,6 +117,9 @@ def test_a_sign_in_is_kept_privately_refreshed_masked_widened_and_ended(bank, ma
     assert (command("login", entry, "--scope=write"), sorted(bank.scope.split())) == (0, ["read", "write"])
     assert use(session, "mcp__bank__pay") == "Hello, [masked]."
     assert "pass-number" not in json.dumps(describe(tuple(session.events())))
+
+    reader = make_engine(tools=["Read"], permission_mode="bypassPermissions").session()
+    assert "denied" in use(reader, "Read", file_path=next(iter(Path(tokens_folder()).iterdir())).as_posix()).lower()
 
     assert command("logout", entry) == 0
     assert "turnlog mcp login bank" in use(session, "mcp__bank__look")

@@ -62,6 +62,7 @@ async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> 
             continue
         servers[name] = pool.hold(builder.state.session, launch, prefixes[name])
         builder.releases.append(partial(pool.release, servers[name]))
+        builder.releases.append(builder.runtime.secrets.register(builder.state.session, launch.credentials))
     if due := [server.refresh() for server in servers.values() if not server.is_current]:
         await asyncio.gather(*due)
     return servers

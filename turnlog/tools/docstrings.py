@@ -19,7 +19,8 @@ def read_docstring(text: str) -> tuple[str, dict[str, str]]:
     notes = {param.arg_name.lstrip("*"): param.description for param in parsed.params if param.description}
     if not notes:
         return text, {}
-    opening, rest = (parsed.description or "").strip(), _without_notes(text, notes)
+    rest = _without_notes(text, {param.arg_name.lstrip("*") for param in parsed.params})
+    opening = (parsed.description or "").strip()
     return opening if rest.split() == opening.split() else rest, notes
 
 

@@ -66,7 +66,8 @@ class Signature:
 
     def bind(self, function: Callable[..., Any], args: Json, context: ToolContext) -> Callable[[], Any]:
         """Returns the call, ready to be made."""
-        named, positional = args | ({self._context: context} if self._context else {}), list[Any]()
+        named: Json = args | ({self._context: context} if self._context else {})
+        positional: list[Any] = []
         starred = any(parameter.kind is Parameter.VAR_POSITIONAL for parameter in self._parameters)
         for parameter in self._parameters:
             if parameter.kind is Parameter.VAR_POSITIONAL:

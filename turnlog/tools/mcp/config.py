@@ -80,7 +80,8 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     startup_timeout_s: float = STARTUP_TIMEOUT_S
     call_timeout_s: float = CALL_TIMEOUT_S
     always_load: bool = False
-    secrets: tuple[str, ...] = ()
+    credentials: frozenset[str] = frozenset()  # from `argv`, `url` and `oauth`; masked in all that a session hears
+    secrets: tuple[str, ...] = ()  # those, and all other values that could be one; masked in failures
     problem: str = ""  # why it cannot be started
 
     @property
@@ -145,15 +146,17 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
         headers = {key: text(value).strip() for key, value in entry.headers.items()}
         url = text(entry.url).strip()
         fields = msgspec.structs.asdict(entry.oauth)
-        oauth = OAuth(**fields | {key: expand(value) for key, value in fields.items() if isinstance(value, str)})
+        fields |= {key: expand(value) for key, value in fields.items() if isinstance(value, str)}
+        oauth = OAuth(**fields)
         startup_s = _seconds(entry.startup_timeout, env, "MCP_TIMEOUT") or STARTUP_TIMEOUT_S
         call_s = _seconds(entry.timeout, env, "MCP_TOOL_TIMEOUT") or CALL_TIMEOUT_S
     except (ConfigError, ValueError) as error:
         return Launch(name=name, kind=entry.kind, problem=str(error))
     referred = [env.get(variable, "") for variable in re.findall(r"\$\{(\w+)", encode(entry).decode())]
     values = {*referred, *own.values(), *headers.values(), *(value.rpartition(" ")[2] for value in headers.values())}
-    values |= {oauth.client_secret, oauth.private_key}
-    values |= {form for found in credentials.found_in([url, *argv]) for form in (found, unquote(found))}
+    written = {oauth.client_secret, oauth.private_key}
+    written |= {form for found in credentials.found_in([url, *argv]) for form in (found, unquote(found))}
+    values |= written
     return Launch(
         name=name,
         kind=entry.kind,
@@ -163,6 +166,7 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
         url=url,
         headers=headers,
         oauth=oauth,
+        credentials=frozenset(value for value in written if len(value) >= _SECRET_CHARS_MIN),
         always_load=entry.always_load,
         protocol=entry.protocol,
         startup_timeout_s=startup_s,
