@@ -155,17 +155,18 @@ def test_a_text_that_is_split_over_blocks_and_responses_goes(api, engine, log, s
 
 
 def test_a_files_old_content_and_its_hashes_go(api, make_engine, log, store, tmp_path):
-    versions = [b"caf\xe9 KEY=%b one\n" % SECRET.encode(), b"clean\n"]
+    name = "Ann Leeds-Okafor"  # a token would be masked, and never logged
+    versions = [b"caf\xe9 OWNER=%b one\n" % name.encode(), b"clean\n"]
     (path := tmp_path / "env").write_bytes(versions[0])
     (other := tmp_path / "other").write_text("untouched\n")
     api.add(call("Read", file_path=str(other)), call("Read", file_path=str(path)))
     api.add(call("Write", file_path=str(path), content="clean\n"), "Done.")
     make_engine(tools=["Read", "Write"], permission_mode="acceptEdits").session("s").run("Go.")
-    hidden = [SECRET, b64(versions[0]), sha256(versions[0]).hexdigest()]
-    assert all(text.encode() in decoded_bytes(log) for text in hidden[1:])  # what Read gave was masked
-    audit.redact(log, "s", SECRET)
+    hidden = [name, b64(versions[0]), sha256(versions[0]).hexdigest()]
+    assert all(text.encode() in decoded_bytes(log) for text in hidden)
+    audit.redact(log, "s", name)
     assert_gone(log, store, *hidden)
-    assert base64.b64decode(first(log, "s", "write_planned").plan.value["base64"]) == b"caf\xe9 KEY=[redacted] one\n"
+    assert base64.b64decode(first(log, "s", "write_planned").plan.value["base64"]) == b"caf\xe9 OWNER=[redacted] one\n"
     assert sha256(b"untouched\n").hexdigest().encode() in decoded_bytes(log)
 
 
