@@ -91,6 +91,7 @@ class ConfigBuilder:
         options, store = self.options, self.runtime.log.backend.folder
         folders = (options.cwd, *options.add_dirs, *([options.memory_dir] if options.memory_dir else []))
         rules = {kind: (*map(Rule, getattr(options, kind)), *found) for kind, found in self.rules.items()}
+        tokens = [tokens_folder()] if options.tools or self.context else []  # finding it costs an import
         policy = Policy(
             mode=options.permission_mode,
             allow=rules["allow"],
@@ -99,7 +100,7 @@ class ConfigBuilder:
             cwd=options.cwd,
             home=os.path.expanduser("~"),
             folders=tuple(dict.fromkeys(map(os.path.realpath, folders))),
-            hidden=(*([store] if store else []), *filter(os.path.isdir, [tokens_folder()])),
+            hidden=(*([store] if store else []), *filter(os.path.isdir, tokens)),
             only=self.only,
         )
         return with_links(policy)

@@ -25,7 +25,7 @@ def inventory(state: State) -> Json:
 
 def init(state: State) -> Json:
     config, found, policy = state.config, inventory(state), policy_of(state.config.policy)
-    offered = [tool["name"] for tool in config.definitions.value if "name" in tool] if config.definitions else []
+    offered = [tool["name"] for tool in config.all_definitions() if "name" in tool]
     return {
         "type": "system",
         "subtype": "init",
