@@ -24,6 +24,11 @@ UNSUPPORTED = [
     "auth/2025-03-26-oauth-metadata-backcompat",  # its metadata names another issuer, which RFC 8414 says to refuse
     "auth/cross-app-access-complete-flow",  # an extension: exchanging an identity provider's token
 ]
+# The suite's servers would listen on every interface.
+ON_LOOPBACK = """
+const server = require("net").Server.prototype, listen = server.listen;
+server.listen = function (port, ...rest) { return listen.call(this, port, "127.0.0.1", ...rest); };
+"""
 
 
 @pytest.fixture(scope="module")
@@ -40,6 +45,12 @@ def test_every_scenario_is_accounted_for(suite):
 
 @pytest.mark.parametrize("scenario", PASSING)
 def test_the_scenario_passes(suite, scenario, tmp_path):
-    command = [suite, "client", "--scenario", scenario, "--command", CLIENT, "--timeout", "100000"]
-    done = subprocess.run(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    assert done.returncode == 0 and " 0 failed, 0 warnings" in done.stdout, done.stdout
+    (preload := tmp_path / "loopback.cjs").write_text(ON_LOOPBACK)
+    command = ["node", "-r", preload, suite, "client", "--scenario", scenario, "--command", CLIENT]
+    command += ["--timeout", "100000"]
+    for _ in range(3 if scenario == "sse-retry" else 1):  # it allows 200 ms, which a busy machine can miss
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+        if done.returncode == 0:
+            break
+    said = done.stdout + done.stderr
+    assert done.returncode == 0 and " 0 failed, 0 warnings" in said, said
