@@ -1,4 +1,4 @@
-from views.scenes import damage_subagent, edited_and_delegated
+from views.scenes import damage_subagent, edited_and_delegated, tamper_with_subagent
 
 
 def test_the_route_answers_within_its_limits_and_reads_no_file(api, make_engine, start, tmp_path):
@@ -18,7 +18,8 @@ def test_the_route_answers_within_its_limits_and_reads_no_file(api, make_engine,
     assert (refused.status_code, refused.json()["error"]["type"]) == (400, "bad_query")
     assert ask("FROM calls", session="nobody").status_code == 404
 
-    damage_subagent(client.engine.log)
+    tamper_with_subagent(client.engine.log)
     assert client.get("/v1/sessions/s/verdict").json()["bad_session"] == "s~2"
+    damage_subagent(client.engine.log)
     assert ask("FROM calls").json()["error"]["type"] == "damaged_log"
     assert "s~2" in ask("SELECT count(*) FROM calls", partial=True).json()["problems"][0]

@@ -3,7 +3,7 @@ import threading
 import pytest
 from daemon.serving import TOKEN, served
 from support import eventually
-from views.scenes import damage_subagent, edited_and_delegated
+from views.scenes import edited_and_delegated, tamper_with_subagent
 
 from turnlog import Hook, audit, tool
 from turnlog.daemon import create_app
@@ -144,7 +144,7 @@ def test_the_daemons_page_follows_and_steers_a_session(api, make_engine, browser
 
 def test_a_calls_row_says_what_ran_and_who_decided_and_a_verdict_covers_subagents(api, make_engine, browser, tmp_path):
     engine = edited_and_delegated(api, make_engine)
-    damage_subagent(engine.log)
+    tamper_with_subagent(engine.log)
     (path := tmp_path / "report.html").write_text(audit.report(engine.log, "s"))
     browser.open(path.as_uri())
     assert browser.texts(".call .gist") == ["echo dry run", "Clean up"]

@@ -1,5 +1,6 @@
 """Sessions that a careless reader misstates."""
 
+from audit.scenes import overwrite
 from msgspec.structs import replace
 
 from turnlog.store.backend import Append
@@ -22,3 +23,8 @@ def damage_subagent(log):
     """Its head no longer vouches for its last record."""
     head = log.head("s~2")
     assert log.backend.append([Append(head.hash, replace(head, hash=bytes(32)), ())]) == [True]
+
+
+def tamper_with_subagent(log):
+    """Takes away its task's text. Every hash still matches, so its parent's log shows nothing."""
+    overwrite(log, "s~2", 3, None, "contents")

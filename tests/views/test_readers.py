@@ -6,7 +6,7 @@ import threading
 import pytest
 from audit.scenes import turnlog
 from support import eventually
-from views.scenes import damage_subagent, edited_and_delegated
+from views.scenes import edited_and_delegated, tamper_with_subagent
 
 from turnlog import audit, tool, views
 from turnlog.testing import HTTPError, Stall, StreamError, call, thinking
@@ -36,9 +36,9 @@ def test_an_answer_to_a_subagents_question_is_not_its_agent_calls(engine):
 
 def test_a_verdict_fails_when_a_subagent_has_been_tampered_with(engine):
     assert (audit.verify(engine.log, "s").ok, audit.verify(engine.log, "s").subagents) == (True, 1)
-    damage_subagent(engine.log)
+    tamper_with_subagent(engine.log)
     verdict = audit.verify(engine.log, "s")
-    assert (verdict.ok, verdict.bad_session, verdict.bad_event) == (False, "s~2", engine.log.head("s~2").seq)
+    assert (verdict.ok, verdict.bad_session, verdict.bad_event) == (False, "s~2", 3)
 
 
 def test_a_late_result_settles_the_outcome(api, make_engine):
