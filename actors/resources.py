@@ -1,21 +1,18 @@
 """What a process brings to a session: the logged `Config`, and the live things that it describes."""
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
 
+from turnlog.actors.worker import Job, SharedResources
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, TurnlogError
-from turnlog.events.permissions import Policy
-from turnlog.events.settings import Config
 from turnlog.events.state import State
 
 if TYPE_CHECKING:
     from turnlog.actors.executor.tool import Tool
-    from turnlog.actors.hooks.hook import Hook
-    from turnlog.actors.worker import Job
 
 
 class MissingTools(TurnlogError):
@@ -30,7 +27,7 @@ class NoCredentials(MissingTools, ConfigError):
 class ContextSource(Protocol):
     """The files around a session. The plain methods run on a thread, and may block."""
 
-    async def prepare(self, job: "Job", received: ev.InputReceived) -> ev.InputPrepared: ...
+    async def prepare(self, job: Job, received: ev.InputReceived) -> ev.InputPrepared: ...
 
     def instructions_near(self, state: State, paths: Sequence[str]) -> tuple[Block, ...]:
         """Instruction files that apply to files which the model has just read, and that it has not seen."""
@@ -43,20 +40,17 @@ class ContextSource(Protocol):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SessionResources:
-    config: Config
-    policy: Policy
-    tools: Mapping[str, "Tool"]
-    environment: Callable[[], dict[str, str]]  # for commands, hooks and servers: free of credentials
-    hooks: Sequence["Hook"] = ()  # in the order of `config.hooks`
-    approver: Callable[..., Any] | None = None
-    summariser: Callable[..., Any] | None = None
-    check_output: Callable[[str], object] | None = None  # the parsed answer; raises ValueError if it does not fit
-    context: ContextSource | None = None
-    prices: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
-    key_helper: str = ""  # the command that prints the API key
-    sandbox: bool = False
+class SessionResources(SharedResources):
+    tools: Mapping[str, "Tool"]  # the executor's
+    context: ContextSource | None = None  # the context loader's
     releases: Sequence[Callable[[], None]] = ()  # called when the session unloads; they must not block
+
+    def own_of(self, worker: str) -> object:
+        """Returns the part that only this worker gets."""
+        return self.tools if worker == "tools" else self.context if worker == "context" else None
+
+    def instructions_near(self, state: State, paths: Sequence[str]) -> tuple[Block, ...]:
+        return self.context.instructions_near(state, paths) if self.context else ()
 
     def release(self) -> None:
         for release in self.releases:

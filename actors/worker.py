@@ -4,18 +4,21 @@ Each job runs as a task beside the actor's inbox, so a cancel is always heard.
 """
 
 import asyncio
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import Context
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import msgspec
 
 from turnlog.actors.handle import SessionHandle
+from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.loop import LoopActor
-from turnlog.actors.resources import SessionResources
 from turnlog.actors.services import Services
+from turnlog.events.blocks import Block
 from turnlog.events.permissions import Policy
 from turnlog.events.rules.calls import turn_denials
+from turnlog.events.settings import Config
 from turnlog.events.state import State
 from turnlog.events.types import Event
 
@@ -23,12 +26,33 @@ from turnlog.events.types import Event
 Cancellation = Literal["stop", "abandon"]
 
 
+@dataclass(frozen=True, kw_only=True)
+class SharedResources:
+    """The part of a session's resources that every worker sees."""
+
+    config: Config
+    policy: Policy
+    environment: Callable[[], dict[str, str]]  # for commands, hooks and servers: free of credentials
+    hooks: Sequence[Hook] = ()  # in the order of `config.hooks`
+    approver: Callable[..., Any] | None = None
+    summariser: Callable[..., Any] | None = None
+    check_output: Callable[[str], object] | None = None  # the parsed answer; raises ValueError if it does not fit
+    prices: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    key_helper: str = ""  # the command that prints the API key
+    sandbox: bool = False
+
+    def instructions_near(self, state: State, paths: Sequence[str]) -> tuple[Block, ...]:
+        """Returns the unseen instruction files that apply to these paths. It blocks."""
+        return ()
+
+
 class Job(msgspec.Struct, frozen=True, eq=False):
     id: int
     event: Event  # the intent, already committed
     state: State  # just after it
     body: bytes  # of a model request
-    resources: SessionResources
+    resources: SharedResources
+    own: Any  # the part that only this worker gets: the executor's tools, or the context loader's source
     session: SessionHandle
     services: Services
     caller: Context  # the context variables of whoever began the turn
@@ -38,10 +62,6 @@ class Job(msgspec.Struct, frozen=True, eq=False):
         """The session's rules, with those that the turn's slash commands deny."""
         policy, denials = self.resources.policy, turn_denials(self.state)
         return msgspec.structs.replace(policy, deny=(*policy.deny, *denials)) if denials else policy
-
-    @property
-    def runtime(self) -> Services:
-        return self.services
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,8 @@ _MEMORY_WORK = ("extract_memories", "consolidate_memories")
 
 class ContextLoader(Worker):
     async def work(self, job: Job) -> ev.Event | None:
-        event, source = job.event, job.resources.context
+        event = job.event
+        source: ContextSource | None = job.own
         if isinstance(event, ev.PreparationRequested):
             return await _prepare(job, source, event.input)
         if isinstance(event, ev.SideFinished):

@@ -1,7 +1,7 @@
 """The tool executor actor. Whatever a tool does, its call ends in exactly one outcome."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -42,7 +42,8 @@ class ToolExecutor(Worker):
         call = task.call if task else state.call(event.call)
         if call is None:
             raise IllegalEvent(f"call {event.call} is not open")
-        tool, context = job.resources.tools.get(call.block.name), CallContext(job, call)
+        tools: Mapping[str, Tool] = job.own
+        tool, context = tools.get(call.block.name), CallContext(job, call)
         if isinstance(event, ev.ToolStarted):
             answer = await self._run_in_turn(tool, context)
         else:

@@ -3,9 +3,9 @@
 import base64
 import io
 
+from turnlog.actors.executor import media
 from turnlog.actors.executor.tool import ToolError
 from turnlog.events.content import Json
-from turnlog.tools.builtin import media
 
 
 def from_base64(encoded: str, label: str) -> list[Json]:

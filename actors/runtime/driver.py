@@ -114,9 +114,12 @@ class Driver(LoopActor):
 
     def _dispatch(self, order: fx.Dispatch) -> None:
         entry, caller = order.entry, order.caller or Context()
-        session = self.live[entry.state.session]
-        job = Job(order.job, entry.event, entry.state, entry.body, order.resources, session, self._services, caller)
-        self._worker(dispatch.WORKER_OF[type(entry.event)]).tell(job)
+        session, worker = self.live[entry.state.session], dispatch.WORKER_OF[type(entry.event)]
+        own = order.resources.own_of(worker)
+        job = Job(
+            order.job, entry.event, entry.state, entry.body, order.resources, own, session, self._services, caller
+        )
+        self._worker(worker).tell(job)
 
     def _worker(self, name: str) -> pykka.ActorRef[Any]:
         if name not in self._workers:

@@ -7,13 +7,14 @@ from typing import Annotated, BinaryIO
 
 from msgspec import Meta
 
+from turnlog.actors.executor import media
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Inspection, StructTool, ToolError
 from turnlog.events.content import Json
 from turnlog.events.permissions import Reach
 from turnlog.events.plans import digest
 from turnlog.events.settings import ToolSpec
-from turnlog.tools.builtin import files, media, paging, paths, seen
+from turnlog.tools.builtin import files, paging, paths, seen
 from turnlog.tools.builtin.changes import FileInput
 from turnlog.tools.builtin.text import SNIFF_BYTES, Format
 
@@ -71,8 +72,7 @@ def _read(args: ReadInput, call: CallContext) -> str | list[Json]:
             if version:  # that is all there is to know, and enough to let Write replace it
                 seen.note(call, found.real, version, seen.WHOLE)
             raise
-    context = call.job.resources.context
-    notices = context.instructions_near(call.state, [found.real]) if context else ()
+    notices = call.job.resources.instructions_near(call.state, [found.real])
     if not call.cancelled.is_set():
         if version:
             seen.note(call, found.real, version, span)
