@@ -24,7 +24,7 @@ _UNATTENDED = """
 class Unattended(NamedTuple):
     session: str
     hash: bytes
-    mail: int  # the number of its newest message, or 0
+    newest_message: int  # its number, or 0
 
 
 class Placements:
@@ -40,7 +40,7 @@ class Placements:
         return str(found[0][0]) if found else unless_placed
 
     def unattended(self, queue: str, now: float, called_s: float) -> list[Unattended]:
-        """Root sessions with mail, an open turn or a deadline behind them, and neither an owner nor a recent call."""
+        """Root sessions with messages, an open turn or a past deadline, and neither an owner nor a recent call."""
         values = [float(now), float(called_s), DEFAULT_QUEUE, queue]
         return [Unattended(*row) for row in self._query(_UNATTENDED, values)]
 

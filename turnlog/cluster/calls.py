@@ -16,7 +16,7 @@ from turnlog.store.postgres.placements import Placements, Unattended
 
 CALLS_AT_ONCE = 8
 SWEEP_S = 1.0
-MAIL_PATIENCE_S = 2.0  # time for its sender to call
+INBOX_PATIENCE_S = 2.0  # time for its sender to call
 TURN_PATIENCE_S = 10.0  # time for Temporal to move a dead node's sessions by itself
 REPEAT_S = 30.0  # a call that Temporal has taken may be waiting for a free node
 
@@ -57,4 +57,4 @@ class Calls:
 
 def _time_to_call(one: Unattended) -> float:
     """Each node has its own, so that mostly one of them calls."""
-    return time.monotonic() + random.uniform(1, 1.5) * (MAIL_PATIENCE_S if one.mail else TURN_PATIENCE_S)
+    return time.monotonic() + random.uniform(1, 1.5) * (INBOX_PATIENCE_S if one.newest_message else TURN_PATIENCE_S)

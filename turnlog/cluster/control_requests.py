@@ -1,4 +1,4 @@
-"""The requests that are no event: to change a session's options, and to close it.
+"""Control requests change a session's options, or close it. Neither is an event that the inbox could hold.
 
 Only the node that has the session can do them. They go through the store, since options can hold a prompt.
 """
@@ -23,14 +23,14 @@ _POLL_S = 0.25
 _ERRORS = {kind.__name__: kind for kind in (ConfigError, MissingTools, Refused, StoreError, UnknownSession)}
 
 
-class Errands:
+class ControlRequests:
     def __init__(self, engine: Engine, placements: Placements, call: Callable[[str], None]) -> None:
         self._engine, self._placements, self._call = engine, placements, call
         self._in_thread = engine.runtime.services.threads.run
         self._running: dict[bytes, asyncio.Task[None]] = {}
 
     async def ask(self, session: str, options: Json | None) -> None:
-        """Configure it, or with None close it, and raise what that raised."""
+        """Has the session's node configure it, or with None close it. Raises that node's error."""
         token, request = os.urandom(16), self._engine.secrets.mask(msgspec.json.encode(options))
         await self._in_thread(self._placements.ask, token, session, request)
         self._call(session)
@@ -50,21 +50,21 @@ class Errands:
             raise _ERRORS.get(kind, TurnlogError)(message)
 
     async def run_for(self, session: str) -> bool:
-        """Whether there were any. Raises `SessionBusy`, and leaves them, if the session is another's."""
-        errands = await self._in_thread(self._placements.asked, ANSWER_WAIT_S, session)
-        for errand in errands:
-            await asyncio.shield(self._start(*errand))
-        return bool(errands)
+        """Runs a session's requests; False if it has none. Raises `SessionBusy` if another node has it."""
+        requests = await self._in_thread(self._placements.asked, ANSWER_WAIT_S, session)
+        for request in requests:
+            await asyncio.shield(self._start(*request))
+        return bool(requests)
 
     async def watch(self) -> None:
-        """For the sessions that are running here, which no signal reaches."""
+        """Polls for the requests of the sessions that are running here, which no signal reaches."""
         live = self._engine.runtime.live
         while True:
             await asyncio.sleep(_POLL_S)
             with suppress(StoreError):
-                for errand in await self._in_thread(self._placements.asked, ANSWER_WAIT_S) if live else ():
-                    if (handle := live.get(errand[1])) and not handle.leaving:
-                        self._start(*errand)
+                for request in await self._in_thread(self._placements.asked, ANSWER_WAIT_S) if live else ():
+                    if (handle := live.get(request[1])) and not handle.leaving:
+                        self._start(*request)
 
     def _start(self, token: bytes, session: str, request: bytes) -> asyncio.Task[None]:
         def finished(task: asyncio.Task[None]) -> None:

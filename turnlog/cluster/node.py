@@ -11,7 +11,7 @@ from temporalio import activity
 
 from turnlog.actors import logs
 from turnlog.actors.handle import SessionHandle
-from turnlog.cluster.control_requests import Errands
+from turnlog.cluster.control_requests import ControlRequests
 from turnlog.cluster.workflow import ACTIVITY
 from turnlog.engine import Engine
 from turnlog.events.errors import TurnlogError
@@ -29,7 +29,7 @@ _LEASE_POLL_S = 0.25
 
 
 @dataclass(eq=False)
-class _Stay:
+class _Attempt:
     """One attempt of a session's activity."""
 
     changed: asyncio.Event = field(default_factory=asyncio.Event)
@@ -42,91 +42,91 @@ class _Stay:
 
 
 class Node:
-    def __init__(self, engine: Engine, leases: Leases, errands: Errands) -> None:
-        self._engine, self._runtime, self._leases, self._errands = engine, engine.runtime, leases, errands
-        self._stays: dict[str, _Stay] = {}
+    def __init__(self, engine: Engine, leases: Leases, requests: ControlRequests) -> None:
+        self._engine, self._runtime, self._leases, self._requests = engine, engine.runtime, leases, requests
+        self._attempts: dict[str, _Attempt] = {}
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()  # a retry can come back here
         self._stopping = False
 
     def has(self, session: str) -> bool:
-        return (stay := self._stays.get(session)) is not None and stay.grace_s is None
+        return (attempt := self._attempts.get(session)) is not None and attempt.grace_s is None
 
     async def stop(self, grace_s: float) -> None:
         self._stopping = True
-        for stay in self._stays.values():
-            stay.end(grace_s)
+        for attempt in self._attempts.values():
+            attempt.end(grace_s)
         for turn in list(self._turns.values()):
-            async with turn:  # free once its stay has ended
+            async with turn:  # free once its attempt has ended
                 pass
 
     @activity.defn(name=ACTIVITY)
     async def run(self, session: str) -> float | None:
         """Until it is idle or parked. No error leaves, since its text would enter Temporal's history."""
-        stay = _Stay()
-        work = asyncio.create_task(self._host(session, stay))
+        attempt = _Attempt()
+        work = asyncio.create_task(self._host(session, attempt))
         while not work.done():
             try:
                 await asyncio.wait([work], timeout=_BEAT_S)
                 activity.heartbeat()
             except asyncio.CancelledError:
-                if stay.grace_s is None and not self._stopping:
+                if attempt.grace_s is None and not self._stopping:
                     logs.logger().warning("Temporal has given up on this node, so it lets go", session=session)
-                stay.end(LOST_GRACE_S)
+                attempt.end(LOST_GRACE_S)
         return work.result()
 
-    async def _host(self, session: str, stay: _Stay) -> float | None:
+    async def _host(self, session: str, attempt: _Attempt) -> float | None:
         async with self._turns.setdefault(session, asyncio.Lock()):
-            self._stays[session] = stay
+            self._attempts[session] = attempt
             try:
-                return await self._see_through(session, stay)
+                return await self._see_through(session, attempt)
             except Exception as error:
                 unexpected = None if isinstance(error, TurnlogError) else error
                 logs.logger().warning("cannot carry on", session=session, error=str(error), exc_info=unexpected)
                 return STORE_RETRY_S if isinstance(error, StoreError) and not isinstance(error, Damaged) else RETRY_S
             finally:
-                del self._stays[session]
+                del self._attempts[session]
 
-    async def _see_through(self, session: str, stay: _Stay) -> float | None:
+    async def _see_through(self, session: str, attempt: _Attempt) -> float | None:
         runtime, tried = self._runtime, None
-        while stay.grace_s is None and not self._stopping:
-            if links := self._links(session):
-                stay.changed.clear()
-                links[0].left.add_done_callback(lambda _: stay.changed.set())
-                await stay.changed.wait()
+        while attempt.grace_s is None and not self._stopping:
+            if handles := self._handles(session):
+                attempt.changed.clear()
+                handles[0].left.add_done_callback(lambda _: attempt.changed.set())
+                await attempt.changed.wait()
                 continue
             try:
-                if await self._errands.run_for(session):
+                if await self._requests.run_for(session):
                     continue
-                head, mail = await runtime.services.threads.run(self._look, session)
+                head, inbox = await runtime.services.threads.run(self._look, session)
                 if head is None:
                     return None
                 wait_s = head.wake_at - runtime.services.clock() if head.wake_at else None
                 due = head.status == "running" or (wait_s is not None and wait_s <= 0)
-                # Mail can stay where it is, when the session's queue is full.
-                if session not in runtime.live and (not (due or mail) or tried == (head.seq, mail)):
+                # A message can remain in the inbox, when the session's queue is full.
+                if session not in runtime.live and (not (due or inbox) or tried == (head.seq, inbox)):
                     return RETRY_S if due else wait_s
-                if stay.grace_s is None:
+                if attempt.grace_s is None:
                     await runtime.submit(session, [self._engine.lifecycle.start])
-                    tried = (head.seq, mail)
+                    tried = (head.seq, inbox)
             except SessionBusy:  # its last node still has its lease, or a command has it
                 await asyncio.sleep(BUSY_POLL_S)
-        await self._let_go(session, stay.grace_s or 0.0)
+        await self._let_go(session, attempt.grace_s or 0.0)
         return 0.0
 
     def _look(self, session: str) -> tuple[Head | None, list[int]]:
         backend = self._runtime.services.log.backend
-        mail = [number for number, _ in backend.inbox(session)]  # first: whoever takes it moves the head
+        inbox = [number for number, _ in backend.inbox(session)]  # first: whoever takes it moves the head
         head = backend.head(session)
-        return None if head and head.deleted_by else head, mail
+        return None if head and head.deleted_by else head, inbox
 
-    def _links(self, root: str) -> list[SessionHandle]:
-        return [link for session, link in self._runtime.live.items() if root_of(session) == root]
+    def _handles(self, root: str) -> list[SessionHandle]:
+        return [handle for session, handle in self._runtime.live.items() if root_of(session) == root]
 
     async def _let_go(self, root: str, grace_s: float) -> None:
-        """This process lives on, and a function's thread cannot be stopped: what outlasts the grace may still act."""
-        while links := self._links(root):
+        """Unloads a session and forfeits its lease, since a tool's thread that outlasts the grace may still act."""
+        while handles := self._handles(root):
             self._leases.forfeit(root)
-            await self._runtime.suspend([link.state.session for link in links], grace_s)
+            await self._runtime.suspend([handle.state.session for handle in handles], grace_s)
             grace_s = 0.0
 
     async def watch(self) -> None:

@@ -11,7 +11,7 @@ from turnlog import control
 from turnlog.actors import logs
 from turnlog.actors.runtime.session import CANCEL_WAIT_S
 from turnlog.cluster.calls import Calls
-from turnlog.cluster.control_requests import Errands
+from turnlog.cluster.control_requests import ControlRequests
 from turnlog.cluster.node import Node
 from turnlog.cluster.temporal import Temporal
 from turnlog.engine import Engine
@@ -39,8 +39,8 @@ class ClusterRunner:
         self._queue, self._grace_s, self._sessions_max = queue or DEFAULT_QUEUE, grace_s, sessions_max
         self._temporal, self._placements = Temporal(client, backend.id, heartbeat_s), Placements(backend.connections)
         self._calls = Calls(engine.runtime, self._placements, self._temporal, self._queue)
-        self._errands = Errands(engine, self._placements, self._calls.call)
-        self._node = Node(engine, backend.leases, self._errands)
+        self._requests = ControlRequests(engine, self._placements, self._calls.call)
+        self._node = Node(engine, backend.leases, self._requests)
         self._stopping = asyncio.Event()
         self._working: asyncio.Task[None] | None = None
         self._runtime.recovery.runs_here = self._node.has
@@ -66,7 +66,7 @@ class ClusterRunner:
     async def _start(self) -> None:
         runtime = self._runtime
         runtime.services.spawn(self._node.watch())
-        runtime.services.spawn(self._errands.watch())
+        runtime.services.spawn(self._requests.watch())
         runtime.services.spawn(self._calls.sweep())
         runtime.services.on_close.append(self._stop)
         self._working = asyncio.create_task(self._work())
@@ -104,15 +104,15 @@ class ClusterRunner:
                     raise
         await self._place(session)
         posted = await self._in_thread(control.post, self._runtime, session, event)
-        # Whoever runs it takes in its mail, and looks once more after the commit that ends the turn.
+        # Whoever runs it takes in its inbox, and looks once more after the commit that ends the turn.
         if posted and (head := await self._head(session)) and head.status != "running":
             self._calls.call(session)
         return posted
 
     async def _interrupt(self, session: str, by: str) -> bool:
         wait_s = control.INTERRUPT_WAIT_S
-        mail, before = await self._in_thread(self._engine.log.inbox, session), await self._head(session)
-        if before and before.status == "idle" and any(isinstance(event, ev.InputReceived) for _, event in mail):
+        inbox, before = await self._in_thread(self._engine.log.inbox, session), await self._head(session)
+        if before and before.status == "idle" and any(isinstance(event, ev.InputReceived) for _, event in inbox):
             seq = before.seq  # the input's sender takes the turn to have begun
             before = await self._wait_for(session, lambda head: head.seq > seq, wait_s)
         if not (before and await self._deliver(session, ev.InterruptRequested(by=by))):
@@ -123,7 +123,7 @@ class ClusterRunner:
 
     async def _configure(self, session: str, options: Json) -> None:
         if await self._head(session):
-            await self._errands.ask(session, options)
+            await self._requests.ask(session, options)
         else:
             await self._create(session, options)
             await self._place(session)
@@ -131,9 +131,9 @@ class ClusterRunner:
     async def _close(self, session: str) -> None:
         state = await self._in_thread(lambda: self._engine.log.state(session, content=False))
         if any(hook.point == "SessionEnd" for hook in state.config.hooks):
-            await self._errands.ask(session, None)
-        for part in self._runtime.services.on_part:
-            await part(session)
+            await self._requests.ask(session, None)
+        for release in self._runtime.services.on_part:
+            await release(session)
 
     async def _create(self, session: str, options: Json) -> None:
         """Here, so that what is wrong with it can be told to its maker. No turn begins."""
@@ -141,7 +141,7 @@ class ClusterRunner:
         await self._runtime.submit(session, overrides=overrides, create=True)
 
     async def _place(self, session: str) -> None:
-        """Before it has mail: to a sweep, a session with no queue is the default queue's."""
+        """Call it before posting a message, since to a sweep a session with no queue is the default queue's."""
         await self._in_thread(self._placements.queue_of, session, self._queue)
 
     async def _head(self, session: str) -> Head | None:

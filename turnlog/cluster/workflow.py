@@ -39,15 +39,15 @@ class SessionWorkflow:
         workflow.continue_as_new(args=[session, heartbeat_s])
 
     async def _place(self, session: str, heartbeat_s: float) -> float | None:
-        """Have a node run it. Gives the time until it must run again, if it must."""
-        stay = workflow.start_activity(
+        """Has a node run the session. Returns the time until it must run again, if it must."""
+        activity = workflow.start_activity(
             ACTIVITY,
             session,
             start_to_close_timeout=timedelta(days=3650),
             heartbeat_timeout=timedelta(seconds=TIMEOUT_HEARTBEATS * heartbeat_s),
             retry_policy=RetryPolicy(initial_interval=timedelta(seconds=0.1), backoff_coefficient=1.0),
         )
-        # Thousands of calls during one stay cost it that stay, and not its workflow.
-        await workflow.wait_condition(lambda: stay.done() or workflow.info().is_continue_as_new_suggested())
-        wait_s: float | None = stay.result() if stay.done() else 0.0
+        # Thousands of calls during one activity cost it that activity, and not its workflow.
+        await workflow.wait_condition(lambda: activity.done() or workflow.info().is_continue_as_new_suggested())
+        wait_s: float | None = activity.result() if activity.done() else 0.0
         return wait_s

@@ -16,7 +16,7 @@ from turnlog.results import Result
 from turnlog.store import Damaged, Head, Log, UnknownSession
 
 _HEADS_AT_ONCE = 256
-# Mail that will set a session running. Until it does, a client that polls would take the last result for its own.
+# Messages that will set a session running. Until they do, a client that polls would take the last result for its own.
 _MOVERS: dict[str, tuple[type[ev.Event], ...]] = {
     "idle": (ev.InputReceived,),
     "parked": (ev.ApprovalAnswered, ev.TurnUnparked, ev.InterruptRequested),
@@ -37,7 +37,7 @@ def sessions(log: Log, query: shapes.SessionsQuery) -> shapes.Sessions:
 
 
 def session(log: Log, id: str) -> shapes.SessionDetail:
-    mail = [event for _, event in log.inbox(id)]  # before the head, or one that is being taken would be in neither
+    inbox = [event for _, event in log.inbox(id)]  # before the head, or one that is being taken would be in neither
     history = History(log, id)
     state = log.fold(history.reader, content=False)
     config = state.logged_config and history.load(state.logged_config)  # a fork of the first event has none
@@ -55,13 +55,13 @@ def session(log: Log, id: str) -> shapes.SessionDetail:
         )
     summary = _summary(history)
     movers = _MOVERS.get(summary["status"], ())
-    if any(isinstance(event, movers) for event in mail):
+    if any(isinstance(event, movers) for event in inbox):
         summary |= {"status": "running", "parked_for": ""}
     return shapes.SessionDetail(
         **summary,
         model=state.model if config else "",
         context_tokens=state.context_tokens if config else 0,
-        queued=len((log.with_inbox(id, content=False) if mail else state).queue),
+        queued=len((log.with_inbox(id, content=False) if inbox else state).queue),
         options=config.overrides.value if config and config.overrides else {},
         result=outcome,
     )
