@@ -15,6 +15,7 @@ from turnlog.events.types import InputReceived, MessagesSeeded
 Input = str | Sequence[Mapping[str, Any]]
 When = Literal["now", "next"]
 INPUT_BYTES_MAX = 32_000_000
+INPUT_BLOCKS_MAX = 10_000  # in one message, those inside other blocks included
 LABEL_CHARS_MAX = 256
 _COMMAND = re.compile(r"\s*/[\w:-]+(\s|$)")
 _INPUT_KINDS = ("text", "image", "document", "search_result")
@@ -85,6 +86,8 @@ def label(text: str, name: str) -> str:
 
 def _blocks(content: Input, origin: Origin, input_id: str = "") -> tuple[Block, ...]:
     try:
+        if (count := _count_blocks(content)) > INPUT_BLOCKS_MAX:
+            raise Refused(f"the input has {count:,} blocks, and the limit is {INPUT_BLOCKS_MAX:,}")
         data = encode(content)
         if len(data) > INPUT_BYTES_MAX:
             raise Refused(f"the input is {len(data):,} bytes, and the limit is {INPUT_BYTES_MAX:,}")
@@ -95,6 +98,15 @@ def _blocks(content: Input, origin: Origin, input_id: str = "") -> tuple[Block, 
         raise Refused(f"input must be text or a list of content blocks: {error}") from None
     parts = (part for part in msgspec.json.decode(data) if part["type"] != "text" or part["text"].strip())
     return tuple(_block(part, origin, input_id) for part in parts)
+
+
+def _count_blocks(content: object) -> int:
+    """It looks no deeper into a list that is over the limit already."""
+    if isinstance(content, Mapping):
+        return _count_blocks(content.get("content")) + _count_blocks(content.get("source"))
+    if not isinstance(content, list | tuple):
+        return 0
+    return len(content) + (sum(map(_count_blocks, content)) if len(content) <= INPUT_BLOCKS_MAX else 0)
 
 
 def _block(part: Json, origin: Origin, input_id: str) -> Block:

@@ -3,9 +3,10 @@
 from turnlog.actors.executor.schema import to_json
 from turnlog.actors.executor.tool import OutcomeUnknown, ToolError
 from turnlog.events.blocks import Block, result_block
-from turnlog.events.content import encode
+from turnlog.events.content import Json, encode
 
 LOGGED_CHARS_MAX = 32_000_000  # the model sees far less; this bounds what the log keeps for Recall
+BLOCKS_MAX = 10_000
 _BLOCK_FIELDS = {"text": ("text", str), "image": ("source", dict), "document": ("source", dict)}
 
 
@@ -14,13 +15,43 @@ def as_result(call_id: str, output: object) -> Block:
         output = ""
     elif isinstance(output, bytes):
         output = output.decode(errors="replace")
-    if isinstance(output, list) and output and all(map(_is_block, output)):
-        return result_block(call_id, output)
+    if isinstance(output, list) and output and all(map(_is_block, output[:BLOCKS_MAX])):
+        return result_block(call_id, _within_limits(output))
     text = output if isinstance(output, str) else encode(to_json(output)).decode()
-    if len(text) > LOGGED_CHARS_MAX:
-        half, dropped = LOGGED_CHARS_MAX // 2, len(text) - LOGGED_CHARS_MAX
-        text = f"{text[:half]}\n[{dropped:,} characters were not kept.]\n{text[-half:]}"
-    return result_block(call_id, text)
+    return result_block(call_id, _cut(text, LOGGED_CHARS_MAX))
+
+
+def _cut(text: str, limit: int) -> str:
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters were not kept.]\n{text[len(text) - half :]}"
+
+
+def _within_limits(blocks: list[Json]) -> list[Json]:
+    """The tool has run, so what does not fit is left out with a note, and the call still succeeds."""
+    kept, room = list[Json](), LOGGED_CHARS_MAX
+    for block in blocks[:BLOCKS_MAX]:
+        if room <= 0:
+            break
+        body = block["text"] if block["type"] == "text" else block["source"].get("data")
+        size = len(body) if isinstance(body, str) else len(encode(block))
+        if block["type"] == "text":
+            kept.append(_text(_cut(body, room)))
+        elif size > room:
+            kept.append(_text(f"[Left out: this {block['type']} of {size:,} characters is over the result's limit.]"))
+            continue
+        else:
+            kept.append(block)
+        room -= size
+    if dropped := len(blocks) - len(kept):
+        limits = f"{BLOCKS_MAX:,} blocks and {LOGGED_CHARS_MAX:,} characters"
+        kept.append(_text(f"[{dropped:,} more blocks were not kept: a result holds at most {limits}.]"))
+    return kept
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
 
 
 def explain(error: BaseException) -> str:

@@ -1,0 +1,49 @@
+import pytest
+
+from turnlog import Refused, tool
+from turnlog.events import types as ev
+from turnlog.events.blocks import parts_of
+from turnlog.testing import call
+
+WORD = {"type": "text", "text": "a"}
+
+
+def picture(size):
+    return {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * size}}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        [WORD] * 10_001,
+        [{"type": "search_result", "source": "s", "title": "t", "content": [WORD] * 10_000}],
+        [{"type": "document", "source": {"type": "content", "content": [WORD] * 10_000}}],
+    ],
+)
+def test_a_message_with_too_many_blocks_is_refused_and_nothing_is_logged(api, make_engine, content):
+    engine = make_engine()
+    with pytest.raises(Refused, match="10,001 blocks, and the limit is 10,000"):
+        engine.session("s").send(content)
+    with pytest.raises(Refused, match="10,001 blocks"):
+        engine.session("s", messages=[{"role": "user", "content": content}])
+    assert not engine.session("s").exists
+
+
+@pytest.mark.parametrize(
+    ("output", "kept"),
+    [
+        ([WORD] * 3, ["a"] * 3),
+        ([WORD] * 9, [*"aaa", "[6 more blocks were not kept: a result holds at most 3 blocks and 10 characters.]"]),
+        ([{"type": "text", "text": "first" + "-" * 99 + "final"}], ["first\n[99 characters were not kept.]\nfinal"]),
+        ([picture(12), WORD], ["[Left out: this image of 12 characters is over the result's limit.]", "a"]),
+    ],
+)
+def test_a_tools_blocks_are_cut_to_the_limits(api, make_engine, monkeypatch, output, kept):
+    monkeypatch.setattr("turnlog.actors.executor.output.BLOCKS_MAX", 3)
+    monkeypatch.setattr("turnlog.actors.executor.output.LOGGED_CHARS_MAX", 10)
+    api.add([call("flood")], "Done.")
+    session = make_engine(tools=[tool(name="flood")(lambda: output)]).session()
+    assert session.run("Go").text == "Done."
+    [finished] = [event for event in session.events() if isinstance(event, ev.ToolFinished)]
+    assert finished.outcome == "ok"
+    assert [part["text"] for part in parts_of(finished.result.content.value)] == kept
