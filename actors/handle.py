@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from turnlog.actors.feeds import Feeds, Item
 from turnlog.events import types as ev
 from turnlog.events.content import Json
+from turnlog.events.labels import Labels
 from turnlog.events.state import State
 from turnlog.store.log import SUBAGENT_MARK
 
@@ -27,8 +28,9 @@ class Receipt:
 
 class HostPort(Protocol):
     async def submit(
-        self, session: str, events: Events, *, overrides: Json | None = None, create: bool = False
-    ) -> Receipt: ...
+        self, session: str, events: Events, *, overrides: Json | None = None, create: bool = False,
+        labels: Labels | None = None,
+    ) -> Receipt: ...  # fmt: skip
 
     async def record(self, session: str, event: ev.Event) -> Receipt: ...
 
@@ -108,4 +110,5 @@ class SessionHandle:
         return f"{self.id}{SUBAGENT_MARK}{call}"
 
     async def submit_to_subagent(self, call: int, events: Events, overrides: Json | None = None) -> Receipt:
-        return await self._host.submit(self.subagent_id(call), events, overrides=overrides, create=bool(overrides))
+        id, create = self.subagent_id(call), bool(overrides)
+        return await self._host.submit(id, events, overrides=overrides, create=create, labels=self.state.labels)

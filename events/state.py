@@ -236,6 +236,12 @@ class State(Value, frozen=True):
     reaping: bool = False
     doubts: tuple[Doubt, ...] = ()
     subagents: int = 0  # started in its whole life, at any depth
+    logged_labels: Content | None = None
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The labels that it was created with. They are content, so `reduce` may not read them."""
+        return dict(self.logged_labels.value) if self.logged_labels else {}
 
     @property
     def config(self) -> Config:

@@ -77,6 +77,7 @@ class SessionStarted(Event, frozen=True, kw_only=True, tag="session_started"):
     session: str
     nonce: str  # makes idempotency keys unique beyond this store
     imported_from: str = ""
+    labels: Content | None = None  # an object of strings. Forks inherit it, and subagents get a copy
 
 
 class SessionForked(Event, frozen=True, kw_only=True, tag="session_forked"):

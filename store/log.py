@@ -4,7 +4,7 @@ import getpass
 import os
 import re
 import socket
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Self
 
@@ -14,6 +14,7 @@ from turnlog.events.admission import admit
 from turnlog.events.chain import GENESIS, AnyEvent, Record
 from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError, Refused
+from turnlog.events.labels import Labels, checked_labels
 from turnlog.events.reducer import fold, reduce
 from turnlog.events.state import State
 from turnlog.events.types import Event, SessionForked
@@ -51,7 +52,7 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
     state: State  # after the last record
     consumed: Sequence[int] = ()
     fork: SessionForked | None = None
-    labels: Mapping[str, str] | None = None  # in place of those that the session has
+    labels: Mapping[str, str] | None = None  # in place of those that it is indexed by; at first, the state's
     counts: Sequence[tuple[str, int]] = ()  # amounts to add to the store's counters
 
 
@@ -76,8 +77,15 @@ class Log:
         refuse_deleted(head)
         return head
 
-    def sessions(self, prefix: str = "") -> Iterator[Head]:
-        return (head for head in self.backend.heads(prefix) if not head.deleted_by)
+    def sessions(self, prefix: str = "", *, labels: Labels | None = None) -> Iterator[Head]:
+        """In the order of their ids, subagents included. With `labels`, only those that have them all are read."""
+        heads: Iterable[Head]
+        if wanted := checked_labels(labels):
+            ids = set.intersection(*(set(self.backend.labelled(*label)) for label in wanted.items()))
+            heads = filter(None, (self.backend.head(id) for id in sorted(ids) if id.startswith(prefix)))
+        else:
+            heads = self.backend.heads(prefix)
+        return (head for head in heads if not head.deleted_by)
 
     def reader(self, session: str) -> Reader:
         return Reader(self.backend, self.head(session))
@@ -170,7 +178,8 @@ class Log:
         due = state.seq // snapshots.EVERY_EVENTS > (continued.seq if continued else 0) // snapshots.EVERY_EVENTS
         snapshot = snapshots.encode(state, head.hash) if due else None
         after = continued.hash if continued else None
-        return Append(after, head, rows, blobs, batch.consumed, snapshot, batch.labels, batch.counts)
+        labels = batch.labels if continued or batch.labels is not None else state.labels or None
+        return Append(after, head, rows, blobs, batch.consumed, snapshot, labels, batch.counts)
 
     def acquire(self, session: str) -> None:
         root = root_of(session)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from turnlog.events.errors import KeyConflict as KeyConflict
     from turnlog.events.errors import Refused as Refused
     from turnlog.events.errors import TurnlogError as TurnlogError
+    from turnlog.events.labels import LabelConflict as LabelConflict
     from turnlog.events.signals import SubagentEvent as SubagentEvent
     from turnlog.events.signals import TextDelta as TextDelta
     from turnlog.events.signals import ThinkingDelta as ThinkingDelta
@@ -45,6 +46,7 @@ _MODULES = {
     "tools.functions": ("tool",),
     "engine": ("Engine",),
     "events.errors": ("ConfigError", "EngineClosed", "KeyConflict", "Refused", "TurnlogError"),
+    "events.labels": ("LabelConflict",),
     "events.signals": ("SubagentEvent", "TextDelta", "ThinkingDelta", "ToolProgress"),
     "results": ("Result",),
     "session": ("Session",),

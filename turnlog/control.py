@@ -1,6 +1,7 @@
 """Reaching a session whoever owns it: directly if this process can run it, and otherwise through its inbox."""
 
 import asyncio
+import time
 from contextlib import suppress
 from typing import cast
 
@@ -15,33 +16,41 @@ from turnlog.events import types as ev
 from turnlog.events.admission import admit
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import KeyConflict, Refused
+from turnlog.events.labels import Labels, require_labels
 from turnlog.events.state import State
-from turnlog.store import SessionBusy, UnknownSession
+from turnlog.store import Log, SessionBusy, UnknownSession
 
 INTERRUPT_WAIT_S = 5.0
+CREATION_WAIT_S = 5.0
 
 
 async def deliver(
-    runtime: Runtime, session: str, event: ev.Event, before: Events = (), overrides: Json | None = None
-) -> bool:
+    runtime: Runtime, session: str, event: ev.Event, before: Events = (), overrides: Json | None = None,
+    labels: Labels | None = None,
+) -> bool:  # fmt: skip
     """Return once the event is on disk. False if it was a repeat, or meant nothing."""
     create = isinstance(event, ev.InputReceived)
     try:
-        receipt = await runtime.submit(session, [*before, event], overrides=overrides, create=create)
+        receipt = await runtime.submit(session, [*before, event], overrides=overrides, create=create, labels=labels)
         await check_repeat(runtime, session, event, receipt)
         return any(type(logged) is type(event) for logged in receipt.events)
     except (SessionBusy, MissingTools) as obstacle:
         if isinstance(obstacle, NoCredentials) and create:
             raise
-        posted = await runtime.services.threads.run(post, runtime, session, event, overrides)
+        posted = await runtime.services.threads.run(post, runtime, session, event, overrides, labels)
         if posted and isinstance(obstacle, SessionBusy):
             runtime.recovery.wake(session)  # the owner may have let go without seeing it
         return posted
 
 
-def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None) -> bool:
+def post(
+    runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None, labels: Labels | None = None
+) -> bool:
     """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing."""
     log = runtime.services.log
+    if labels:
+        _await_creation(log, session)
+        require_labels(session, log.backend.labels(session), labels)
     try:
         state = log.with_inbox(session, content=bool(overrides))
     except UnknownSession:  # its owner is creating it just now
@@ -61,6 +70,14 @@ def post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None
         with suppress(UnknownSession):
             _check_key(runtime, log.with_inbox(session, content=False), event)
     return True
+
+
+def _await_creation(log: Log, session: str) -> None:
+    """Input must not be left for a session whose labels are not known yet: it may turn out to be another tenant's."""
+    deadline = time.monotonic() + CREATION_WAIT_S
+    while log.backend.head(session) is None and time.monotonic() < deadline:
+        time.sleep(0.005)
+    log.head(session)
 
 
 async def check_repeat(runtime: Runtime, session: str, event: ev.Event, receipt: Receipt) -> None:

@@ -20,6 +20,7 @@ from turnlog.audit.subscription import Subscriptions
 from turnlog.config.resolver import Resolver, ToolLike
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
+from turnlog.events.labels import Labels, checked_labels, require_labels
 from turnlog.events.state import State
 from turnlog.lifecycle import LifecycleHooks
 from turnlog.session import Session
@@ -75,19 +76,22 @@ class Engine:
         self.subscriptions = Subscriptions(self.log, self.runtime.feeds, self.runtime.live)
 
     def session(
-        self, id: str | None = None, *, messages: Sequence[Mapping[str, Any]] | None = None, **options: Any
-    ) -> Session:
+        self, id: str | None = None, *, messages: Sequence[Mapping[str, Any]] | None = None,
+        labels: Labels | None = None, **options: Any,
+    ) -> Session:  # fmt: skip
         """Open a session, or create it with its first input. `options` are its own, and outlive the process.
 
-        A new session starts from `messages`, if they are given.
+        A new session starts from `messages`, if they are given, and gets `labels`. One that exists must have them.
         """
         id = check_id(self.ids() if id is None else id)
+        if (labels := checked_labels(labels)) and (head := self.log.backend.head(id)) and not head.deleted_by:
+            require_labels(id, self.log.backend.labels(id), labels)
         overrides = self.resolver.overrides(id, options) if options else {}
-        return Session(self, id, overrides, inputs.seeded(messages) if messages else None)
+        return Session(self, id, overrides, inputs.seeded(messages) if messages else None, labels)
 
-    def sessions(self) -> list[Head]:
-        """Newest first, without subagents."""
-        roots = (head for head in self.log.sessions() if SUBAGENT_MARK not in head.session)
+    def sessions(self, *, labels: Labels | None = None) -> list[Head]:
+        """Lists the sessions that have all of `labels`, newest first, without subagents."""
+        roots = (head for head in self.log.sessions(labels=labels) if SUBAGENT_MARK not in head.session)
         return sorted(roots, key=lambda head: -head.updated_at)
 
     @property

@@ -13,6 +13,7 @@ from turnlog.config.resolver import Resolver
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused
+from turnlog.events.labels import Labels, as_content
 from turnlog.events.settings import Config
 from turnlog.events.state import State
 from turnlog.lifecycle import LifecycleHooks
@@ -45,10 +46,13 @@ class EnginePort(Caller, Protocol):
 
 
 class Session:
-    def __init__(self, engine: EnginePort, id: str, overrides: Json, seed: ev.MessagesSeeded | None) -> None:
+    def __init__(
+        self, engine: EnginePort, id: str, overrides: Json, seed: ev.MessagesSeeded | None, labels: Labels
+    ) -> None:
         self.engine = engine
         self.id = id
         self._overrides, self._seed = overrides or None, seed  # until they are logged
+        self._labels = labels  # checked at each submission, in case someone else creates the session first
 
     def __repr__(self) -> str:
         return f"Session({self.id!r})"
@@ -102,7 +106,7 @@ class Session:
 
     def post(self, event: ev.Event) -> bool:
         """As `adeliver`, but it only leaves the event in the inbox, for whoever runs the session next."""
-        return control.post(self.engine.runtime, self.id, event)
+        return control.post(self.engine.runtime, self.id, event, labels=self._labels)
 
     def interrupt(self, *, by: str = "") -> bool:
         """End the open turn. False if there is none."""
@@ -158,7 +162,14 @@ class Session:
     @property
     def state(self) -> State:
         """The fold of the log."""
-        return History(self.engine.log, self.id).state() if self.exists else State(session=self.id)
+        if not self.exists:
+            return State(session=self.id, logged_labels=as_content(self._labels))
+        return History(self.engine.log, self.id).state()
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """The labels that it was created with, or will be."""
+        return self.engine.log.backend.labels(self.id) if self.exists else dict(self._labels)
 
     @property
     def pending(self) -> tuple[Pending, ...]:
@@ -203,14 +214,17 @@ class Session:
         has_input = any(isinstance(event, ev.InputReceived) for event in events)
         if not has_input and self.id not in runtime.live and await control.is_at_rest(runtime, self.id):
             return Receipt((), await runtime.services.threads.run(lambda: self.state))
-        receipt = await runtime.submit(self.id, [*opening, *events], overrides=self._overrides, create=has_input)
+        receipt = await runtime.submit(
+            self.id, [*opening, *events], overrides=self._overrides, create=has_input, labels=self._labels
+        )
         self._overrides = self._seed = None
         for event in events:
             await control.check_repeat(runtime, self.id, event, receipt)
         return receipt
 
     async def _deliver(self, event: ev.Event) -> bool:
-        delivered = await control.deliver(self.engine.runtime, self.id, event, self._opening(), self._overrides)
+        runtime, opening = self.engine.runtime, self._opening()
+        delivered = await control.deliver(runtime, self.id, event, opening, self._overrides, self._labels)
         self._overrides = self._seed = None
         return delivered
 
@@ -233,7 +247,7 @@ class Session:
     async def _configure(self, options: Mapping[str, Any]) -> State:
         runtime, opening = self.engine.runtime, self._opening()
         overrides = (self._overrides or {}) | self.engine.resolver.overrides(self.id, options)
-        receipt = await runtime.submit(self.id, opening, overrides=overrides, create=True)
+        receipt = await runtime.submit(self.id, opening, overrides=overrides, create=True, labels=self._labels)
         self._overrides = self._seed = None
         for child in sorted(id for id in runtime.live if id.startswith(self.id + SUBAGENT_MARK)):
             await runtime.submit(child, overrides={}, load=False)

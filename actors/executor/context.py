@@ -50,6 +50,11 @@ class ToolContext:
         return given.value if given else None
 
     @property
+    def labels(self) -> dict[str, str]:
+        """The labels that the session was created with."""
+        return self._job.state.labels
+
+    @property
     def cwd(self) -> str:
         return self._job.resources.policy.cwd
 

@@ -21,6 +21,7 @@ from turnlog.events import types as ev
 from turnlog.events.chain import GENESIS
 from turnlog.events.content import Content
 from turnlog.events.errors import EngineClosed, TurnlogError
+from turnlog.events.labels import as_content
 from turnlog.events.machine import Machine
 from turnlog.events.state import State
 from turnlog.store import StoreError
@@ -144,11 +145,14 @@ class Host:
         if machine is None or machine.state is not state:
             machine = self._make_machine(state, head.hash if head else GENESIS)
         loss: ev.Loss = "takeover" if loaded.takeover else "fault" if id in self._faults else "crash"
-        opening = ev.WorkLost(cause=loss) if head else ev.SessionStarted(session=id, nonce=self._nonce())
+        opening = ev.WorkLost(cause=loss) if head else self._started(request)
         overdue = [ev.TimePassed()] if (deadline := state.deadline) and deadline <= machine.clock() else []
         self._sessions[id] = LoadedSession(machine, head, self._effects.append, self._job_ids)
         self._effects.append(fx.Opened(state))
         self._submit(request, [opening, ev.Configured(config=loaded.resources.config), *overdue], loaded)
+
+    def _started(self, request: msg.Submit) -> ev.SessionStarted:
+        return ev.SessionStarted(session=request.session, nonce=self._nonce(), labels=as_content(request.labels))
 
     def _refreshed(self, refreshed: msg.Refreshed) -> None:
         request, resources = self._reading.pop(refreshed.session).request, refreshed.resources

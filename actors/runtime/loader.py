@@ -10,6 +10,7 @@ from turnlog.actors.runtime.messages import Inbox, Loaded, ReadFailed, Refreshed
 from turnlog.actors.services import Services
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError, EngineClosed
+from turnlog.events.labels import as_content, require_labels
 from turnlog.events.rules import commands
 from turnlog.events.state import State
 from turnlog.store import Head
@@ -34,6 +35,7 @@ class Loader:
         resources = None
         try:
             head, state, inbox = await self._in_thread(read)
+            require_labels(request.session, state.labels, request.labels)
             resources = await self._resolve(state, request.overrides or {}, request.caller is not None)
             if _will_call_model(state, [*(event for _, event in inbox), *request.events]):
                 await self._model.check_credentials(
@@ -49,7 +51,7 @@ class Loader:
     def _fold(self, load: Load) -> tuple[Head | None, State]:
         log, session = self._log, load.request.session
         if load.request.create and log.backend.head(session) is None:
-            return None, State(session=session)
+            return None, State(session=session, logged_labels=as_content(load.request.labels))
         head = log.head(session)
         if head.untrusted:
             raise ConfigError(
@@ -64,6 +66,7 @@ class Loader:
     async def refresh(self, refresh: Refresh) -> Refreshed | ReadFailed:
         session, overrides = refresh.request.session, refresh.request.overrides
         try:
+            require_labels(session, refresh.state.labels, refresh.request.labels)
             inbox = await self._in_thread(self._log.inbox, session)
             resources = None if overrides is None else await self._resolve(refresh.state, overrides, True)
         except BaseException as error:

@@ -10,6 +10,7 @@ from turnlog.actors.handle import Events
 from turnlog.actors.resources import SessionResources
 from turnlog.events import types as ev
 from turnlog.events.content import Json
+from turnlog.events.labels import Labels
 from turnlog.events.state import State
 from turnlog.store import Head
 
@@ -27,6 +28,7 @@ class Submit(msgspec.Struct, frozen=True):
     create: bool = False
     load: bool = True  # False: it is only for a session that is loaded
     after_fault: bool = False
+    labels: Labels | None = None  # a new session gets them, and one that exists must have them
 
 
 class Loaded(msgspec.Struct, frozen=True):

@@ -23,6 +23,7 @@ from turnlog.actors.services import Services
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import EngineClosed
+from turnlog.events.labels import Labels
 from turnlog.events.machine import Machine
 from turnlog.events.state import State
 from turnlog.store import StoreError
@@ -56,10 +57,10 @@ class Runtime:
 
     async def submit(
         self, session: str, events: Events = (), *, overrides: Json | None = None, create: bool = False,
-        load: bool = True,
+        load: bool = True, labels: Labels | None = None,
     ) -> Receipt:  # fmt: skip
         """Log events for the caller, loading the session if need be, and return once they are on disk."""
-        return await self._ask(Submit(session, events, None, overrides, copy_context(), create, load))
+        return await self._ask(Submit(session, events, None, overrides, copy_context(), create, load, labels=labels))
 
     async def record(self, session: str, event: ev.Event) -> Receipt:
         return await self._ask(Reported(session, event))

@@ -23,12 +23,12 @@ _FORKED = ev.TurnStopping(reason="forked")
 def _started(state: State, event: ev.SessionStarted) -> State:
     if state.seq:
         raise IllegalEvent("the session has started already")
-    return replace(state, session=event.session, nonce=event.nonce)
+    return replace(state, session=event.session, nonce=event.nonce, logged_labels=event.labels)
 
 
 @on(ev.SessionForked)
 def _forked(state: State, event: ev.SessionForked) -> State:
-    """The parent keeps its bill, its processes and its waiting input. The fork inherits only the conversation."""
+    """The parent keeps its bill, its processes and its waiting input. The fork inherits the conversation and labels."""
     state = _lose_work(state, "fork")
     turn = state.turn and replace(state.turn, ledger_before=(), children=(), parked=None, stopping=_FORKED)
     return replace(

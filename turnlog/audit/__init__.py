@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from turnlog.audit.costs import cost as cost
     from turnlog.audit.deletion import Deleted as Deleted
     from turnlog.audit.deletion import delete as delete
+    from turnlog.audit.deletion import delete_labelled as delete_labelled
     from turnlog.audit.deletion import delete_older as delete_older
     from turnlog.audit.deletion import older_than as older_than
     from turnlog.audit.exporting import export as export
@@ -55,7 +56,7 @@ _MODULES = {
     "backups": ("backup",),
     "catalog": ("Listed", "sessions"),
     "costs": ("Bill", "cost"),
-    "deletion": ("Deleted", "delete", "delete_older", "older_than"),
+    "deletion": ("Deleted", "delete", "delete_labelled", "delete_older", "older_than"),
     "exporting": ("export",),
     "forks": ("fork",),
     "history": ("History",),

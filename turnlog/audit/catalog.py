@@ -12,6 +12,7 @@ from turnlog.events.authors import author_of
 from turnlog.events.blocks import text_of
 from turnlog.events.chain import Record, decode_envelope, peek
 from turnlog.events.content import encode
+from turnlog.events.labels import Labels
 from turnlog.events.types import InputReceived, MessagesSeeded
 from turnlog.store import Damaged, Head, Log, UnknownSession
 from turnlog.store.log import SUBAGENT_MARK
@@ -33,15 +34,17 @@ class Listed(msgspec.Struct, frozen=True):
     title: str = ""  # how its first input begins
     match: Match | None = None  # the first
     problem: str = ""  # why it could not be read
+    labels: dict[str, str] = {}
 
 
 def sessions(
-    log: Log, *, status: str = "", search: str = "", subagents: bool = False, progress: Progress = silent
-) -> Iterator[Listed]:
+    log: Log, *, status: str = "", search: str = "", subagents: bool = False, labels: Labels | None = None,
+    progress: Progress = silent,
+) -> Iterator[Listed]:  # fmt: skip
     """Newest first. `search` ignores letter case, and looks at everything but system prompts, options and authors."""
     heads = [
         head
-        for head in (log.backend.heads() if status == "deleted" else log.sessions())
+        for head in (log.backend.heads() if status == "deleted" and not labels else log.sessions(labels=labels))
         if status in ("", status_of(head)) and (subagents or SUBAGENT_MARK not in head.session)
     ]
     heads.sort(key=lambda head: -head.updated_at)
@@ -49,7 +52,8 @@ def sessions(
         try:
             match = _search(log, head, search.lower(), alone=subagents) if search else None
             if match or not search:
-                yield Listed(head, "" if head.deleted_by else title_of(History(log, head)), match)
+                title = "" if head.deleted_by else title_of(History(log, head))
+                yield Listed(head, title, match, labels=log.backend.labels(head.session))
         except Damaged as damage:
             yield Listed(head, problem=f"event {damage.seq}: {damage.problem}")
 

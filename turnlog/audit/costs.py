@@ -2,20 +2,19 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Literal
 
 import msgspec
 
 from turnlog.audit.counting import own_records
-from turnlog.audit.history import History, tree
+from turnlog.audit.history import History, chosen
 from turnlog.audit.progress import Progress, silent
 from turnlog.events.errors import Refused
+from turnlog.events.labels import Labels
 from turnlog.events.usage import Usage, total
 from turnlog.store import Damaged, Log
 from turnlog.store.log import root_of
 from turnlog.views import charges
 
-Grouping = Literal["session", "model", "subagent", "day"]
 _KEYS: dict[str, Callable[[str, float, Usage], str]] = {
     "session": lambda session, at, usage: root_of(session),
     "model": lambda session, at, usage: usage.model,
@@ -34,20 +33,26 @@ class Bill(msgspec.Struct, frozen=True):
 
 
 def cost(
-    log: Log, session: str | None = None, *, by: Grouping = "session", since: float = 0.0, progress: Progress = silent
-) -> Bill:
-    """Totals a session with its subagents, or the store. Days are UTC's. A fork does not pay for what it inherits."""
-    if by not in _KEYS:
-        raise Refused(f"costs are grouped by {', '.join(_KEYS)}, and not by {by}")
-    heads = [head for head in (tree(log, session) if session else log.sessions()) if head.updated_at >= since]
+    log: Log, session: str | None = None, *, by: str = "session", since: float = 0.0, labels: Labels | None = None,
+    progress: Progress = silent,
+) -> Bill:  # fmt: skip
+    """Totals a session with its subagents, or the store. Days are UTC's. A fork does not pay for what it inherits.
+
+    `by` is session, model, subagent, day or label:NAME. Sessions that lack that label are totalled under "".
+    """
+    kind, _, label = by.partition(":")
+    if by not in _KEYS and not (kind == "label" and label):
+        raise Refused(f"costs are grouped by {', '.join(_KEYS)} or label:NAME, and not by {by}")
+    heads = [head for head in chosen(log, session, labels) if head.updated_at >= since]
     rows: dict[str, Usage] = {}
     problems = []
     for done, head in enumerate(heads):
         progress("adding up sessions", done, len(heads))
+        value = log.backend.labels(head.session).get(label, "") if label else ""
         try:
             for _, at, usage in charges(own_records(History(log, head), calls=False)):
                 if at >= since:
-                    key = _KEYS[by](head.session, at, usage)
+                    key = value if label else _KEYS[by](head.session, at, usage)
                     rows[key] = rows.get(key, Usage()).plus(usage)
         except Damaged as damage:
             problems.append(str(damage))

@@ -11,6 +11,8 @@ import msgspec
 from turnlog.audit.history import check_root
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.removal import blobs_of, drop_scratch, eraser
+from turnlog.events.errors import Refused
+from turnlog.events.labels import Labels
 from turnlog.store import Conflict, Head, Log, SessionBusy, locks
 from turnlog.store.backend import Removal
 from turnlog.store.log import SUBAGENT_MARK, check_id, root_of
@@ -48,9 +50,25 @@ def delete(
     return _delete(log, heads, _NAMED_AT_ONCE, own, eraser(by), wait_s, clock(), progress)
 
 
+def delete_labelled(
+    log: Log, labels: Labels, by: str = "", *, wait_s: float = locks.WAIT_S, clock: Callable[[], float] = time.time,
+    progress: Progress = silent,
+) -> list[Deleted]:  # fmt: skip
+    """Delete every session that has all of `labels`, and any fork that is made of one meanwhile."""
+    if not labels:
+        raise Refused("give at least one label, since every session has all of none")
+    deleted: list[Deleted] = []
+    while True:
+        roots = [head.session for head in log.sessions(labels=labels) if SUBAGENT_MARK not in head.session]
+        deleted += delete(log, roots, by, wait_s=wait_s, clock=clock, progress=progress)
+        if not roots:
+            return deleted
+
+
 def delete_older(
-    log: Log, age_s: float, by: str = "", *, clock: Callable[[], float] = time.time, progress: Progress = silent
-) -> list[Deleted]:
+    log: Log, age_s: float, by: str = "", *, labels: Labels | None = None, clock: Callable[[], float] = time.time,
+    progress: Progress = silent,
+) -> list[Deleted]:  # fmt: skip
     """Delete the sessions that `older_than` lists, but for any that wakes up meanwhile."""
 
     def own(group: Sequence[Head], held: ExitStack) -> Iterator[str]:
@@ -62,14 +80,17 @@ def delete_older(
             if log.backend.head(head.session) == head and not log.backend.inbox(head.session):
                 yield head.session
 
-    heads = older_than(log, age_s, clock=clock)
+    heads = older_than(log, age_s, labels=labels, clock=clock)
     return _delete(log, heads, _OLD_AT_ONCE, own, eraser(by), locks.WAIT_S, clock(), progress)
 
 
-def older_than(log: Log, age_s: float, *, clock: Callable[[], float] = time.time) -> list[Head]:
+def older_than(
+    log: Log, age_s: float, *, labels: Labels | None = None, clock: Callable[[], float] = time.time
+) -> list[Head]:
     """Sessions with no event for `age_s`, no open turn and no input waiting."""
     before, waiting = clock() - age_s, set(log.backend.sessions_with_inbox())
-    roots = (head for head in log.sessions() if SUBAGENT_MARK not in head.session and head.session not in waiting)
+    heads = log.sessions(labels=labels)
+    roots = (head for head in heads if SUBAGENT_MARK not in head.session and head.session not in waiting)
     return [head for head in roots if head.updated_at < before and head.status == "idle"]
 
 

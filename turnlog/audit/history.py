@@ -1,6 +1,6 @@
 """A session as it reads today: where content has been erased, its replacement stands in."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from turnlog.events.content import Content, contents_of, map_content
 from turnlog.events.errors import Refused
+from turnlog.events.labels import Labels, checked_labels
 from turnlog.events.state import State
 from turnlog.events.types import ContentErased, Event
 from turnlog.store import Damaged, Head, Log
@@ -40,6 +41,10 @@ class History:
 
     def state(self, at: int | None = None) -> State:
         return self.load(self.log.fold(self.reader, self.check_seq(at), content=False))
+
+    def labels(self, state: State) -> dict[str, str]:
+        """Reads the labels of a state that was folded without its content."""
+        return self.load(State(logged_labels=state.logged_labels)).labels if state.logged_labels else {}
 
     def load(self, value: T) -> T:
         """An event or a state that was read without its content, with it."""
@@ -105,6 +110,14 @@ class _Held(Struct):
 def tree(log: Log, session: str) -> list[Head]:
     """A session and then its subagents, each after its parent."""
     return [log.head(session), *log.sessions(session + SUBAGENT_MARK)]
+
+
+def chosen(log: Log, session: str | None, labels: Labels | None) -> Iterable[Head]:
+    """Gives a session with its subagents, or else the store's sessions, but only those that have all of `labels`."""
+    if not session:
+        return log.sessions(labels=labels)
+    heads = tree(log, session)
+    return heads if not labels or checked_labels(labels).items() <= log.backend.labels(session).items() else []
 
 
 def check_root(session: str, action: str) -> str:

@@ -19,6 +19,7 @@ from turnlog.events import types as ev
 from turnlog.events.chain import GENESIS
 from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError, Refused
+from turnlog.events.labels import Labels, as_content, checked_labels
 from turnlog.events.machine import Machine
 from turnlog.events.permissions import Policy
 from turnlog.events.settings import Config, Settings
@@ -43,20 +44,22 @@ def import_session(
     lines: Lines,
     *,
     id: str | None = None,
+    labels: Labels | None = None,
     clock: Callable[[], float] = time.time,
     progress: Progress = silent,
 ) -> Imported:
-    """`lines` is a file opened with "rb". Only a transcript can take another `id`, as an export's is in its chain."""
-    rest, opening = iter(lines), list[bytes]()
+    """`lines` is a file opened with "rb". Only a transcript takes `id` and `labels`: an export's are in its chain."""
+    rest, opening, labels = iter(lines), list[bytes](), checked_labels(labels)
     for line in rest:
         opening.append(line)
         if any(numbered([line])):
             break
     if not (opening and _is_of_export(opening[-1])):
-        return _import_transcript(log, Transcript(counted(chain(opening, rest), progress, "reading lines")), id, clock)
+        transcript = Transcript(counted(chain(opening, rest), progress, "reading lines"))
+        return _import_transcript(log, transcript, id, labels, clock)
     if id is not None:
         raise Refused("an export keeps its id, which is part of its chain: import it, and then fork it")
-    heads, events = import_export(log, chain(opening, rest), progress=progress)
+    heads, events = import_export(log, chain(opening, rest), labels, progress=progress)
     return Imported(session=heads[0].session, events=events, subagents=len(heads) - 1)
 
 
@@ -65,7 +68,9 @@ def _is_of_export(line: bytes) -> bool:
     return b'"turnlog_export"' in line or b'"envelope"' in line
 
 
-def _import_transcript(log: Log, transcript: Transcript, id: str | None, clock: Callable[[], float]) -> Imported:
+def _import_transcript(
+    log: Log, transcript: Transcript, id: str | None, labels: Labels, clock: Callable[[], float]
+) -> Imported:
     if not transcript.messages:
         fault = next((f" (line {s.line} is {s.reason})" for s in transcript.skipped if s.faulty), "")
         raise Refused(f"this is no turnlog export, nor a Claude Code transcript with a message in it{fault}")
@@ -73,7 +78,7 @@ def _import_transcript(log: Log, transcript: Transcript, id: str | None, clock: 
     # A file from elsewhere chooses neither the folder nor the rules.
     policy = Policy(cwd=os.getcwd(), home=os.path.expanduser("~"), folders=(os.path.realpath(os.getcwd()),))
     events = (
-        ev.SessionStarted(session=session, nonce=new_nonce(), imported_from=CLAUDE_CODE),
+        ev.SessionStarted(session=session, nonce=new_nonce(), imported_from=CLAUDE_CODE, labels=as_content(labels)),
         ev.Configured(config=Config(settings=Settings(), policy=Content.of(policy)), by=os_user()),
         seeded(transcript.messages),
     )

@@ -18,11 +18,12 @@ from typing import Any
 
 import msgspec
 
-from turnlog.audit.history import History, tree
+from turnlog.audit.history import History, chosen
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.tables import JSON, REAL, SHARED, TABLES, TEXT, TIME, Wanted, batches
 from turnlog.events.content import Json, clean, encode
 from turnlog.events.errors import ConfigError, Refused
+from turnlog.events.labels import Labels
 from turnlog.store import Damaged, Log
 
 try:
@@ -65,6 +66,7 @@ def query(
     parameters: Sequence[Any] = (),
     *,
     session: str | None = None,
+    labels: Labels | None = None,
     since: float | datetime = 0.0,
     until: float | datetime = math.inf,
     partial: bool = False,
@@ -74,11 +76,11 @@ def query(
 ) -> Rows:
     """Runs one SELECT over `sessions`, `turns`, `requests`, `calls` and `approvals`. It reaches no file or network.
 
-    `parameters` fill its `?` marks. `session`, `since` and `until` limit what is read. A damaged session raises
-    `Damaged`, unless `partial` allows an answer without it.
+    `parameters` fill its `?` marks. `session`, `labels`, `since` and `until` limit what is read. A damaged session
+    raises `Damaged`, unless `partial` allows an answer without it.
     """
     with opened(sql, parameters, timeout_s=timeout_s, memory_mb=memory_mb) as running:
-        running.load(log, session=session, since=since, until=until, partial=partial)
+        running.load(log, session=session, labels=labels, since=since, until=until, partial=partial)
         columns, rows = running.run()
         return Rows(columns, list(islice(rows, limit)), next(rows, None) is not None, tuple(running.problems))
 
@@ -151,6 +153,7 @@ class Query:
         log: Log,
         *,
         session: str | None = None,
+        labels: Labels | None = None,
         since: float | datetime = 0.0,
         until: float | datetime = math.inf,
         partial: bool = False,
@@ -158,7 +161,7 @@ class Query:
     ) -> None:
         """Fills the tables. A session with no event in the period is not opened."""
         start, stop = _seconds(since), _seconds(until)
-        heads = tree(log, session) if session else log.sessions()
+        heads = chosen(log, session, labels)
         held: dict[str, dict[str, list[bytes]]] = defaultdict(lambda: defaultdict(list))
         size = 0
         for done, head in enumerate(heads if self._wanted else ()):

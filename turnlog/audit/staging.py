@@ -10,13 +10,14 @@ from msgspec.structs import replace
 
 from turnlog.audit.anchors import Anchor
 from turnlog.audit.exporting import Chain, Header, Line, readable
-from turnlog.audit.history import check_root
+from turnlog.audit.history import History, check_root
 from turnlog.audit.lines import Lines, numbered
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.trusting import powers
 from turnlog.audit.verification import NONSENSE, Verdict, verify_one
 from turnlog.events.chain import GENESIS, SALT_BYTES, Record, content_digest, peek
-from turnlog.events.errors import IllegalEvent, Refused
+from turnlog.events.errors import Refused, TurnlogError
+from turnlog.events.labels import Labels, require_labels
 from turnlog.events.reducer import fold
 from turnlog.store import Batch, Damaged, Head, Log, locks, packing, snapshots
 from turnlog.store.backend import FORMAT, Append
@@ -39,13 +40,14 @@ def verify_export(lines: Lines, *, anchors: Sequence[Anchor] = (), progress: Pro
         return verdicts
 
 
-def import_export(log: Log, lines: Lines, *, progress: Progress = silent) -> tuple[list[Head], int]:
+def import_export(log: Log, lines: Lines, labels: Labels, *, progress: Progress = silent) -> tuple[list[Head], int]:
     """All of its sessions, under their own ids and with their hashes; or nothing. Also how many events were new."""
     with _staged(lines, (), progress) as (stage, verdicts):
         for bad in (verdict for verdict in verdicts if not verdict.ok):
             raise Refused(f"nothing was imported: session {bad.session}, event {bad.bad_event}: {bad.problem}")
         heads = [stage.head(verdict.session) for verdict in verdicts]
         root = check_root(heads[0].session, "import")
+        require_labels(root, stage.backend.labels(root), labels)
         heads[0] = replace(heads[0], untrusted=bool(powers(stage, root)))
         with locks.families(log, [heads[0].family]), locks.sessions(log, [root]):
             new = [head for head in heads if _is_new(log, head)]
@@ -146,13 +148,14 @@ def _stage(stage: Log, chain: Chain, records: Iterable[Record]) -> None:
     reader = Reader(stage.backend, head)
     try:
         state = fold(reader.events(content=False))
-    except (Damaged, IllegalEvent, *NONSENSE):
+        labels = History(stage, head).labels(state)
+    except (TurnlogError, *NONSENSE):
         return  # the check that follows names the event
     if state.session != chain.session:
         raise Damaged(chain.session, chain.seq, f"the records are those of session {state.session:.140}")
     figures = replace(stage.prepare(Batch(head, (), state)).head, writer="", since=state.at)
     snapshot = snapshots.encode(state, head.hash) if head.seq >= snapshots.EVERY_EVENTS else None
-    stage.backend.append([Append(head.hash, figures, (), snapshot=snapshot)])
+    stage.backend.append([Append(head.hash, figures, (), snapshot=snapshot, labels=labels or None)])
 
 
 def _pages(records: Iterable[Record]) -> Iterator[list[Record]]:
@@ -179,7 +182,10 @@ def _copies(stage: Log, head: Head, progress: Progress) -> Iterator[Append]:
     for page in _pages(records):
         append = _append(reached, page)
         reached = append.head
-        yield replace(append, snapshot=stage.backend.snapshot(head.session)) if reached == head else append
+        if reached == head:
+            labels = stage.backend.labels(head.session) or None
+            append = replace(append, snapshot=stage.backend.snapshot(head.session), labels=labels)
+        yield append
 
 
 def _is_new(log: Log, head: Head) -> bool:

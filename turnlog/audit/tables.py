@@ -73,7 +73,7 @@ _SPEND = {
 SHARED = {
     "session": Column(TEXT, lambda history: history.head.session),
     "root": Column(TEXT, lambda history: root_of(history.head.session)),
-    "labels": Column("MAP(VARCHAR, VARCHAR)", lambda history: getattr(history.head, "labels", {})),
+    "labels": Column("MAP(VARCHAR, VARCHAR)", lambda history: history.log.backend.labels(history.head.session)),
 }
 TABLES: dict[str, dict[str, Column]] = {
     "sessions": {

@@ -200,6 +200,8 @@ class _Check:
         if beyond and self._backend.head(head.session) == head:
             raise self._bad(head.seq + 1, "it lies beyond the session's head")
         expected = self._history.log.prepare(Batch(head, (), state)).head
+        if self._backend.labels(head.session) != self._history.labels(state):
+            raise self._bad(1, "the labels that it is listed under are not those that it was created with")
         for name in _FIGURES:
             if (found := getattr(head, name)) != (folded := getattr(expected, name)):
                 raise self._bad(head.seq, f"the head gives {name} as {found!r}, and the events as {folded!r}")

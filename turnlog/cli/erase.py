@@ -4,14 +4,17 @@ import argparse
 import sys
 
 from turnlog import audit
-from turnlog.cli.printing import age, count, metered, ranges, reading, say, store_of, wait_flag
+from turnlog.cli.printing import age, count, label_flag, metered, ranges, reading, say, store_of, wait_flag
 from turnlog.cli.terminal import complain
+from turnlog.store import Head, Log
+from turnlog.store.log import SUBAGENT_MARK
 
 
 def redact_arguments(parser: argparse.ArgumentParser) -> None:
     scope = parser.add_mutually_exclusive_group(required=True)
     scope.add_argument("session", nargs="?", help="with all its forks and subagents")
     scope.add_argument("--all", action="store_true", help="every session in the store")
+    label_flag(scope, "every session with this label; repeat for more")
     what = parser.add_mutually_exclusive_group()
     what.add_argument("--text", help="other users can see a command line: without it, the text is asked for")
     what.add_argument("--text-file", metavar="FILE", help="read the text from here; - for stdin")
@@ -37,7 +40,7 @@ def redact_command(args: argparse.Namespace) -> int:
         text = None if args.event else _text(args)
         with metered() as meter:
             report = audit.redact(
-                log, args.session, text, events=args.event, pieces=args.pieces, by=args.by,
+                log, args.session, text, events=args.event, labels=args.labels, pieces=args.pieces, by=args.by,
                 dry_run=args.dry_run, wait_s=args.wait, progress=meter,
             )  # fmt: skip
     verb = "would erase" if args.dry_run else "erased"
@@ -82,24 +85,30 @@ def _text(args: argparse.Namespace) -> str:
 
 
 def delete_arguments(parser: argparse.ArgumentParser) -> None:
-    which = parser.add_mutually_exclusive_group(required=True)
+    which = parser.add_mutually_exclusive_group()
     which.add_argument("sessions", nargs="*", default=[], metavar="ID", help="with their subagents")
     which.add_argument(
         "--older-than", type=age, metavar="AGE", help="every session idle for this long, such as 30d or 6mo"
     )
+    label_flag(parser, "every session with this label; repeat for more")
+    parser.set_defaults(usage_error=parser.error)
     _common(parser)
 
 
 def delete_command(args: argparse.Namespace) -> int:
+    if bool(args.sessions) == (bool(args.labels) or args.older_than is not None):
+        args.usage_error("name sessions, or else give --label or --older-than")
     with store_of(args) as log, metered() as meter:
         if args.dry_run:
-            for head in map(log.head, args.sessions) if args.sessions else audit.older_than(log, args.older_than):
+            for head in _doomed(log, args):
                 say(f"would delete {head.session}")
             return 0
         if args.sessions:
             deleted = audit.delete(log, args.sessions, args.by, wait_s=args.wait, progress=meter)
+        elif args.older_than is None:
+            deleted = audit.delete_labelled(log, args.labels, args.by, wait_s=args.wait, progress=meter)
         else:
-            deleted = audit.delete_older(log, args.older_than, args.by, progress=meter)
+            deleted = audit.delete_older(log, args.older_than, args.by, labels=args.labels, progress=meter)
     for one in deleted:
         subagents = f" and {count(one.subagents, 'subagent')}" if one.subagents else ""
         kept = (
@@ -107,5 +116,13 @@ def delete_command(args: argparse.Namespace) -> int:
         )
         say(f"deleted {one.session}{subagents}{kept}")
     if not deleted:
-        say("No session has been idle for that long.")
+        say("No session has those labels." if args.older_than is None else "No session has been idle for that long.")
     return 0
+
+
+def _doomed(log: Log, args: argparse.Namespace) -> list[Head]:
+    if args.sessions:
+        return list(map(log.head, args.sessions))
+    if args.older_than is None:
+        return [head for head in log.sessions(labels=args.labels) if SUBAGENT_MARK not in head.session]
+    return audit.older_than(log, args.older_than, labels=args.labels)

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from turnlog import audit
-from turnlog.cli.printing import count, json_flag, metered, moment, say, say_json, store_of, table
+from turnlog.cli.printing import count, json_flag, label_flag, metered, moment, say, say_json, store_of, table
 from turnlog.cli.terminal import complain
 
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ def sessions_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("search", nargs="?", default=argparse.SUPPRESS, help="only those in which this was said")
     parser.add_argument("--search", metavar="TEXT", default="", help="the same")
     parser.add_argument("--status", choices=("idle", "running", "parked", "deleted"), default="")
+    label_flag(parser)
     parser.add_argument("--subagents", action="store_true", help="list subagents' sessions too")
     parser.add_argument("--limit", type=_positive, metavar="N", help="only the newest N")
     json_flag(parser, "a JSON array")
@@ -32,7 +33,9 @@ def sessions_arguments(parser: argparse.ArgumentParser) -> None:
 
 def sessions_command(args: argparse.Namespace) -> int:
     with store_of(args) as log, metered() as meter:
-        found = audit.sessions(log, status=args.status, search=args.search, subagents=args.subagents, progress=meter)
+        found = audit.sessions(
+            log, status=args.status, search=args.search, subagents=args.subagents, labels=args.labels, progress=meter
+        )
         listed = list(islice(found, args.limit))
     if args.json:
         say_json(list(map(_session_json, listed)), indent=2)
@@ -49,15 +52,18 @@ def _session_json(listed: "audit.Listed") -> dict[str, Any]:
     from turnlog.events import describe
 
     extras = {"title": listed.title, "match": describe(listed.match), "problem": listed.problem}
-    return dict(describe(listed.head), status=status_of(listed.head), **extras)
+    return dict(describe(listed.head), status=status_of(listed.head), labels=listed.labels, **extras)
 
 
 def _session_row(listed: "audit.Listed") -> tuple[str, ...]:
     from turnlog.audit.catalog import status_of
     from turnlog.audit.formatting import clip
+    from turnlog.events.labels import format_labels
 
     head, match = listed.head, listed.match
     about = (f"fork of {head.fork_of} at {head.fork_seq}: " if head.fork_of else "") + clip(listed.title, _TITLE_CHARS)
+    if listed.labels:
+        about = f"[{clip(format_labels(listed.labels), _TITLE_CHARS)}] {about}"
     if match:
         about = f"{'event' if match.session == head.session else match.session} {match.seq}: {match.excerpt}"
     return (
@@ -174,6 +180,7 @@ def state_command(args: argparse.Namespace) -> int:
 
 def _state_rows(state: "State") -> list[tuple[str, str]]:
     from turnlog.audit.formatting import CHARS_MAX, clip, dollars, format_event
+    from turnlog.events.labels import format_labels
     from turnlog.events.permissions import policy_of
     from turnlog.events.usage import total
 
@@ -185,6 +192,8 @@ def _state_rows(state: "State") -> list[tuple[str, str]]:
         ("so far", f"{count(state.turns, 'turn')}, {count(state.requests, 'request')}, {count(state.calls, 'call')}"),
         ("cost", dollars(total(state.ledger))),
     ]
+    if state.labels:
+        rows.append(("labels", format_labels(state.labels)))
     if state.logged_config:
         policy = policy_of(state.config.policy)
         context = f"{state.context_tokens:,} of {state.window:,} tokens, in {count(state.view.length, 'block')}"
@@ -203,14 +212,15 @@ def _state_rows(state: "State") -> list[tuple[str, str]]:
 
 def cost_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("session", nargs="?", help="with its subagents (default: the whole store)")
-    parser.add_argument("--by", choices=("session", "model", "subagent", "day"), default="session")
+    parser.add_argument("--by", default="session", help="session (the default), model, subagent, day or label:NAME")
+    label_flag(parser)
     parser.add_argument("--since", type=moment, default=0.0, metavar="WHEN", help="a UTC date, or an age such as 7d")
     json_flag(parser)
 
 
 def cost_command(args: argparse.Namespace) -> int:
     with store_of(args) as log, metered() as meter:
-        bill = audit.cost(log, args.session, by=args.by, since=args.since, progress=meter)
+        bill = audit.cost(log, args.session, by=args.by, since=args.since, labels=args.labels, progress=meter)
     total = bill.total
     if args.json:
         rows = [{args.by: key} | _usage_json(usage) for key, usage in bill.rows.items()]
@@ -236,7 +246,7 @@ def _cost_row(key: str, usage: "Usage") -> tuple[str, ...]:
     from turnlog.audit.formatting import dollars
 
     tokens = (usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens)
-    return (key, *(f"{number:,}" for number in tokens), dollars(usage))
+    return (key or "(none)", *(f"{number:,}" for number in tokens), dollars(usage))
 
 
 def _names(text: str) -> list[str]:

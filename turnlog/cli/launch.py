@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from turnlog.cli.collector import paused_collector
 from turnlog.cli.flags import DEFAULT_OPTIONS, Json, options_from
+from turnlog.cli.printing import label_flag
 from turnlog.events.errors import ConfigError, TurnlogError
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ def add_session_flags(parser: argparse.ArgumentParser) -> None:
     which.add_argument("-c", "--continue", dest="latest", action="store_true", help="or with the one last used here")
     which.add_argument("--no-session-persistence", dest="temporary", action="store_true", help="keep nothing")
     group.add_argument("--session-id", metavar="ID", help="open this one, or create it")
+    label_flag(group, "a new session gets it, and one that exists must have it; repeat for more")
     group.add_argument("--fork-session", action="store_true", help="carry on in a branch, under a new id")
     group.add_argument("--resume-session-at", metavar="UUID", help="branch after this stream-json message")
 
@@ -93,13 +95,16 @@ def open_session(
         stack.enter_context(paused_collector())
         store = stack.enter_context(tempfile.TemporaryDirectory(prefix="turnlog-")) if args.temporary else args.store
         log = stack.enter_context(open_log(store, create=not args.resume))
-        id = args.resume or (_newest(log, lasting.get("cwd", ".")) if args.latest else args.session_id)
+        labels = getattr(args, "labels", {})
+        id = args.resume or (_newest(log, lasting.get("cwd", "."), labels) if args.latest else args.session_id)
         state = log.state(id) if args.resume or (id and log.backend.head(id)) else State()
         # A program's session gains none of the command line's tools and settings by being opened here.
         defaults = {} if state.logged_config and state.config.options else DEFAULT_OPTIONS
         engine = stack.enter_context(Engine(log, inherit=True, **defaults, **live))
         if args.fork_session:
-            fork = engine.session(id).fork(_fork_point(log, id, args.resume_session_at), id=args.session_id)
+            fork = engine.session(id, labels=labels).fork(
+                _fork_point(log, id, args.resume_session_at), id=args.session_id
+            )
             id, state = fork.id, fork.state
 
         logged = own_options(state)
@@ -112,7 +117,8 @@ def open_session(
             earlier.pop("permission_mode", None)
         limits = {name: value for name, value in this_run.items() if name != "output_schema"}  # that is for our prompt
         in_force = merged(earlier, limits) if unfinished and (state.status == "parked" or not takes_over) else ours
-        yield Launch(engine, engine.session(id, **lasting, this_run=in_force), state, unfinished, ours, in_force)
+        session = engine.session(id, labels=labels, **lasting, this_run=in_force)
+        yield Launch(engine, session, state, unfinished, ours, in_force)
 
 
 def own_options(state: "State") -> Json:
@@ -149,13 +155,13 @@ def _check(args: argparse.Namespace) -> None:
         raise ConfigError("--resume-session-at needs --fork-session, since a log is never cut short")
 
 
-def _newest(log: "Log", cwd: str) -> str:
+def _newest(log: "Log", cwd: str, labels: Mapping[str, str]) -> str:
     """Finds the session in this folder that was last given input at the command line."""
     from turnlog.config.builder import folder_digest
     from turnlog.store.log import SUBAGENT_MARK
 
     folder = folder_digest(os.path.expanduser(cwd))
-    here = [head for head in log.sessions() if head.folder == folder and SUBAGENT_MARK not in head.session]
+    here = [head for head in log.sessions(labels=labels) if head.folder == folder and SUBAGENT_MARK not in head.session]
     latest_at, latest = 0.0, ""
     for head in sorted(here, key=lambda head: -head.updated_at):
         if head.updated_at < latest_at:

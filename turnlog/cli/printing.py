@@ -30,6 +30,27 @@ def json_flag(parser: argparse.ArgumentParser, what: str = "JSON") -> None:
     parser.add_argument("--json", action="store_true", help=f"print {what}")
 
 
+def label_flag(
+    parser: argparse._ActionsContainer, help: str = "only sessions with this label; repeat for more"
+) -> None:
+    """Collects each --label in the dictionary `args.labels`."""
+    parser.add_argument("--label", dest="labels", action=_Label, default={}, metavar="NAME=VALUE", help=help)
+
+
+class _Label(argparse.Action):
+    def __call__(self, parser: object, args: argparse.Namespace, values: object, flag: str | None = None) -> None:
+        from turnlog.events.errors import ConfigError
+        from turnlog.events.labels import parse_label
+
+        try:
+            name, value = parse_label(str(values))
+        except ConfigError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
+        if args.labels.get(name, value) != value:
+            raise argparse.ArgumentError(self, f"{name} is given twice, and a session has one value for each label")
+        args.labels = args.labels | {name: value}
+
+
 def wait_flag(parser: argparse.ArgumentParser) -> None:
     from turnlog.store.locks import WAIT_S
 

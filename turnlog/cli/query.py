@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from turnlog.cli.printing import metered, moment, say_json, store_of, table
+from turnlog.cli.printing import label_flag, metered, moment, say_json, store_of, table
 from turnlog.cli.terminal import complain, safe
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ def query_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sql", help="one SELECT over sessions, turns, requests, calls and approvals; - for stdin")
     parser.add_argument("--format", choices=("table", "csv", "json", "parquet"), default="table")
     parser.add_argument("--session", metavar="ID", help="only this one, with its subagents")
+    label_flag(parser)
     parser.add_argument("--since", type=moment, default=0.0, metavar="WHEN", help="a UTC date, or an age such as 7d")
     parser.add_argument("--until", type=moment, default=math.inf, metavar="WHEN", help="only what began before this")
     parser.add_argument("--partial", action="store_true", help="answer even if a session is damaged")
@@ -40,7 +41,7 @@ def query_command(args: argparse.Namespace) -> int:
     with opened(sql, files=True, memory_mb=args.memory_mb) as query:
         with store_of(args) as log, metered() as meter:
             period = {"since": args.since, "until": args.until}
-            query.load(log, session=args.session, partial=args.partial, progress=meter, **period)
+            query.load(log, session=args.session, labels=args.labels, partial=args.partial, progress=meter, **period)
         _write(query, args.format)
     for problem in query.problems:
         complain(f"read only in part: {problem}")

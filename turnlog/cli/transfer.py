@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 
 from turnlog import audit
-from turnlog.cli.printing import count, metered, note, ranges, reading, store_of
+from turnlog.cli.printing import count, label_flag, metered, note, ranges, reading, store_of
 from turnlog.cli.terminal import complain, safe
 
 
@@ -30,11 +30,12 @@ def export_command(args: argparse.Namespace) -> int:
 def import_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="an export or a Claude Code transcript; - for stdin")
     parser.add_argument("--id", help="for a transcript's session (default: its own)")
+    label_flag(parser, "a transcript's session gets it, and an export must have it")
 
 
 def import_command(args: argparse.Namespace) -> int:
     with reading(args.file) as file, store_of(args, create=True) as log, metered() as meter:
-        imported = audit.import_session(log, file, id=args.id, progress=meter)
+        imported = audit.import_session(log, file, id=args.id, labels=args.labels, progress=meter)
         held = log.head(imported.session).untrusted
     unneeded = defaultdict(list)
     for skipped in imported.skipped:

@@ -22,6 +22,7 @@ from turnlog.events.authors import without_name
 from turnlog.events.chain import Sealer
 from turnlog.events.content import clean
 from turnlog.events.errors import Refused, TurnlogError
+from turnlog.events.labels import Labels
 from turnlog.events.machine import Machine
 from turnlog.store import Batch, Conflict, Head, Log, locks, snapshots
 from turnlog.store.backend import Append, Removal
@@ -61,6 +62,7 @@ def redact(
     text: str | None = None,
     *,
     events: Iterable[int] = (),
+    labels: Labels | None = None,
     pieces: bool | None = None,
     by: str = "",
     dry_run: bool = False,
@@ -70,9 +72,12 @@ def redact(
 ) -> Redacted:
     """Erase `text`, or what `events` said, from a session and all its forks and subagents; with None, from the store.
 
-    Whole and visibly truncated copies of `text` go. `pieces=True` also erases any long piece of it, and `pieces=False`
-    only whole copies. Repeating a redaction finishes one that was cut short.
+    `labels` narrows the store to the sessions that have them all. Whole and visibly truncated copies of `text` go.
+    `pieces=True` also erases any long piece of it, and `pieces=False` only whole copies. Repeating a redaction
+    finishes one that was cut short.
     """
+    if session and labels:
+        raise Refused("give either a session or labels")
     seqs, hashes = sorted(set(events)), dict[int, bytes | None]()
     if text is not None and not seqs:
         finder = Finder.of_text(_checked(text), pieces=pieces)
@@ -86,7 +91,7 @@ def redact(
     job, report = _Job(log, finder, eraser(by), wait_s, clock, progress, text or "", hashes, left), Redacted()
     try:
         if session is None:
-            _redact_store(job, report, dry_run)
+            _redact_store(job, labels, report, dry_run)
         else:
             _redact_family(job, _family_of(log, session), report, dry_run)
     finally:
@@ -126,8 +131,9 @@ def _members(log: Log, family: str) -> list[Head]:
     return [head for root in roots for head in (root, *log.sessions(root.session + SUBAGENT_MARK))]
 
 
-def _redact_store(job: _Job, report: Redacted, dry_run: bool) -> None:
-    for family in dict.fromkeys(head.family for head in job.log.sessions() if SUBAGENT_MARK not in head.session):
+def _redact_store(job: _Job, labels: Labels | None, report: Redacted, dry_run: bool) -> None:
+    roots = (head for head in job.log.sessions(labels=labels) if SUBAGENT_MARK not in head.session)
+    for family in dict.fromkeys(head.family for head in roots):
         try:
             heads = _members(job.log, family)
             surveys, changes = _survey(job, heads)  # a first look, so that only those that hold the text must stop
@@ -174,15 +180,17 @@ def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
         if survey.erased():  # a fork's snapshots may hold what it inherits, so it needs a new key too
             gone.setdefault(survey.session, set())
     mail = {survey.session: survey.mail() for survey in surveys}
+    relabelled = {survey.session: survey.labels() for survey in surveys}
     removals = []
     for holder, seqs in gone.items():
         head = log.backend.head(holder) or log.head(holder)
         kept = blobs_of(log, holder, (seq for seq in range(head.fork_seq + 1, head.seq + 1) if seq not in seqs))
         messages = [(number, encode_message(event)) for number, event in mail.get(holder, ())]
         contents = sorted(seq for seq in seqs if seq > 0)
-        removal = Removal(head=head, upto=head.seq, contents=contents, blobs_kept=kept, mail=messages)
-        labels = log.backend.labels(holder)
-        removals.append(replace(removal, labels=Rewriter(job.finder).value(labels)) if labels else removal)
+        labels = relabelled.get(holder)
+        removals.append(
+            Removal(head=head, upto=head.seq, contents=contents, blobs_kept=kept, mail=messages, labels=labels)
+        )
     appends = [_logged(job, survey) for survey in surveys if survey.erased()]
     for survey in surveys:
         drop_scratch(log, survey.session)

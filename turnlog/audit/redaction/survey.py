@@ -135,6 +135,12 @@ class Survey:
                     replacements.append(ev.Replacement(seq, content.slot, Content.encoded(self._data(content))))
         return ev.ContentErased(by=by, erased=tuple(erased), replacements=tuple(replacements))
 
+    def labels(self) -> dict[str, str] | None:
+        """Gives the session's labels as they will be, if they change."""
+        [started] = self.history.reader.events(0, 1, content=False)
+        labels = started.labels if isinstance(started, ev.SessionStarted) else None
+        return self._value(labels) if labels and self._is_changed(labels) else None
+
     def mail(self) -> list[tuple[int, ev.Event]]:
         """The messages that change."""
         changed = [(number, event) for number, event in self._mail if (self.session, -number) in self._changes]

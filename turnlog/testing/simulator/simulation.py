@@ -94,7 +94,7 @@ class _Simulation:
 
     def run(self, moves: int | None) -> History:
         log = self.store.log(SESSION)
-        self._processes[0].submit(SESSION, create=True)
+        self._processes[0].submit(SESSION, create=True, labels={"tenant": "simulated"})
         self._finish_io()
         self._storm(self.random.choice((20, 50, 120)) if moves is None else moves)
         self._crash_rate = self.commit_fault_rate = self._model.fault_rate = self._model.call_rate = 0.0
