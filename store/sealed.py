@@ -278,9 +278,11 @@ class SealedBackend(Backend):
             low = only(name)[1]
         tables.delete_cells(session, low, high)
         tables.delete_cells(session, *only(SNAPSHOT))
+        labels = {} if deleted else removal.labels
         for name, value in tables.cells(session, LABELS, kind(RECORD)[1], _ALL)[1]:
-            tables.put_cell(session, name, runs.reseal(value, name, old, new))
-        if (labels := {} if deleted else removal.labels) is not None:
+            if name != LABELS or labels is None:  # old labels must never be written under the key that survives
+                tables.put_cell(session, name, runs.reseal(value, name, old, new))
+        if labels is not None:
             tables.put_cell(session, LABELS, new.seal(msgspec.json.encode(labels), LABELS))
             tables.index_labels(session, self._label_hashes(tables, labels))
         replaced = {number: new.seal(message, MESSAGE) for number, message in removal.mail}
