@@ -1,13 +1,17 @@
 """What may enter the log from outside. Users and actors race with the session, so their events can be stale."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from turnlog.events import types as ev
 from turnlog.events.errors import Refused
 from turnlog.events.rules import doubts
+from turnlog.events.settings import Settings
 from turnlog.events.state import State
 
 RESPONSES = (ev.BlocksReceived, ev.ModelResponded, ev.ModelFailed)
+BLOCK_BYTES = 256  # what a block counts for in a queue besides its content, since small ones cost memory too
 _UNFINISHED = ("running", "reconciling")
 
 
@@ -46,8 +50,9 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
             wanted = any(queued.received.seq == event.input and queued.preparing for queued in state.queue)
         case ev.InputReceived():
             wanted = not state.keys.input_of(event.key)
-            if wanted and len(state.queue) >= state.settings.queued_inputs_max:
-                raise Refused(f"{len(state.queue)} inputs are waiting already, which is the limit (queued_inputs_max)")
+            if wanted and state.queue:
+                waiting = [queued.received for queued in state.queue]
+                check_room(state.settings, waiting, event, counts_bytes=state.config.rules_version >= 2)
         case ev.ApprovalAnswered():
             _check_waiting(state, event)
             wanted = True
@@ -72,6 +77,18 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case _:
             wanted = True
     return event if wanted else None
+
+
+def check_room(
+    settings: Settings, waiting: Sequence[ev.InputReceived], new: ev.InputReceived, *, counts_bytes: bool = True
+) -> None:
+    """Raises `Refused` if the queue is full. An empty one takes any input, so that none waits for room for ever."""
+    if len(waiting) >= settings.queued_inputs_max:
+        raise Refused(f"{len(waiting)} inputs are waiting already, which is the limit (queued_inputs_max)")
+    if waiting and counts_bytes:
+        size = sum(block.content.size + BLOCK_BYTES for received in (*waiting, new) for block in received.blocks)
+        if size > (limit := settings.queued_bytes_max):
+            raise Refused(f"{size:,} bytes of input would be waiting, and the limit is {limit:,} (queued_bytes_max)")
 
 
 def _check_waiting(state: State, answer: ev.ApprovalAnswered) -> None:

@@ -69,6 +69,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     repeats_max: Annotated[int, msgspec.Meta(ge=2, le=1000)] | None = 25
     parallel_calls_max: Positive = 10
     queued_inputs_max: Positive = 1000
+    queued_bytes_max: Positive = 128_000_000
     subagent_depth_max: Count = 3
     subagents_max: Count = 50
     parallel_subagents_max: Positive = 10

@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from contextvars import Context
@@ -24,8 +25,12 @@ from turnlog.actors.services import Services
 from turnlog.actors.worker import Cancel, Job
 from turnlog.events.state import State
 from turnlog.store import Conflict, StoreError
+from turnlog.store.backend import Put
 
 FLUSH_EVERY = 256  # messages, so that an inbox that is never empty holds up no commit
+PROBE_BYTES = 256 << 10  # too many for the scraps of room in a full store
+PROBE_EVERY_S = 1.0
+_PROBE_RECORD = "write-probe"
 
 
 class Driver(LoopActor):
@@ -50,6 +55,7 @@ class Driver(LoopActor):
         self._workers: dict[str, pykka.ActorRef[Any]] = {}
         self._alarms: dict[tuple[str, str], asyncio.TimerHandle] = {}
         self._unflushed = 0
+        self._probe_at = 0.0
 
     def tell(self, message: msg.Message) -> None:
         """From any thread. Once the driver has stopped, nobody is waiting for the news."""
@@ -145,6 +151,22 @@ class Driver(LoopActor):
     def _note_health(self, results: Sequence[object]) -> None:
         failures = [result for result in results if isinstance(result, StoreError) and not isinstance(result, Conflict)]
         self.write_failure = failures[0] if len(failures) == len(results) else None
+
+    async def check_writes(self) -> None:
+        """Raises the last commit's failure, unless a trial write shows that the store has recovered since."""
+        backend, failure = self._services.log.backend, self.write_failure
+
+        def probe() -> bool:
+            data = os.urandom(PROBE_BYTES)
+            written = backend.update([Put(_PROBE_RECORD, data, backend.get(_PROBE_RECORD))])
+            return written and backend.update([Put(_PROBE_RECORD, None, data)])
+
+        if failure and self._loop.time() >= self._probe_at:
+            self._probe_at = self._loop.time() + PROBE_EVERY_S
+            if await self._services.threads.run(probe) and self.write_failure is failure:
+                self.write_failure = None
+        if self.write_failure:
+            raise StoreError(str(self.write_failure))
 
     def on_stop(self) -> None:
         for timer in self._alarms.values():

@@ -3,7 +3,7 @@ import pytest
 from turnlog import Refused, tool
 from turnlog.events import types as ev
 from turnlog.events.blocks import parts_of
-from turnlog.testing import call
+from turnlog.testing import Stall, call
 
 WORD = {"type": "text", "text": "a"}
 
@@ -47,3 +47,19 @@ def test_a_tools_blocks_are_cut_to_the_limits(api, make_engine, monkeypatch, out
     [finished] = [event for event in session.events() if isinstance(event, ev.ToolFinished)]
     assert finished.outcome == "ok"
     assert [part["text"] for part in parts_of(finished.result.content.value)] == kept
+
+
+@pytest.mark.parametrize("through_inbox", [False, True])
+def test_input_past_the_queues_bytes_is_refused_until_there_is_room(api, make_engine, through_inbox):
+    api.add(Stall(), "Second.", "Third.", "Fourth.")
+    owner = make_engine(queued_bytes_max=3000).session("s")
+    sender = make_engine(queued_bytes_max=3000).session("s") if through_inbox else owner
+    owner.send("x" * 5000)  # an empty queue takes any input
+    api.wait_for(1)
+    sender.send("a" * 1000)
+    sender.send("b" * 1000)
+    with pytest.raises(Refused, match=r"limit is 3,000 \(queued_bytes_max\)"):
+        sender.send("c" * 1000)
+    owner.interrupt()
+    assert owner.resume().text == "Third."
+    assert owner.run("c" * 1000).text == "Fourth."

@@ -161,7 +161,7 @@ class Connection:
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
-        offers, dropped = await self._runtime.threads.run(catalog.screen, result["tools"])
+        offers, dropped = await self._runtime.services.threads.run(catalog.screen, result["tools"])
         self._screened.append((offers, dropped))
         return result | {"tools": [{"name": offer.remote, "inputSchema": offer.original} for offer in offers]}
 

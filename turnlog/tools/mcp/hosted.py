@@ -22,4 +22,4 @@ def register_sdk_transport(runtime: "Runtime", send: Send) -> None:
         senders.pop(runtime, None)
 
     senders[runtime] = send
-    runtime.on_close.append(forget)
+    runtime.services.on_close.append(forget)

@@ -110,8 +110,8 @@ class Pool:
         self._places = asyncio.Semaphore(CONNECTIONS_MAX)
         self._waiting = 0
         self._closed = False
-        runtime.on_part.append(self._part)
-        runtime.on_close.append(self._close)
+        runtime.services.on_part.append(self._end_session)
+        runtime.services.on_close.append(self._close)
 
     @staticmethod
     def of(runtime: Runtime) -> "Pool":
@@ -173,7 +173,7 @@ class Pool:
         finally:
             self._places.release()
 
-    async def _part(self, session: str) -> None:
+    async def _end_session(self, session: str) -> None:
         if ending := list(filter(None, map(self._retire, list(self._servers.get(session, {}).values())))):
             await asyncio.wait(ending)
 

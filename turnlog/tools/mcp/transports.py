@@ -30,7 +30,7 @@ async def transport(launch: Launch, runtime: Runtime, ended: Ended) -> AsyncIter
     async with AsyncExitStack() as stack:
         streams: tuple[Any, Any]
         if launch.kind == "stdio":
-            streams = await stack.enter_async_context(stdio_transport(launch, runtime.threads, ended))
+            streams = await stack.enter_async_context(stdio_transport(launch, runtime.services.threads, ended))
         elif launch.kind == "sdk":
             if runtime not in hosted.senders:
                 raise ConfigError("it is of type sdk, and no SDK client is attached")
@@ -57,11 +57,11 @@ async def _http_client(launch: Launch, runtime: Runtime) -> httpx2.AsyncClient:
     make = partial(
         httpx2.AsyncClient,
         headers=launch.headers,
-        auth=await oauth.auth_for(launch, runtime.secrets),
+        auth=await oauth.auth_for(launch, runtime.services.secrets),
         timeout=httpx2.Timeout(launch.startup_timeout_s, read=None),
         event_hooks={"response": [_note_status]},
     )
-    return await runtime.threads.run(make)  # it blocks, to load certificates
+    return await runtime.services.threads.run(make)  # it blocks, to load certificates
 
 
 async def _note_status(response: httpx2.Response) -> None:
