@@ -62,7 +62,7 @@ def disk(store, sessions: int, steps: int, at_once: int) -> list[str]:
         return "Done."
 
     async def run(api) -> None:
-        async with Engine(store, client=api.aclient(), tools=[work], context_window=10**7) as engine:
+        async with Engine(store, client=api.client(), tools=[work], context_window=10**7) as engine:
             for start in range(0, sessions, at_once):
                 turns = (engine.session().arun(f"Task {n:08}") for n in range(start, min(start + at_once, sessions)))
                 assert all(result.text == "Done." for result in await asyncio.gather(*turns))

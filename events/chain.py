@@ -16,6 +16,7 @@ from typing import Any
 
 import msgspec
 
+from turnlog.events.authors import with_author, without_name
 from turnlog.events.content import Content
 from turnlog.events.types import EVENT_TYPES, Event
 
@@ -89,7 +90,7 @@ class Sealer:
             held.append(content)
             return content.reference()
 
-        body = msgspec.msgpack.encode(self.masked(event), enc_hook=place)
+        body = msgspec.msgpack.encode(without_name(self.masked(with_author(event))), enc_hook=place)
         held.reverse()
         sealed = msgspec.msgpack.decode(body, type=type(event), dec_hook=lambda _type, _place: held.pop())
         salt = self._salt(SALT_BYTES) if parts else b""

@@ -11,7 +11,7 @@ from turnlog import Allow, Deny, audit, messages
 from turnlog.audit.deletion import Deleted
 from turnlog.audit.timing import Profile
 from turnlog.audit.verification import Verdict
-from turnlog.daemon import listing, openapi, page, queries, shapes
+from turnlog.daemon import feed, listing, openapi, page, queries, shapes
 from turnlog.daemon.endpoints import ENDPOINTS, endpoint
 from turnlog.daemon.grants import Grants, made_durable
 from turnlog.daemon.limits import Limits
@@ -80,6 +80,7 @@ class Routes:
     async def delete_session(self, request: Request, id: str) -> Deleted:
         """Erase a session that is not running, with its subagents."""
         engine = self.engine
+        await self.slowly(engine.log.backend.finish_erasures)  # so that no 404 hides an earlier try's unfinished work
         if (await self.read(engine.log.head, id)).status == "running":
             raise Problem(409, "session_busy", f"session {id} is running: interrupt it first")
         await self.runner.close(id)
@@ -106,6 +107,11 @@ class Routes:
         if after > (last := (await self.read(self.engine.log.head, id)).seq):
             raise Refused(f"session {id} has events 1 to {last}, and no event {after}")
         return self.streams.response(id, after, event_frame, follow=query.follow)
+
+    @endpoint("GET", "/v1/events", feed.Events, query=feed.FeedQuery, fails=(409,))
+    async def list_events(self, request: Request, query: feed.FeedQuery) -> feed.Events:
+        """Every session's events after a cursor, each once and in its session's order."""
+        return await self.read(feed.page, self.engine.log, query)
 
     @endpoint("GET", "/v1/approvals", shapes.Approvals, query=shapes.PageQuery)
     async def list_approvals(self, request: Request, query: shapes.PageQuery) -> shapes.Approvals:
