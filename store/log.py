@@ -11,6 +11,7 @@ from typing import Self
 import msgspec
 
 from turnlog.events.admission import admit
+from turnlog.events.authors import with_author, without_name
 from turnlog.events.chain import GENESIS, AnyEvent, Record
 from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError, Refused
@@ -221,7 +222,7 @@ class Log:
 
 def encode_message(event: Event) -> bytes:
     """An event for the inbox, with its content in place."""
-    return msgspec.msgpack.encode(event, enc_hook=lambda content: content.data)
+    return msgspec.msgpack.encode(without_name(with_author(event)), enc_hook=lambda content: content.data)
 
 
 _decode_message = msgspec.msgpack.Decoder(AnyEvent, dec_hook=lambda _, data: Content.encoded(data)).decode

@@ -24,7 +24,7 @@ from turnlog.events.labels import Labels, checked_labels, require_labels
 from turnlog.events.state import State
 from turnlog.lifecycle import LifecycleHooks
 from turnlog.session import Session
-from turnlog.store import Head, Location, Log, open_log
+from turnlog.store import Head, Key, Location, Log, open_log
 from turnlog.store.log import SUBAGENT_MARK, check_id
 
 T = TypeVar("T")
@@ -37,6 +37,7 @@ class Engine:
     tools: functions, and the names of built-in tools. Nothing else is offered.
     approver: called with a `Pending` for each call that needs approval.
     client: a configured anthropic SDK client, blocking or async.
+    key: the store's master key: the path of its file, or its bytes. By default, `TURNLOG_KEY_FILE` names it.
     inherit: a reopened session keeps the options that it was logged with, in place of this engine's.
     """
 
@@ -53,13 +54,14 @@ class Engine:
         ids: Callable[[], str] = lambda: str(uuid.uuid4()),
         inherit: bool = False,
         requests_max: int = 1000,
+        key: Key = None,
         store_bytes_max: int | None = None,
         **options: Any,
     ) -> None:
         if requests_max < 1:
             raise ConfigError("requests_max must be 1 or more")
         self.resolver = Resolver(options, tools, hooks_from(hooks), approver, summariser, inherit)
-        self.log = store if isinstance(store, Log) else open_log(store, bytes_max=store_bytes_max)
+        self.log = store if isinstance(store, Log) else open_log(store, key=key, bytes_max=store_bytes_max)
         self.clock, self.ids, self.lifecycle = clock, ids, LifecycleHooks()
         self._owns_log = self.log is not store
         self._closing, self._scheduling = threading.Lock(), threading.Lock()
