@@ -32,7 +32,7 @@ def parts_of(kind: Any, *, into_models: bool = False) -> Iterator[Any]:
         elif not isinstance(part, type):  # a NewType, a `type` alias or a TypeVar
             waiting += [getattr(part, name, None) for name in ("__supertype__", "__value__", "__bound__")]
         elif is_model(part):
-            for field in part.model_fields.values() if into_models else ():
+            for field in typing.cast(Any, part).model_fields.values() if into_models else ():
                 waiting.append(field.annotation)
                 yield from field.metadata
         elif part.__module__ != "builtins":

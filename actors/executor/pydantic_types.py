@@ -117,7 +117,7 @@ class _Translator:
             rest = {key: fill(value) for key, value in node.items() if key != _PLAIN}
             return self._plain[node[_PLAIN]] | rest if _PLAIN in node else rest
 
-        schema = fill(schema)
+        schema = {**fill(schema)}
         if definitions := schema.pop("$defs", {}) | self._definitions:
             schema["$defs"] = definitions
         if reference := schema.pop("$ref", None):

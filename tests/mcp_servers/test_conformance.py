@@ -24,10 +24,10 @@ UNSUPPORTED = [
     "auth/2025-03-26-oauth-metadata-backcompat",  # its metadata names another issuer, which RFC 8414 says to refuse
     "auth/cross-app-access-complete-flow",  # an extension: exchanging an identity provider's token
 ]
-# The suite's servers would listen on every interface.
+# The suite's servers would listen on every interface. Giving `listen` a host would delay the port that they read.
 ON_LOOPBACK = """
-const server = require("net").Server.prototype, listen = server.listen;
-server.listen = function (port, ...rest) { return listen.call(this, port, "127.0.0.1", ...rest); };
+const server = require("net").Server.prototype, bind = server._listen2;
+server._listen2 = function (host, port, family, ...rest) { return bind.call(this, "127.0.0.1", port, 4, ...rest); };
 """
 
 
