@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from turnlog import events as ev
 from turnlog.events import Content, State, decide, fold, reduce
+from turnlog.events.authors import with_author
 from turnlog.events.chain import GENESIS, Sealer, content_digest, decode_envelope
 from turnlog.events.errors import IllegalEvent
 from turnlog.events.invariants import Violation
@@ -24,7 +25,7 @@ def test_any_event_comes_back_from_its_record_and_its_envelope_holds_no_content(
     event = msgspec.structs.replace(event, seq=seq)
     record, sealed = Sealer(os.urandom).seal(event, GENESIS)
     previous, digest, decoded = decode_envelope(record.envelope)
-    assert (previous, decoded, ev.describe(sealed)) == (GENESIS, sealed, ev.describe(event))
+    assert (previous, decoded, ev.describe(sealed)) == (GENESIS, sealed, ev.describe(with_author(event)))
     assert digest == (content_digest(record.salt, record.parts) if record.parts else None)
     assert not any(len(part) > 20 and part in record.envelope for part in record.parts)
 
