@@ -6,7 +6,7 @@ Names load when they are first used, so importing `turnlog.events` loads neither
 import importlib
 from typing import TYPE_CHECKING
 
-__version__ = "0.1.0"
+from turnlog.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from turnlog.actors.executor.context import ToolContext as ToolContext

@@ -13,10 +13,11 @@ from turnlog.actors.resources import MissingTools, NoCredentials
 from turnlog.actors.runtime import Runtime
 from turnlog.config.options import loggable
 from turnlog.events import types as ev
-from turnlog.events.admission import admit
+from turnlog.events.admission import admit, check_room
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import KeyConflict, Refused
 from turnlog.events.labels import Labels, require_labels
+from turnlog.events.settings import Settings
 from turnlog.events.state import State
 from turnlog.store import Log, SessionBusy, UnknownSession
 
@@ -56,6 +57,7 @@ def post(
     except UnknownSession:  # its owner is creating it just now
         if not isinstance(event, ev.InputReceived):
             raise
+        check_room(Settings(), [one for _, one in log.inbox(session) if isinstance(one, ev.InputReceived)], event)
     else:
         logged = state.config.overrides.value if overrides and state.config.overrides else {}
         if changed := [name for name, value in loggable(overrides or {}).items() if logged.get(name, {}) != value]:

@@ -121,10 +121,11 @@ class Engine:
         await self.acall(switch())
 
     async def acheck_health(self) -> None:
-        """Raises unless the actors answer and the store can be read."""
+        """Raises unless the actors answer and the store can be read and written."""
 
         async def look() -> None:
             await self.runtime.services.threads.run(self.log.backend.head, "healthz")
+            await self.runtime.check_writes()
 
         await self.acall(look())
 

@@ -26,20 +26,13 @@ from turnlog.events.errors import EngineClosed
 from turnlog.events.labels import Labels
 from turnlog.events.machine import Machine
 from turnlog.events.state import State
-from turnlog.store import StoreError
 from turnlog.store.log import root_of
 
 
 class Runtime:
     def __init__(self, services: Services, resolve: Resolve, model: ModelClient, ids: Callable[[], str]) -> None:
         self.services, self.model = services, model
-        self.log, self.clock, self.secrets, self.threads = (
-            services.log,
-            services.clock,
-            services.secrets,
-            services.threads,
-        )
-        self.on_part, self.on_close, self.chore = services.on_part, services.on_close, services.spawn
+        self.log, self.secrets, self.threads = services.log, services.secrets, services.threads
         self.feeds = Feeds()
         self.closed = False
         self._replies: set[asyncio.Future[Receipt]] = set()
@@ -50,10 +43,9 @@ class Runtime:
         self.live, self.observers = self._driver.live, self._driver.observers
         self.recovery: Recovery = Recovery(services, self.live, self._ask)
 
-    @property
-    def write_failure(self) -> StoreError | None:
-        """Why the last commit stored nothing; None if it succeeded."""
-        return self._driver.write_failure
+    async def check_writes(self) -> None:
+        """Raises `StoreError` for as long as writes fail."""
+        await self._driver.check_writes()
 
     async def submit(
         self, session: str, events: Events = (), *, overrides: Json | None = None, create: bool = False,
@@ -87,7 +79,7 @@ class Runtime:
             self._replies.discard(reply)
 
     def _make_machine(self, state: State, head: bytes) -> Machine:
-        return Machine(state, head, self.services.clock, self.secrets.sealer(state.session))
+        return Machine(state, head, self.services.clock, self.services.secrets.sealer(state.session))
 
     def _make_handle(self, state: State) -> SessionHandle:
         self.recovery.loaded(state.session)

@@ -1,8 +1,9 @@
 import pytest
 
-from turnlog import Refused, tool
+from turnlog import Refused, messages, tool
 from turnlog.events import types as ev
 from turnlog.events.blocks import parts_of
+from turnlog.events.settings import Settings
 from turnlog.testing import Stall, call
 
 WORD = {"type": "text", "text": "a"}
@@ -63,3 +64,12 @@ def test_input_past_the_queues_bytes_is_refused_until_there_is_room(api, make_en
     owner.interrupt()
     assert owner.resume().text == "Third."
     assert owner.run("c" * 1000).text == "Fourth."
+
+
+def test_the_inbox_of_a_session_that_is_still_being_created_is_bounded(make_engine, monkeypatch):
+    monkeypatch.setattr("turnlog.control.Settings", lambda: Settings(queued_inputs_max=2))
+    session = make_engine().session("s")
+    assert session.post(messages.received("one")) and session.post(messages.received("two"))
+    with pytest.raises(Refused, match="queued_inputs_max"):
+        session.post(messages.received("three"))
+    assert len(session.engine.log.inbox("s")) == 2

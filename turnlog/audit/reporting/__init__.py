@@ -5,7 +5,6 @@ from contextlib import suppress
 
 from msgspec import Raw
 
-from turnlog import __version__
 from turnlog.audit.history import History, tree
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.reporting.chronicle import Chronicle
@@ -17,6 +16,7 @@ from turnlog.events.errors import TurnlogError
 from turnlog.events.types import SubagentSpent
 from turnlog.store import Head, Log
 from turnlog.store.log import SUBAGENT_MARK
+from turnlog.version import __version__
 
 
 def report(log: Log, session: str, *, progress: Progress = silent) -> str:
