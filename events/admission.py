@@ -31,6 +31,9 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
             return doubts.with_notice(state, event)
         case ev.CallChecked():
             wanted = _phase(state, event.call) == "checking"
+        case ev.SideRequested():
+            wanted = _phase(state, event.call) == "running" and not state.open_turn.stopping
+            event = replace(event, request=state.requests + 1)
         case ev.WritePlanned():
             wanted = _phase(state, event.call) == "running"
         case ev.CallReopened():
@@ -46,6 +49,9 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
             wanted = (task := state.task(event.call)) is not None and task.phase == "running"
         case ev.HookFinished():
             wanted = any(run.request.seq == event.request and not run.result for run in state.hooks)
+        case ev.InputReturned():  # its sender may take it back until a turn has taken it up
+            waiting = (queued.received.seq for queued in state.queue if queued.received.when == "next")
+            wanted = event.input in waiting and not (turn and turn.started.input == event.input)
         case ev.InputPrepared():
             wanted = any(queued.received.seq == event.input and queued.preparing for queued in state.queue)
         case ev.InputReceived():

@@ -113,7 +113,7 @@ class Renderer:
         settings, purpose = state.settings, request.purpose
         ending = _parameters(state, request)
         if purpose == "side":
-            body = _Body(b"{")
+            body = _Body(b'{"tools":%b,' % request.tools.data if request.tools else b"{")
             body.extend(request.extra)
             return body, *body.finish((), None, ending)
         if purpose == "summary":

@@ -269,6 +269,8 @@ class ModelRequested(Event, frozen=True, kw_only=True, tag="model_requested"):
     renderer: int = 0
     digest: Content | None = None  # SHA-256 of the body
     features: tuple[Feature, ...] = ()  # the optional parts that it has, from renderer 2 on
+    call: int = 0  # of a side request: the call that it carries out
+    tools: Content | None = None  # and the server tools that it offers
 
     @property
     def purpose(self) -> str:

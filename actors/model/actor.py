@@ -31,13 +31,15 @@ class ModelStream(Worker):
         request = job.event
         assert isinstance(request, ev.ModelRequested)
         exchange = Exchange(job, request, self._client)
-        if request.purpose != "main":
+        if request.purpose != "main" and not request.call:
             return await exchange.run()
         try:
             if not await _within_budget(job, request):
                 return errors.failed(
                     request.request, "budget", "the session and its subagents have spent max_budget_usd"
                 )
+            if request.call:
+                return await exchange.run()
             await self._learn_limits(job, request.model)
         except asyncio.CancelledError:
             return errors.failed(request.request, "cancelled", "it was cancelled")

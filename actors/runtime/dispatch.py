@@ -34,6 +34,9 @@ def cancels(event: ev.Event, state: State, intent: ev.Event) -> bool:
     """Whether `event`, which led to `state`, makes the work for `intent` unwanted."""
     if isinstance(intent, ev.ApproverAsked) and not any(request.id == intent.id for request in state.pending):
         return True
+    if isinstance(intent, ev.SideRequested) and intent.call:
+        call = state.call(intent.call)
+        return call is None or call.phase != "running"
     if isinstance(event, ev.TurnStopping):
         return not outlives_turn(intent, state)
     if isinstance(event, ev.ResponseDiscarded):
@@ -54,7 +57,9 @@ def outlives_turn(intent: ev.Event, state: State) -> bool:
         return not is_delegation(intent, state)
     if isinstance(intent, ev.HookRequested):
         return not intent.awaited
-    return isinstance(intent, ev.SideRequested | ev.SideFinished | ev.LookupRequested | ev.ReapRequested)
+    if isinstance(intent, ev.SideRequested):
+        return not intent.call
+    return isinstance(intent, ev.SideFinished | ev.LookupRequested | ev.ReapRequested)
 
 
 def worth_finishing(intent: ev.Event, state: State) -> bool:

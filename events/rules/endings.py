@@ -62,8 +62,9 @@ def wind_down(state: State) -> Decision:
             return (ev.TaskStarted(call=task.call.number),)  # only to stop its subagent
         if task.phase == "lost" or (task.phase == "new" and task.delegates):
             return (tasks.abandon(task),)
-    summarising = any(attempt.in_flight and attempt.request.purpose == "summary" for attempt in state.background)
-    if summarising or turn.has_open_calls or any(task.delegates for task in state.tasks):
+    requests = (attempt.request for attempt in state.background if attempt.in_flight)
+    billable = any(request.purpose == "summary" or request.call for request in requests)  # to this turn
+    if billable or turn.has_open_calls or any(task.delegates for task in state.tasks):
         return WAIT
     if replaced := results.replace(state):
         return replaced

@@ -1,6 +1,7 @@
 """Side work: small requests to a cheap model that never hold a turn, and whose failure costs nothing.
 
 Every kind takes one path: `LookupRequested` fetches its material, `SideRequested` asks, `SideFinished` delivers.
+A web tool logs a `SideRequested` of its own, and its call waits for the outcome.
 """
 
 from turnlog.events import prompts
@@ -40,6 +41,8 @@ def advance(state: State) -> Decision:
     for attempt in state.background:
         request, outcome = attempt.request, attempt.outcome
         if request.purpose != "side" or attempt.in_flight:
+            continue
+        if (call := state.call(request.call)) and call.phase == "running":  # it has yet to read the outcome
             continue
         text = text_of(attempt.blocks).strip()
         if isinstance(outcome, ev.ModelResponded) and outcome.stop_reason == "end_turn" and text:

@@ -16,6 +16,8 @@ _MODULES = {
     "Grep": "grep",
     "TodoWrite": "todos",
     "Recall": "recall",
+    "WebSearch": "web",
+    "WebFetch": "web",
 }
 # These two are made for each session, from its agent definitions and skills.
 BUILTIN_TOOLS = (*_MODULES, "Agent", "Skill")
