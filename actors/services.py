@@ -21,7 +21,7 @@ class Services:
         self.threads = Threads()
         self.user_code = UserCode(self.threads)
         self.secrets = Secrets()
-        self.on_part: list[Callable[[str], Awaitable[None]]] = []  # when a user is done with a session
+        self.on_session_end: list[Callable[[str], Awaitable[None]]] = []  # when a user is done with a session
         self.on_close: list[Callable[[], Awaitable[None]]] = []
         self._tasks: set[asyncio.Task[Any]] = set()
         for value in log.backend.credentials:

@@ -31,7 +31,7 @@ class LifecycleHooks:
     async def end(self, runtime: Runtime, session: str, reason: str) -> None:
         if self._started.pop(session, False):
             await self._fire_end(runtime, session, reason)
-        for release in runtime.services.on_part:
+        for release in runtime.services.on_session_end:
             await release(session)
 
     async def _fire_end(self, runtime: Runtime, session: str, reason: str) -> None:

@@ -32,7 +32,6 @@ from turnlog.store.log import root_of
 class Runtime:
     def __init__(self, services: Services, resolve: Resolve, model: ModelClient, ids: Callable[[], str]) -> None:
         self.services, self.model = services, model
-        self.log, self.secrets, self.threads = services.log, services.secrets, services.threads
         self.feeds = Feeds()
         self.closed = False
         self._replies: set[asyncio.Future[Receipt]] = set()

@@ -132,7 +132,7 @@ class ClusterRunner:
         state = await self._in_thread(lambda: self._engine.log.state(session, content=False))
         if any(hook.point == "SessionEnd" for hook in state.config.hooks):
             await self._requests.ask(session, None)
-        for release in self._runtime.services.on_part:
+        for release in self._runtime.services.on_session_end:
             await release(session)
 
     async def _create(self, session: str, options: Json) -> None:

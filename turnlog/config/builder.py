@@ -9,7 +9,6 @@ from functools import cache
 from hashlib import sha256
 from typing import Any
 
-from turnlog import __version__
 from turnlog.actors.executor.tool import Tool
 from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.masking import secret_values
@@ -28,6 +27,7 @@ from turnlog.events.state import State
 from turnlog.store import secrets
 from turnlog.tools.builtin import builtin
 from turnlog.tools.paths import tokens_folder, with_links
+from turnlog.version import __version__
 
 _CODING_TOOLS = frozenset({"Read", "Write", "Edit", "Bash", "Glob", "Grep"})
 _BASIC_VARIABLES = ("HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "TZ", "TMPDIR")
@@ -69,13 +69,13 @@ class ConfigBuilder:
         self.options = parse(self.given)
 
     def environment(self) -> dict[str, str]:
-        ours = self.runtime.secrets.without(os.environ)
+        ours = self.runtime.services.secrets.without(os.environ)
         basic = {name: ours[name] for name in _BASIC_VARIABLES if name in ours}
         basic["PATH"] = f"{_BASIC_PATH}:{os.path.expanduser('~/.local/bin')}"
         given = self.options.env
-        found = secrets.resolved(self.runtime.log, self.state.session, given)
+        found = secrets.resolved(self.runtime.services.log, self.state.session, given)
         added = {name: expand(value, ours) if value == given[name] else value for name, value in found.items()}
-        return (ours if self.options.inherit_env else basic) | self.runtime.secrets.without(added)
+        return (ours if self.options.inherit_env else basic) | self.runtime.services.secrets.without(added)
 
     def _secrets(self) -> Iterator[str]:
         """The secret values that this session was given, for its commands and its MCP servers."""
@@ -88,7 +88,7 @@ class ConfigBuilder:
                 yield from secret_values(given) if isinstance(given, dict) else ()
 
     def policy(self) -> Policy:
-        options, store = self.options, self.runtime.log.backend.folder
+        options, store = self.options, self.runtime.services.log.backend.folder
         folders = (options.cwd, *options.add_dirs, *([options.memory_dir] if options.memory_dir else []))
         rules = {kind: (*map(Rule, getattr(options, kind)), *found) for kind, found in self.rules.items()}
         tokens = [tokens_folder()] if options.tools or self.context else []  # finding it costs an import
@@ -152,7 +152,7 @@ class ConfigBuilder:
             deferred=deferred,
         )
         self.releases.append(
-            self.runtime.secrets.register(self.state.session, self._secrets(), masks=options.mask_secrets)
+            self.runtime.services.secrets.register(self.state.session, self._secrets(), masks=options.mask_secrets)
         )
         schema = options.output_schema
         return SessionResources(
@@ -214,7 +214,7 @@ class ConfigBuilder:
     def _sharing_content(self, config: Config) -> Config:
         """What is logged already is referred to, so an unchanged config is an equal one."""
         known = {content.data: content for content in contents_of(self.state.logged_config) if content.available}
-        mask = self.runtime.secrets.mask
+        mask = self.runtime.services.secrets.mask
         return map_content(config, lambda content: known.get(mask(content.data), content)) if known else config
 
 

@@ -32,6 +32,7 @@ class EngineKeywords(TypedDict, total=False):
     repeats_max: int | None
     parallel_calls_max: int
     queued_inputs_max: int
+    queued_bytes_max: int
     subagent_depth_max: int
     subagents_max: int
     parallel_subagents_max: int

@@ -158,7 +158,7 @@ class Resolver:
             if any(given.get(name) for name in having(Trait.READS_FILES)):
                 from turnlog.config.files import apply_files
 
-                await runtime.threads.run(apply_files, builder)
+                await runtime.services.threads.run(apply_files, builder)
             if builder.mcp_servers or builder.options.mcp_servers or builder.options.mcp_config:
                 from turnlog.config import servers
 
@@ -168,7 +168,7 @@ class Resolver:
             if builder.options.sandbox:
                 from turnlog.tools.builtin.sandbox import check_sandbox
 
-                await runtime.threads.run(check_sandbox)
+                await runtime.services.threads.run(check_sandbox)
             if builder.options.env:
                 builder.environment()  # a reference to nothing fails now, and not in the middle of a turn
         except BaseException:

@@ -39,7 +39,7 @@ async def _entries(builder: ConfigBuilder) -> dict[str, config.Entry]:
     options = builder.options
     entries = {} if options.strict_mcp_config else _parsed(builder.mcp_servers)
     for path in options.mcp_config:
-        entries |= await builder.runtime.threads.run(config.read_servers, path)
+        entries |= await builder.runtime.services.threads.run(config.read_servers, path)
     entries |= _parsed(options.mcp_servers)
     return {clean(name): entries[name] for name in sorted(entries)}
 
@@ -50,7 +50,7 @@ def _parsed(servers: dict[str, Json]) -> dict[str, config.Entry]:
 
 async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> dict[str, "Server"]:
     if not _imported:
-        await builder.runtime.threads.run(import_client)
+        await builder.runtime.services.threads.run(import_client)
     from turnlog.tools.mcp.pool import Pool
 
     pool, env, prefixes = Pool.of(builder.runtime), builder.environment(), names.prefixes(entries)
@@ -62,7 +62,7 @@ async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> 
             continue
         servers[name] = pool.hold(builder.state.session, launch, prefixes[name])
         builder.releases.append(partial(pool.release, servers[name]))
-        builder.releases.append(builder.runtime.secrets.register(builder.state.session, launch.credentials))
+        builder.releases.append(builder.runtime.services.secrets.register(builder.state.session, launch.credentials))
     if due := [server.refresh() for server in servers.values() if not server.is_current]:
         await asyncio.gather(*due)
     return servers

@@ -110,7 +110,7 @@ class Pool:
         self._places = asyncio.Semaphore(CONNECTIONS_MAX)
         self._waiting = 0
         self._closed = False
-        runtime.services.on_part.append(self._end_session)
+        runtime.services.on_session_end.append(self._end_session)
         runtime.services.on_close.append(self._close)
 
     @staticmethod
