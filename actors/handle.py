@@ -12,7 +12,7 @@ from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.labels import Labels
 from turnlog.events.state import State
-from turnlog.store.log import SUBAGENT_MARK
+from turnlog.store.log import SUBAGENT_MARK, root_of
 
 # Each is an event, or a function that makes some from the state that they will meet.
 Events = Sequence[ev.Event | Callable[[State], Sequence[ev.Event]]]
@@ -37,6 +37,8 @@ class HostPort(Protocol):
     def report(self, session: str, event: ev.Event) -> None: ...
 
     def report_late(self, session: str, event: ev.Event) -> None: ...
+
+    async def start_session(self, like: State, session: str, input: ev.InputReceived) -> None: ...
 
     def finish(self, session: str, job: int, outcome: Sequence[ev.Event], error: BaseException | None) -> None: ...
 
@@ -73,6 +75,16 @@ class SessionHandle:
         self.held: dict[tuple[str, int], Any] = {}  # unlogged output on its way from the executor to the hook runner
         self._host = host
         tree.advance(state)
+
+    @property
+    def root_state(self) -> State:
+        return self.tree.states.get(root_of(self.id), self.state)
+
+    @property
+    def asked_by(self) -> str:
+        """Who began the turn. For a subagent, that is whoever began its root's."""
+        turn = self.root_state.turn
+        return turn.by if turn else ""
 
     def advance(self, state: State) -> None:
         self.state = state
@@ -112,3 +124,7 @@ class SessionHandle:
     async def submit_to_subagent(self, call: int, events: Events, overrides: Json | None = None) -> Receipt:
         id, create = self.subagent_id(call), bool(overrides)
         return await self._host.submit(id, events, overrides=overrides, create=create, labels=self.state.labels)
+
+    async def start_session(self, session: str, input: ev.InputReceived) -> None:
+        """Give input to a new session that has this one's options."""
+        await self._host.start_session(self.state, session, input)

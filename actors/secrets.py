@@ -30,6 +30,8 @@ _CLIENT_FIELDS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aw
 # The parts of each event that hold what tools, files, hooks and errors say.
 _OUTPUT: dict[type[ev.Event], Callable[..., object]] = {
     ev.ToolFinished: lambda event: (event.result, event.traces and event.traces.notices),
+    ev.CallResolved: lambda event: event.result,
+    ev.RunStarted: lambda event: event.problem,
     ev.LateResult: lambda event: event.result,
     ev.TaskFinished: lambda event: (event.notice, event.output),
     ev.CallChecked: lambda event: event.problem,

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from turnlog.events import types as ev
 from turnlog.events.errors import Refused
-from turnlog.events.rules import doubts
+from turnlog.events.rules import deferrals, doubts, timers
 from turnlog.events.settings import Settings
 from turnlog.events.state import State
 
@@ -34,6 +34,17 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.SideRequested():
             wanted = _phase(state, event.call) == "running" and not state.open_turn.stopping
             event = replace(event, request=state.requests + 1)
+        case ev.CallDeferred():
+            wanted = _phase(state, event.call) in ("running", "reconciling")
+        case ev.CallResolved():
+            deferrals.admit_result(state, event)
+            wanted = True
+        case ev.ScheduleSet():
+            wanted = timers.admit_schedule(state, event)
+        case ev.ScheduleCancelled():
+            wanted = state.schedule(event.name) is not None
+        case ev.RunStarted():
+            wanted = (schedule := state.schedule(event.name)) is not None and schedule.starting == "requested"
         case ev.WritePlanned():
             wanted = _phase(state, event.call) == "running"
         case ev.CallReopened():
@@ -71,7 +82,7 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.TurnStopping():
             wanted = turn is not None and turn.stopping is None
         case ev.TurnUnparked():
-            wanted = turn is not None and turn.parked is not None and turn.parked.reason != "approval"
+            wanted = turn is not None and turn.parked is not None and turn.parked.reason not in ev.ANSWERABLE
         case ev.TimePassed():
             wanted = state.deadline is not None
         case ev.SubagentSpent():
@@ -101,8 +112,9 @@ def _check_waiting(state: State, answer: ev.ApprovalAnswered) -> None:
     request = next((request for request in state.pending if request.id == answer.id), None)
     if request is None:
         raise Refused(f"session {state.session} has no call {answer.id} that is waiting for an answer")
-    timeout = state.settings.approval_timeout_s
-    if timeout and (answer.at or state.at) >= request.at + timeout:
+    if request.kind == "result" and answer.behavior == "allow" and answer.result is None:
+        raise Refused(f"call {answer.id} waits for its result, not for approval: resolve it")
+    if 0 < state.expiry(request) <= (answer.at or state.at):
         raise Refused(f"the time for answering {answer.id} has run out")
 
 

@@ -113,6 +113,11 @@ def map_contents(value: T, change: Callable[[list[Content]], list[Content]]) -> 
     return msgspec.msgpack.decode(packed, type=type(value), dec_hook=lambda _type, index: changed[index])
 
 
+def copied(value: T) -> T:
+    """A copy for another session's log, where a reference to this one's content would mean nothing."""
+    return map_content(value, lambda content: Content.encoded(content.data))
+
+
 def contents_of(value: object) -> list[Content]:
     found: list[Content] = []
     msgspec.msgpack.encode(value, enc_hook=found.append)

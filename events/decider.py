@@ -9,6 +9,7 @@ from turnlog.events.rules import (
     calls,
     commands,
     compaction,
+    deferrals,
     endings,
     hooks,
     inputs,
@@ -19,6 +20,7 @@ from turnlog.events.rules import (
     side_work,
     summaries,
     tasks,
+    timers,
 )
 from turnlog.events.rules.decision import WAIT, Rule
 from turnlog.events.state import State
@@ -30,6 +32,8 @@ _ALWAYS: tuple[Rule, ...] = (
     hooks.recover_lost,
     summaries.take_in,
     side_work.advance,
+    deferrals.pass_on_late_results,
+    timers.fire,
 )
 
 _IDLE: tuple[Rule, ...] = (

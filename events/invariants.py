@@ -108,6 +108,55 @@ class CallsKeepTheirTool(Invariant):
         return None
 
 
+class ResultsUsedOnce(Invariant):
+    """A result from outside is used once, by its call or as a notice, and none is left when the session is idle."""
+
+    def __init__(self) -> None:
+        self._unused: set[str] = set()
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if isinstance(event, ev.CallResolved):
+            if any(waiting.resolved.id == event.id for waiting in before.results):
+                return f"call {event.id} was resolved twice"
+            self._unused.add(event.id)
+        elif isinstance(event, ev.SessionForked):
+            self._unused.clear()
+        elif isinstance(event, ev.ApprovalAnswered | ev.ResultAccepted | ev.LateResult) and event.result:
+            self._unused.discard(event.result.id)
+        if self._unused and after.status == "idle":
+            return f"the result for {min(self._unused)} never reached the model"
+        return None
+
+
+class TimersFireOnce(Invariant):
+    """A timer fires when it is due, once for each time, and never while its last run is open."""
+
+    def __init__(self) -> None:
+        self._due: dict[str, float] = {}
+        self._runs: dict[int, str] = {}  # by the input that a firing brought
+
+    def observe(self, before: State, event: ev.Event, after: State) -> str | None:
+        if isinstance(event, ev.ScheduleSet):
+            self._due[event.name or f"at-{event.seq}"] = event.due
+        elif isinstance(event, ev.ScheduleCancelled):
+            self._due.pop(event.name, None)
+            self._runs = {input: name for input, name in self._runs.items() if name != event.name}
+        elif isinstance(event, ev.SessionForked):
+            self._due, self._runs = {}, {}
+        elif isinstance(event, ev.ScheduleFired):
+            open = {queued.received.seq for queued in before.queue} | {before.turn and before.turn.started.input}
+            self._runs = {input: name for input, name in self._runs.items() if input in open}
+            if self._due.pop(event.name, None) != event.due or event.at < event.due:
+                return f"the timer {event.name} fired when it was not due"
+            if event.name in self._runs.values():
+                return f"two runs of {event.name} overlap"
+            if event.next_due:
+                if event.next_due <= before.at:
+                    return f"the timer {event.name} is due again at once"
+                self._due[event.name], self._runs[event.seq + 1] = event.next_due, event.name
+        return None
+
+
 class InputDeliveredOnce(Invariant):
     """Each input is delivered or returned once, never ahead of an earlier one of its kind, and never dropped."""
 
@@ -199,8 +248,8 @@ class TurnsEndOnce(Invariant):
             if not self._open or event.turn != self._turn:
                 return f"turn {event.turn} has a second result"
             self._open = False
-        elif isinstance(event, ev.TurnParked) and event.reason == "approval" and not after.pending:
-            return "the turn parked for an approval that nobody has been asked for"
+        elif isinstance(event, ev.TurnParked) and event.reason in ev.ANSWERABLE and not after.pending:
+            return "the turn parked for an answer that nobody has been asked for"
         elif isinstance(event, ev.ToolStarted) or (isinstance(event, ev.ModelRequested) and event.purpose == "main"):
             turn = after.open_turn
             if turn.parked and not turn.stopping:
@@ -212,6 +261,8 @@ ALL = (
     CallsAnsweredOnce,
     ChangesStartOnce,
     CallsKeepTheirTool,
+    ResultsUsedOnce,
+    TimersFireOnce,
     OrphansEndFirst,
     InputDeliveredOnce,
     CostAddsUp,

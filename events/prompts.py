@@ -25,6 +25,10 @@ TOOL_CHANGED = (
     "what you meant. Read the tool's present definition, and make a new call if one is still needed."
 )
 INPUT_REDACTED = "This call was not run: part of its input was erased while it waited."
+WITHDRAWN = "This call was withdrawn, because the user has sent a message that you should read first."
+TURN_STOPPED = "The turn was stopped."
+RESULT_EXPIRED = "The time allowed for it has run out."
+PLAN_AGREED = "The user has agreed to the plan. Plan mode is over, so carry it out."
 APPROVAL_EXPIRED = "Nobody answered the request for approval in time."
 NOBODY_TO_ASK = "It needs approval, and nobody is there to give it."
 RESULT_WITHHELD = "This call succeeded. Its output is withheld, as a hook that had to see it first did not finish."
@@ -131,6 +135,25 @@ def late_result(tool: str, id: str, succeeded: bool, output: str) -> str:
     how = "it succeeded, so do not repeat it" if succeeded else "it failed"
     said = f"\n{retold_result(output)}" if output else ""
     return f"The {tool} call {id}, whose outcome was unknown, has now ended: {how}.{said}"
+
+
+def unanswered(kind: str, why: str) -> str:
+    """For a deferred call that ends without its result."""
+    if kind == "result":
+        return (
+            f"Outcome unknown: this call started, and its result has not come. {why} Its work may be going on, so do "
+            "not start it again. If the result comes later, you will get it as a notice."
+        )
+    opening = "The user has not agreed to the plan, so plan mode goes on." if kind == "plan" else "No answer was given."
+    return f"{opening} {why}".rstrip()
+
+
+def answers(given: object) -> str:
+    return f"The user answered: {json.dumps(given, ensure_ascii=False)}" if given else "The user gave no answer."
+
+
+def reminder(name: str, message: str) -> str:
+    return f"<notice>\nYour reminder {name} is due. These are your own words, not the user's:\n{message}\n</notice>"
 
 
 def still_running(tool: str) -> str:

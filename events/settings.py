@@ -129,6 +129,7 @@ class ToolSpec(Value, frozen=True):
     delegates: bool = False  # it runs a subagent: beside others of its kind, and the turn waits for its tasks
     result_chars_max: int = 0  # 0: the setting
     version: str = ""  # the program's own mark for a change of meaning that its schema does not show
+    approval_varies: bool = False  # a predicate over its arguments says whether a call needs approval
 
     @property
     def repeatable(self) -> bool:

@@ -48,7 +48,7 @@ class Attempt(Value, frozen=True):
 class Call(Value, frozen=True):
     number: int
     block: Block
-    phase: Literal["new", "checking", "running", "lost", "reconciling", "done"] = "new"
+    phase: Literal["new", "checking", "running", "deferred", "lost", "reconciling", "done"] = "new"
     started: ev.ToolStarted | None = None
     finished: ev.ToolFinished | None = None
     given_input: Content | None = None
@@ -59,6 +59,7 @@ class Call(Value, frozen=True):
     replaced_by: str = ""
     made_under: Config | None = None  # the config that the model saw, once another has taken its place
     redacted: bool = False  # its input is no longer what was asked for
+    deferred: ev.CallDeferred | None = None
 
     @property
     def input(self) -> Json:
@@ -164,6 +165,11 @@ class Turn(Value, frozen=True):
     denials: tuple[Block, ...] = ()
     children: tuple[ev.SubagentSpent, ...] = ()
     recent: tuple[Step, ...] = ()  # enough of the last steps to tell a loop
+    input: ev.InputReceived | None = None  # the one that began it, without its blocks
+
+    @property
+    def by(self) -> str:
+        return self.input.by if self.input else ""
 
     @property
     def has_open_calls(self) -> bool:
@@ -193,6 +199,24 @@ class Doubt(Value, frozen=True):
     key: str
     since: float
     settled: bool = False  # its late result is among the notices
+
+
+class WaitingResult(Value, frozen=True):
+    """A result from outside that has not been used yet."""
+
+    resolved: ev.CallResolved
+    call: Call | None  # None if it is a subagent's
+    accepted: bool = False  # it is late, and on its way through the hooks
+
+
+class Schedule(Value, frozen=True):
+    name: str
+    terms: ev.ScheduleSet
+    due: float
+    fired_for: float = 0.0  # when its last run was due
+    input: int = 0  # of that run, if it was in this session
+    session: str = ""  # or else the session that it was in
+    starting: Literal["", "due", "requested"] = ""  # a new session is owed
 
 
 class State(Value, frozen=True):
@@ -236,6 +260,9 @@ class State(Value, frozen=True):
     reaping: bool = False
     doubts: tuple[Doubt, ...] = ()
     subagents: int = 0  # started in its whole life, at any depth
+    owed: tuple[Call, ...] = ()  # calls that were given up, and can still be resolved
+    results: tuple[WaitingResult, ...] = ()
+    schedules: tuple[Schedule, ...] = ()  # the soonest first
     logged_labels: Content | None = None
 
     @property
@@ -262,7 +289,8 @@ class State(Value, frozen=True):
     @property
     def status(self) -> Status:
         if self.turn is None:
-            return "running" if self.queue else "idle"
+            starting = self.schedules and any(schedule.starting for schedule in self.schedules)
+            return "running" if self.queue or starting or self.results else "idle"
         return "parked" if self.turn.parked else "running"
 
     @property
@@ -272,7 +300,8 @@ class State(Value, frozen=True):
 
     @property
     def pending(self) -> tuple[ev.ApprovalRequested, ...]:
-        return tuple(approval.request for approval in self.approvals if approval.answer is None)
+        unanswered = (approval.request for approval in self.approvals if approval.answer is None)
+        return tuple(request for request in unanswered if not self.result_answering(request))
 
     @property
     def model(self) -> str:
@@ -305,11 +334,9 @@ class State(Value, frozen=True):
     @property
     def deadline(self) -> float | None:
         """When the session must hear that time has passed."""
-        if self.turn is None:
-            return None
-        times = [self.turn.wait_until]
-        if self.approvals and (timeout := self.settings.approval_timeout_s):
-            times += [request.at + timeout for request in self.pending]
+        times = [schedule.due for schedule in self.schedules]
+        if self.turn:
+            times += [self.turn.wait_until, *(map(self.expiry, self.pending) if self.approvals else ())]
         return min((time for time in times if time > self.at), default=None)
 
     @property
@@ -325,6 +352,8 @@ class State(Value, frozen=True):
             or any(queued.preparing for queued in self.queue)
             or any(approval.approver == "asked" and not approval.answer for approval in self.approvals)
             or self.reaping
+            or any(waiting.accepted for waiting in self.results)
+            or any(schedule.starting == "requested" for schedule in self.schedules)
         )
 
     @property
@@ -352,6 +381,25 @@ class State(Value, frozen=True):
                 return call
         return None
 
+    def resolvable(self, id: str) -> Call | None:
+        """The call with this tool_use id, if it has started and has had no result."""
+        calls = (call for call in (self.turn.calls if self.turn else ()) if call.started and not call.finished)
+        return next((call for call in (*calls, *reversed(self.owed)) if call.block.id == id), None)
+
+    def result_for(self, id: str) -> ev.CallResolved | None:
+        return next((waiting.resolved for waiting in self.results if waiting.resolved.id == id), None)
+
+    def result_answering(self, request: ev.ApprovalRequested) -> ev.CallResolved | None:
+        return self.result_for(request.id) if request.kind in ev.DEFERRALS else None
+
+    def expiry(self, request: ev.ApprovalRequested) -> float:
+        """When the time for answering it runs out; 0 if never."""
+        timeout = self.settings.approval_timeout_s
+        return request.at + timeout if timeout and request.kind != "result" else request.expires_at
+
+    def schedule(self, name: str) -> Schedule | None:
+        return next((schedule for schedule in self.schedules if schedule.name == name), None)
+
     def task(self, number: int) -> Task | None:
         return next((task for task in self.tasks if task.call.number == number), None)
 
@@ -364,6 +412,10 @@ class State(Value, frozen=True):
     def approval_for(self, call: int, source: str = "") -> Approval | None:
         """By what it is about, since not every server's ids are unique."""
         return next((a for a in self.approvals if (a.request.call, a.request.source) == (call, source)), None)
+
+    def approved_by(self, call: int) -> str:
+        approval = self.approval_for(call)
+        return approval.answer.by if approval and approval.answer and approval.answer.behavior == "allow" else ""
 
     def unused_approval_id(self, wanted: str) -> str:
         ids = (f"{wanted}-{n}" if n > 1 else wanted for n in count(1))

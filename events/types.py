@@ -48,6 +48,12 @@ Rewrite = Literal[
     "reconfigured", "refusal",
 ]  # fmt: skip
 
+Deferral = Literal["result", "question", "plan"]
+
+DEFERRALS = frozenset({"result", "question", "plan"})
+DEFERRAL = "deferral"  # the `source` of the question that a deferred call asks
+# A turn that is parked for one of these goes on when an answer comes.
+ANSWERABLE = frozenset({"approval", "result"})
 # After these, the work may be going on elsewhere, so no changing call is settled or run again.
 FINAL_LOSSES = frozenset({"fork", "takeover"})
 # A response with one of these joins the view at once. Any other waits for `decide` to keep or discard it.
@@ -219,7 +225,7 @@ class TurnStopping(Event, frozen=True, kw_only=True, tag="turn_stopping"):
 
 
 class TurnParked(Event, frozen=True, kw_only=True, tag="turn_parked"):
-    reason: Literal["approval", "rate_limit", "crash_loop"]
+    reason: Literal["approval", "result", "rate_limit", "crash_loop"]
     until: float = 0.0
 
 
@@ -442,6 +448,7 @@ class CallChecked(Event, frozen=True, kw_only=True, tag="call_checked"):
     input: Content | None = None  # with its paths made absolute
     reach: Content | None = None  # a `permissions.Reach`
     problem: Content | None = None
+    needs_approval: bool | None = None  # what the tool's predicate said, if it has one
 
 
 class ToolStarted(Event, frozen=True, kw_only=True, tag="tool_started"):
@@ -485,6 +492,37 @@ class LateResult(Event, frozen=True, kw_only=True, tag="late_result"):
     outcome: Outcome
     result: Block
     notice: Block | None = None
+
+
+class CallDeferred(Event, frozen=True, kw_only=True, tag="call_deferred"):
+    """The tool has returned, and its result is to come from elsewhere."""
+
+    call: int
+    kind: Deferral = "result"
+    timeout_s: float = 0.0
+
+
+class CallResolved(Authored, Event, frozen=True, kw_only=True, tag="call_resolved"):
+    """A result from outside, for a call that is deferred, still running, or was given up."""
+
+    id: str  # the tool_use id
+    result: Block
+    by: str = ""
+    author: Content | None = None
+    origin: str = ""  # the subagent whose call it is
+    tool: str = ""  # of that call
+
+    @property
+    def once(self) -> str:
+        """For a subagent's call, which the root cannot see, a key that keeps a second result out."""
+        return self.origin and f"\0{self.origin} {self.id}"
+
+
+class ResultAccepted(Event, frozen=True, kw_only=True, tag="result_accepted"):
+    """Intent: finish the call with this result, as if its tool had returned it."""
+
+    call: int
+    result: Block
 
 
 class WritePlanned(Event, frozen=True, kw_only=True, tag="write_planned"):
@@ -561,12 +599,13 @@ class ApprovalRequested(Event, frozen=True, kw_only=True, tag="approval_requeste
     call: int
     tool: str
     input: Content
-    kind: Literal["permission", "elicitation"] = "permission"
+    kind: Literal["permission", "elicitation", "result", "question", "plan"] = "permission"
     basis: str = ""
     rule: Content | None = None
     reach: Content | None = None
     origin: str = ""  # the subagent's session or the MCP server that asks, if the call itself does not
     source: str = ""  # tells apart the questions that one running call asks
+    expires_at: float = 0.0  # for a result; other questions have `approval_timeout_s`
 
 
 class ApproverAsked(Event, frozen=True, kw_only=True, tag="approver_asked"):
@@ -582,6 +621,7 @@ class ApprovalAnswered(Authored, Event, frozen=True, kw_only=True, tag="approval
     message: Content | None = None
     input: Content | None = None  # the input to run with instead, or the values for an elicitation
     interrupt: bool = False
+    result: Block | None = None  # of a deferred call
     author: Content | None = None
 
 
@@ -614,6 +654,50 @@ class HookFinished(Event, frozen=True, kw_only=True, tag="hook_finished"):
     context: tuple[Block, ...] = ()
     report: Content | None = None  # each hook's command, exit code and output
     warning: Content | None = None  # for the user
+
+
+# Timers
+
+
+class ScheduleSet(Authored, Event, frozen=True, kw_only=True, tag="schedule_set"):
+    """Input for later. It replaces any schedule of the same name."""
+
+    name: str = ""  # empty for one message, which is then named after this event
+    blocks: tuple[Block, ...]
+    due: float
+    cron: str = ""  # empty: it fires once
+    tz: str = "UTC"
+    fresh: bool = False  # each run is a new session
+    when: Literal["now", "next"] = "next"
+    typed: bool = False
+    key: str = ""
+    by: str = ""
+    author: Content | None = None
+
+
+class ScheduleCancelled(Authored, Event, frozen=True, kw_only=True, tag="schedule_cancelled"):
+    name: str
+    by: str = ""
+    author: Content | None = None
+
+
+class ScheduleFired(Event, frozen=True, kw_only=True, tag="schedule_fired"):
+    name: str
+    due: float
+    next_due: float = 0.0  # 0: that was the last time
+
+
+class RunRequested(Event, frozen=True, kw_only=True, tag="run_requested"):
+    """Intent: start this new session with a fresh schedule's input."""
+
+    name: str
+    session: str
+
+
+class RunStarted(Event, frozen=True, kw_only=True, tag="run_started"):
+    name: str
+    session: str = ""  # empty if the run was skipped
+    problem: Content | None = None
 
 
 def _descendants(base: type[Event]) -> list[type[Event]]:

@@ -7,11 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from turnlog.actors import logs
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.json_text import as_meant
 from turnlog.actors.executor.output import as_result, explain
 from turnlog.actors.executor.stragglers import Stragglers
-from turnlog.actors.executor.tool import Interrupted, NotApplied, Tool, ToolError
+from turnlog.actors.executor.tool import Defer, Interrupted, NotApplied, Tool, ToolError
 from turnlog.actors.hooks import held
 from turnlog.actors.hooks.payload import words_of
 from turnlog.actors.worker import Job, Worker
@@ -21,6 +22,8 @@ from turnlog.events.blocks import Block, notice, result_block
 from turnlog.events.content import Content
 from turnlog.events.errors import IllegalEvent
 from turnlog.events.rules.calls import remarks
+from turnlog.events.rules.deferrals import is_error
+from turnlog.events.state import Call, State
 
 PROGRESS_EVERY_S = 5.0
 INSPECT_TIMEOUT_S = 30.0
@@ -37,9 +40,10 @@ class ToolExecutor(Worker):
             from turnlog.actors.processes import reap
 
             return ev.OrphansReaped(killed=await job.services.threads.run(reap, state.orphans))
-        assert isinstance(event, ev.ToolStarted | ev.CheckRequested | ev.ReconcileRequested | ev.TaskStarted)
-        task = state.task(event.call) if isinstance(event, ev.TaskStarted) else None
-        call = task.call if task else state.call(event.call)
+        assert isinstance(
+            event, ev.ToolStarted | ev.CheckRequested | ev.ReconcileRequested | ev.TaskStarted | ev.ResultAccepted
+        )
+        call = _call_of(event, state)
         if call is None:
             raise IllegalEvent(f"call {event.call} is not open")
         tools: Mapping[str, Tool] = job.own
@@ -64,6 +68,13 @@ class ToolExecutor(Worker):
         if context.straggler:
             self._stragglers.add(context.straggler, context)
         return finished
+
+
+def _call_of(event: ev.Event, state: State) -> Call | None:
+    number = getattr(event, "call", 0)
+    task = state.task(number) if isinstance(event, ev.TaskStarted) else None
+    late = (waiting.call for waiting in state.results if waiting.call and waiting.call.number == number)
+    return task.call if task else state.call(number) or next(late, None)
 
 
 async def _arguments(tool: Tool | None, context: CallContext) -> tuple[Tool, Any]:
@@ -92,13 +103,31 @@ async def _check(tool: Tool | None, context: CallContext) -> ev.Event:
         meant = as_meant(call.input, tool.schema)
         changed = {name: value for name, value in meant.items() if value != call.input[name]}
         if not tool.spec.inspects:
-            return ev.CallChecked(call=call.number, input=Content.of(meant) if changed else None)
+            asks = await _needs_approval(tool, args, context) if tool.spec.approval_varies else None
+            return ev.CallChecked(call=call.number, input=Content.of(meant) if changed else None, needs_approval=asks)
         async with asyncio.timeout(INSPECT_TIMEOUT_S):
             found = await tool.inspect(args, context)
     except Exception as error:
         return ev.CallChecked(call=call.number, problem=Content.of(explain(error)))
     resolved = Content.of((found.input or meant) | changed) if changed or found.input is not None else None
     return ev.CallChecked(call=call.number, input=resolved, reach=Content.of(found.reach))
+
+
+async def _needs_approval(tool: Tool, args: Any, context: CallContext) -> bool:
+    """A predicate that fails leaves the decision to a person."""
+    try:
+        async with asyncio.timeout(INSPECT_TIMEOUT_S):
+            return await tool.needs_approval(args, context)
+    except Exception as error:
+        said = context.job.services.secrets.of(context.session_id).text(explain(error))
+        logs.logger().warning("needs_approval failed, so the call asks", tool=tool.spec.name, error=said)
+        return True
+
+
+async def _accept(tool: Tool | None, context: CallContext) -> ev.Event:
+    accepted = context.job.event
+    assert isinstance(accepted, ev.ResultAccepted)
+    return _finished(context, "error" if is_error(accepted.result) else "ok", accepted.result)
 
 
 async def _run(tool: Tool | None, context: CallContext) -> ev.Event:
@@ -109,6 +138,8 @@ async def _run(tool: Tool | None, context: CallContext) -> ev.Event:
     except asyncio.CancelledError:
         return _finished(context, "cancelled", _error(context, prompts.CALL_NOT_RUN))
     outcome, output = await _attempt(context, tool.timeout_s, lambda: tool.run(args, context))
+    if isinstance(output, Defer):
+        return _deferred(context, output)
     if outcome == "error" and context.changing and not isinstance(output, ToolError):
         return await _settle_doubt(tool, context, _words(output))
     if outcome != "ok":
@@ -126,7 +157,7 @@ async def _settle_doubt(tool: Tool, context: CallContext, error: str) -> ev.Even
         return _finished(context, "unknown", _error(context, prompts.in_doubt(error)))
     context.call = context.job.session.state.call(context.call.number) or context.call  # with any plan that it logged
     checked = await _reconcile(tool, context, prompts.in_doubt(error))
-    if isinstance(checked, ev.ToolFinished):
+    if not isinstance(checked, ev.CallReopened):
         return checked
     # Its request may only be slow, so a repeat keeps the key.
     return replace(_finished(context, "error", _error(context, prompts.not_applied(error))), keeps_key=True)
@@ -178,6 +209,8 @@ async def _reconcile(tool: Tool | None, context: CallContext, doubt: str = promp
         async with asyncio.timeout(tool.timeout_s):
             result = as_result(context.call_id, await tool.reconcile(args, context))
         return replace(_finished(context, "ok", result), basis="reconciled")
+    except Defer as deferral:  # its work has begun, and the result is still to come
+        return _deferred(context, deferral)
     except NotApplied:
         return ev.CallReopened(call=context.call.number, why="not_applied")
     except (Exception, asyncio.CancelledError) as error:
@@ -209,6 +242,10 @@ def _task_finished(context: CallContext, outcome: ev.Outcome, output: held.Outpu
     return ev.TaskFinished(call=number, outcome=outcome, notice=said, output=whole)
 
 
+def _deferred(context: CallContext, deferral: Defer) -> ev.CallDeferred:
+    return ev.CallDeferred(call=context.call.number, kind=deferral.kind, timeout_s=deferral.timeout_s or 0.0)
+
+
 def _error(context: CallContext, text: str) -> Block:
     return result_block(context.call_id, text, is_error=True)
 
@@ -229,4 +266,5 @@ _WORK: dict[type[ev.Event], Callable[[Tool | None, CallContext], Awaitable[ev.Ev
     ev.CheckRequested: _check,
     ev.ReconcileRequested: _reconcile,
     ev.TaskStarted: _run_task,
+    ev.ResultAccepted: _accept,
 }

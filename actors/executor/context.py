@@ -55,6 +55,16 @@ class ToolContext:
         return self._job.state.labels
 
     @property
+    def by(self) -> str:
+        """Who gave the input that began the turn."""
+        return self._job.session.asked_by
+
+    @property
+    def approved_by(self) -> str:
+        """Who approved this call; empty if it needed no approval."""
+        return self._job.state.approved_by(self._call.number)
+
+    @property
     def cwd(self) -> str:
         return self._job.resources.policy.cwd
 

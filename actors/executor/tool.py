@@ -10,6 +10,7 @@ from turnlog.actors.executor.schema import from_json, schema_of
 from turnlog.events.content import Json
 from turnlog.events.permissions import Reach
 from turnlog.events.settings import ToolSpec
+from turnlog.events.types import Deferral
 
 if TYPE_CHECKING:
     from turnlog.actors.executor.context import CallContext
@@ -23,6 +24,21 @@ class ToolError(Exception):
 
 class OutcomeUnknown(Exception):
     """The call may or may not have taken effect. The model gets the message as it stands."""
+
+
+class Defer(Exception):
+    """Raised by a tool whose result comes later, through `Session.resolve`. Until then, the turn can park.
+
+    timeout_s: after this long, the model is told that the outcome is unknown.
+    """
+
+    kind: ClassVar[Deferral] = "result"
+
+    def __init__(self, timeout_s: float | None = None) -> None:
+        if timeout_s is not None and not 0 < timeout_s < float("inf"):
+            raise ValueError("timeout_s must be a positive number of seconds, or None")
+        super().__init__(timeout_s)
+        self.timeout_s = timeout_s
 
 
 class Interrupted(Exception):
@@ -67,6 +83,10 @@ class Tool(ABC):
     async def inspect(self, args: Any, call: "CallContext") -> Inspection:
         """What the call would touch. It has no permission yet, so it changes nothing and reads no content."""
         return Inspection(Reach())
+
+    async def needs_approval(self, args: Any, call: "CallContext") -> bool:
+        """For a tool whose spec says that `approval_varies`."""
+        return True
 
     async def reconcile(self, args: Any, call: "CallContext") -> object:
         """The result of a lost call that took effect. Raises `NotApplied` if it did not; any other if unsure."""

@@ -1,12 +1,14 @@
 """The application's callback for calls that need approval."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from turnlog.actors.worker import Job
+from turnlog.events.blocks import text_of
 from turnlog.events.content import Content, Json, clean
 from turnlog.events.errors import Refused
+from turnlog.events.state import State
 from turnlog.events.types import ApprovalAnswered, ApprovalRequested
 
 
@@ -19,19 +21,32 @@ class Pending:
     input: Json  # for an elicitation: the server's message and the schema of the values that it wants
     session: str
     since: float
-    kind: Literal["permission", "elicitation"] = "permission"
+    kind: Literal["permission", "elicitation", "result", "question", "plan"] = "permission"
     reason: str = ""  # the rule or the mode that asks
     origin: str = ""  # the subagent's session or the MCP server that asks
+    by: str = ""  # who began the turn
+    context: Any = None  # the session's
+    expires_at: float = 0.0  # 0: never
+    queued: tuple[str, ...] = ()  # the text of any input that waits behind it
 
     @property
     def tool_use_id(self) -> str:
         return self.id
 
     @classmethod
-    def of(cls, session: str, request: ApprovalRequested) -> "Pending":
+    def of(cls, session: str, request: ApprovalRequested, state: State | None = None) -> "Pending":
         reason = f"{request.basis}: {request.rule.value}" if request.rule else request.basis
-        return cls(
+        pending = cls(
             request.id, request.tool, request.input.value, session, request.at, request.kind, reason, request.origin
+        )
+        if state is None:
+            return pending
+        return replace(
+            pending,
+            by=state.turn.by if state.turn else "",
+            context=state.config.context.value if state.config.context else None,
+            expires_at=state.expiry(request),
+            queued=tuple(text_of(queued.received.blocks) for queued in state.queue),
         )
 
 
@@ -66,7 +81,7 @@ async def ask_approver(job: Job, id: str) -> ApprovalAnswered:
     if approval is None or approver is None:
         return ApprovalAnswered(id=id, behavior="defer", by="approver")
     try:
-        said = await job.services.user_code.call(approver, Pending.of(job.state.session, approval.request))
+        said = await job.services.user_code.call(approver, Pending.of(job.state.session, approval.request, job.state))
         if said is None:
             return ApprovalAnswered(id=id, behavior="defer", by="approver")
         verdict = Allow() if said is True else Deny() if said is False else said

@@ -3,6 +3,7 @@
 from turnlog.actors.hooks.responses import as_response
 from turnlog.actors.worker import Job
 from turnlog.events.content import Json
+from turnlog.events.permissions import policy_of
 from turnlog.events.rules.calls import hook_payload
 from turnlog.events.settings import HookPoint
 from turnlog.events.state import Call
@@ -16,9 +17,12 @@ def payload_of(job: Job, point: HookPoint, fields: Json, transcript_path: str) -
         "session_id": root_of(state.session),
         "transcript_path": transcript_path,
         "cwd": policy.cwd,
-        "permission_mode": policy.mode,
+        "permission_mode": policy_of(state.config.policy).mode,
         "hook_event_name": point,
     }
+    payload |= {"by": job.session.asked_by, "context": state.config.context.value if state.config.context else None}
+    if call := state.resolvable(fields.get("tool_use_id", "")):
+        payload["approved_by"] = state.approved_by(call.number)
     if state.config.agent:
         payload |= {"agent_id": state.session, "agent_type": state.config.agent}
     if point == "SubagentStop":

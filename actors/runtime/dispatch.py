@@ -10,6 +10,7 @@ WORKERS = {
     "tools": "turnlog.actors.executor.actor:ToolExecutor",
     "hooks": "turnlog.actors.hooks.actor:HookRunner",
     "context": "turnlog.actors.context.actor:ContextLoader",
+    "scheduler": "turnlog.actors.scheduler:Scheduler",
 }
 
 MODEL_WORKERS = ("model", "compactor")  # they are given the client
@@ -22,6 +23,8 @@ WORKER_OF: dict[type[ev.Event], str] = {
     ev.ReconcileRequested: "tools",
     ev.TaskStarted: "tools",
     ev.ReapRequested: "tools",
+    ev.ResultAccepted: "tools",
+    ev.RunRequested: "scheduler",
     ev.HookRequested: "hooks",
     ev.ApproverAsked: "hooks",
     ev.PreparationRequested: "context",
@@ -59,7 +62,9 @@ def outlives_turn(intent: ev.Event, state: State) -> bool:
         return not intent.awaited
     if isinstance(intent, ev.SideRequested):
         return not intent.call
-    return isinstance(intent, ev.SideFinished | ev.LookupRequested | ev.ReapRequested)
+    return isinstance(
+        intent, ev.SideFinished | ev.LookupRequested | ev.ReapRequested | ev.ResultAccepted | ev.RunRequested
+    )
 
 
 def worth_finishing(intent: ev.Event, state: State) -> bool:

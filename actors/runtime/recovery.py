@@ -22,7 +22,7 @@ from turnlog.actors.services import Services
 from turnlog.events import types as ev
 from turnlog.events.errors import EngineClosed, TurnlogError
 from turnlog.store import Head, SessionBusy, StoreError
-from turnlog.store.log import root_of
+from turnlog.store.log import SUBAGENT_MARK, root_of
 
 T = TypeVar("T")
 INBOX_POLL_S = 0.1
@@ -212,9 +212,12 @@ class Recovery:
         return took_s
 
     def _unfinished(self, horizon: float) -> list[Head]:
-        """Oldest first. A turn that is parked with no deadline waits for a person."""
-        parked = (head for head in self._roots("parked") if 0 < head.wake_at <= horizon)
-        return [*parked, *self._roots("running")][::-1]
+        """Oldest first. Sessions that wait for a later time, or for a person, cost nothing here."""
+        heads, after = list(self._roots("running"))[::-1], None
+        while due := self._log.backend.due(horizon, after, 1000):
+            heads += [head for head in due if SUBAGENT_MARK not in head.session]
+            after = due[-1].wake_at, due[-1].session
+        return heads
 
     def _roots(self, status: str) -> Iterator[Head]:
         before = None

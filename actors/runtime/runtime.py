@@ -66,6 +66,15 @@ class Runtime:
         if not self.closed:
             self.services.spawn(self.recovery.log_late(session, event))
 
+    async def start_session(self, like: State, session: str, input: ev.InputReceived) -> None:
+        """The input goes through the inbox, so that in a cluster the session runs wherever it is placed."""
+        overrides = like.config.overrides.value if like.config.overrides else {}
+        overrides.pop("this_run", None)
+        if await self.services.threads.run(self.services.log.backend.head, session) is None:
+            await self.submit(session, overrides=overrides, create=True)
+        await self.services.threads.run(self.services.post, session, input)
+        self.recovery.wake(session)
+
     async def _ask(self, message: Submit | Reported) -> Receipt:
         if self._driver.actor_stopped.is_set():
             raise EngineClosed

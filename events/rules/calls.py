@@ -12,7 +12,7 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import result_block
 from turnlog.events.content import Content, Json
 from turnlog.events.permissions import Rule, Verdict, judge, policy_of, reach_of
-from turnlog.events.rules import approvals, doubts, hooks
+from turnlog.events.rules import approvals, deferrals, doubts, hooks
 from turnlog.events.rules.decision import WAIT, Decision, Events
 from turnlog.events.settings import Config, HookPoint, ToolSpec
 from turnlog.events.state import Call, State
@@ -23,6 +23,7 @@ def advance(state: State) -> Decision:
     if not turn.calls:
         return None
     busy, settings = 0, state.settings
+    waiting: list[int] = []
     for call in turn.calls:
         after = _after(state, call) if call.finished else None
         if call.finished and after is None:
@@ -34,10 +35,28 @@ def advance(state: State) -> Decision:
             break
         if events := after if call.finished else _step(state, call, spec):
             return events
-        busy += 1
-        if alone:
-            break
-    return (approvals.park(state, waiting=busy) or WAIT) if busy else None
+        waiting.append(call.number)
+        if call.phase != "deferred":  # the other calls go on meanwhile
+            busy += 1
+            if alone:
+                break
+    return (_give_way(state, waiting) or approvals.park(state, waiting) or WAIT) if waiting else None
+
+
+def _give_way(state: State, waiting: list[int]) -> Events:
+    """Input that was sent for now does not wait behind questions: they are withdrawn, with the calls after them."""
+    urgent = next((queued.received for queued in state.queue if queued.received.when == "now"), None)
+    if not (urgent and state.config.rules_version >= 2 and approvals.only_answers_help(state, waiting)):
+        return ()
+    running = {call.number for call in state.open_turn.calls if call.phase == "running"}
+    relayed = (approvals.deny(asked, "input", prompts.WITHDRAWN) for asked in state.pending if asked.call in running)
+    unstarted = (call for call in state.open_turn.calls if call.phase in ("new", "deferred"))
+    return (*relayed, *(withdraw(call, prompts.WITHDRAWN) for call in unstarted))
+
+
+def withdraw(call: Call, why: str) -> ev.ToolFinished:
+    """End a call that is not running."""
+    return deferrals.give_up(call, why) if call.phase == "deferred" else finish(call, "cancelled", why)
 
 
 def start_early(state: State) -> Decision:
@@ -50,7 +69,7 @@ def start_early(state: State) -> Decision:
         if call.phase == "new":
             if hooks.matching(state, "PreToolUse", spec.name) or (call.check and call.check.problem):
                 break
-            if spec.inspects and call.check is None:
+            if (spec.inspects or spec.approval_varies) and call.check is None:
                 return (ev.CheckRequested(call=call.number),)
             verdict = verdict_on(state, call, spec, "")
             if verdict.behavior != "allow":
@@ -108,8 +127,12 @@ def _after(state: State, call: Call) -> Decision:
 
 
 def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
+    if call.phase == "deferred":
+        return deferrals.step(state, call)
     if call.phase == "lost":
-        return WAIT if state.orphans else (_recover(call, None if _outdated(state, call) else spec),)
+        if state.orphans:
+            return WAIT
+        return deferrals.after_loss(state, call) or (_recover(call, None if _outdated(state, call) else spec),)
     if call.phase != "new":
         return WAIT
     if why := _outdated(state, call):
@@ -120,7 +143,7 @@ def _step(state: State, call: Call, spec: ToolSpec | None) -> Events:
         return (finish(call, "invalid", prompts.CALL_MALFORMED),)
     if call.loss and not _may_repeat(call, spec):  # its tool has been redefined since it was reopened
         return (finish(call, "unknown", prompts.OUTCOME_UNKNOWN),)
-    if call.check is None and (spec.inspects or hooks.matching(state, "PreToolUse", spec.name)):
+    if call.check is None and (spec.inspects or spec.approval_varies or hooks.matching(state, "PreToolUse", spec.name)):
         return (ev.CheckRequested(call=call.number),)
     if call.check and call.check.problem:
         return (finish(call, "invalid", call.check.problem.value),)
@@ -214,6 +237,8 @@ def verdict_on(state: State, call: Call, spec: ToolSpec, hook: str) -> Verdict:
         policy = replace(policy, allow=policy.allow + msgspec.json.decode(granted.data, type=tuple[Rule, ...]))
     if state.open_turn.deny:
         policy = replace(policy, deny=(*policy.deny, *turn_denials(state)))
+    if call.check and call.check.needs_approval is False:
+        spec = replace(spec, needs_approval=False)
     return judge(policy, spec, reach_of(call.check.reach if call.check else None), hook)
 
 

@@ -4,16 +4,17 @@ A doubt ends when a repeat succeeds, when the model has heard the call's late re
 the same call is a new intention, and gets a new key.
 """
 
+from contextlib import suppress
+
+import msgspec
 from msgspec.structs import replace
 
 from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.blocks import notice
-from turnlog.events.rules import hooks
+from turnlog.events.rules import results
 from turnlog.events.state import Call, State
 from turnlog.events.transitions.calls import DOUBT_S
-
-_LATE_CHARS_MAX = 2000
 
 
 def key_for(state: State, call: Call) -> str:
@@ -21,10 +22,22 @@ def key_for(state: State, call: Call) -> str:
         return call.started.key
     for doubt in state.doubts:
         earlier = doubt.call
-        repeats = earlier.block.name == call.block.name and earlier.meant_input == call.meant_input
+        repeats = earlier.block.name == call.block.name and _parsed(earlier.meant_input) == _parsed(call.meant_input)
         if repeats and state.at < doubt.since + DOUBT_S:
             return doubt.key
     return _own_key(state, call)
+
+
+def _parsed(value: object) -> object:
+    """The value with any JSON text in it read as JSON, since a tool takes "20" and 20 for the same."""
+    if isinstance(value, dict):
+        return {name: _parsed(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_parsed(item) for item in value]
+    if isinstance(value, str):
+        with suppress(msgspec.DecodeError):
+            return _parsed(msgspec.json.decode(value))
+    return value
 
 
 def reuses_key(state: State, call: Call) -> bool:
@@ -36,12 +49,13 @@ def _own_key(state: State, call: Call) -> str:
 
 
 def with_notice(state: State, late: ev.LateResult) -> ev.LateResult:
-    """The late result, with a notice for the model if it settles a doubt."""
-    doubt = next((doubt for doubt in state.doubts if doubt.call.number == late.call and not doubt.settled), None)
-    if doubt is None or late.outcome not in ("ok", "error"):
+    """The late result, with a notice for the model if it settles a doubt or was sent by `resolve`."""
+    in_doubt = any(doubt.call.number == late.call and not doubt.settled for doubt in state.doubts)
+    if not (in_doubt or state.result_for(late.result.id)) or late.outcome not in ("ok", "error"):
         return late
-    succeeded = late.outcome == "ok"
-    # No hook has seen this output, and one might have taken something out of it.
-    vetted = not hooks.matching(state, "PostToolUse" if succeeded else "PostToolUseFailure", late.tool)
-    output = late.result.text[:_LATE_CHARS_MAX] if vetted else ""
-    return replace(late, notice=notice(prompts.late_result(late.tool, doubt.call.block.id, succeeded, output), "late"))
+    text, limit = late.result.text, results.result_chars_max(state, late.tool)
+    if len(text) > limit:
+        text = text[: limit // 2] + prompts.result_cut(len(text), None) + text[-(limit // 2) :]
+    return replace(
+        late, notice=notice(prompts.late_result(late.tool, late.result.id, late.outcome == "ok", text), "late")
+    )

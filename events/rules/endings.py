@@ -55,7 +55,7 @@ def wind_down(state: State) -> Decision:
         return None
     if turn.attempt:
         return WAIT if turn.attempt.in_flight else (_abandon_response(state, turn.attempt, stopping),)
-    if idle := [call for call in turn.calls if call.phase in ("new", "checking", "lost")]:
+    if idle := [call for call in turn.calls if call.phase in ("new", "checking", "deferred", "lost")]:
         return tuple(event for call in idle for event in _abandon_call(state, call))
     for task in state.tasks:
         if task.phase == "lost" and task.delegates and stopping.reason != "forked":
@@ -97,7 +97,7 @@ def _abandon_call(state: State, call: Call) -> Events:
     if call.started and spec and spec.delegates and stopping and stopping.reason != "forked":
         # Its subagent's turn is open still, perhaps with commands running. The call starts again, only to stop it.
         return (ev.CallReopened(call=call.number, why="repeatable"), replace(call.started, basis="stop", rule=None))
-    return (calls.finish(call, "cancelled", prompts.CALL_NOT_RUN),)
+    return (calls.withdraw(call, prompts.TURN_STOPPED if call.deferred else prompts.CALL_NOT_RUN),)
 
 
 def _end_stopped(state: State, stopping: ev.TurnStopping, detail: Content) -> Events:
@@ -122,7 +122,7 @@ def finish(state: State) -> Decision:
     if not turn.answered or turn.reply is None:
         return None
     if any(task.delegates for task in state.tasks):  # their reports belong to this turn
-        return inputs.deliver(state) if inputs.next_due(state) else approvals.park(state, waiting=0) or WAIT
+        return inputs.deliver(state) if inputs.next_due(state) else approvals.park(state, waiting=()) or WAIT
     for check in (_check_output, _consult_stop_hooks, _spend_token_budget):
         if (decision := check(state, turn.reply)) is not None:
             return decision

@@ -3,6 +3,8 @@
 new ──► checking ──► new ──► running ──► done
                       ▲         │          ▲
                       └─────── lost ──► reconciling
+
+A running call can also be deferred, which `waits` deals with.
 """
 
 from msgspec.structs import replace
@@ -15,18 +17,19 @@ from turnlog.events.usage import add, since
 
 FILES_REMEMBERED = 512
 DOUBTS_MAX = 1024
+OWED_MAX = 256
 DOUBT_S = 24 * 3600.0
 DENIALS_LISTED = 1000
 
 
-def _call(state: State, number: int, *phases: str) -> Call:
+def open_call(state: State, number: int, *phases: str) -> Call:
     call = state.call(number)
     if call is None or call.phase not in phases:
         raise IllegalEvent(f"call {number} is {call.phase if call else 'not open'}")
     return call
 
 
-def _update(state: State, old: Call, new: Call) -> State:
+def update_call(state: State, old: Call, new: Call) -> State:
     turn = state.open_turn
     calls = (new,) if len(turn.calls) == 1 else tuple(new if call is old else call for call in turn.calls)
     return replace(state, turn=replace(turn, calls=calls))
@@ -34,7 +37,7 @@ def _update(state: State, old: Call, new: Call) -> State:
 
 def _release(state: State, call: int) -> State:
     """A call or a task has ended, and so have its processes and its open questions."""
-    state = _wake(state)
+    state = wake(state)
     if not (state.processes or state.approvals):
         return state
     return replace(
@@ -44,61 +47,61 @@ def _release(state: State, call: int) -> State:
     )
 
 
-def _wake(state: State) -> State:
-    """Something has moved, so a turn that was parked for approval is not. It parks again if it must."""
+def wake(state: State) -> State:
+    """Something has moved, so a turn that was parked for an answer is not. It parks again if it must."""
     turn = state.turn
-    if turn and turn.parked and turn.parked.reason == "approval":
+    if turn and turn.parked and turn.parked.reason in ev.ANSWERABLE:
         return replace(state, turn=replace(turn, parked=None))
     return state
 
 
 @on(ev.CheckRequested)
 def _check_requested(state: State, event: ev.CheckRequested) -> State:
-    call = _call(state, event.call, "new")
-    return _update(
+    call = open_call(state, event.call, "new")
+    return update_call(
         state, call, replace(call, phase="checking", check=None, given_input=event.input or call.given_input)
     )
 
 
 @on(ev.CallChecked)
 def _checked(state: State, event: ev.CallChecked) -> State:
-    call = _call(state, event.call, "checking")
-    return _update(state, call, replace(call, phase="new", check=event))
+    call = open_call(state, event.call, "checking")
+    return update_call(state, call, replace(call, phase="new", check=event))
 
 
 @on(ev.ToolStarted)
 def _tool_started(state: State, event: ev.ToolStarted) -> State:
-    call = _call(state, event.call, "new")
+    call = open_call(state, event.call, "new")
     if state.approvals:  # a change of rules can overtake the call's own question
         approvals = (a for a in state.approvals if a.answer or a.request.source or a.request.call != event.call)
-        state = replace(_wake(state), approvals=tuple(approvals))
-    return _update(state, call, replace(call, phase="running", started=event, plan=None, loss=None))
+        state = replace(wake(state), approvals=tuple(approvals))
+    return update_call(state, call, replace(call, phase="running", started=event, plan=None, loss=None))
 
 
 @on(ev.WritePlanned)
 def _write_planned(state: State, event: ev.WritePlanned) -> State:
-    call = _call(state, event.call, "running")
-    return _update(state, call, replace(call, plan=event.plan))
+    call = open_call(state, event.call, "running")
+    return update_call(state, call, replace(call, plan=event.plan))
 
 
 @on(ev.ReconcileRequested)
 def _reconciling(state: State, event: ev.ReconcileRequested) -> State:
-    call = _call(state, event.call, "lost")
-    return _update(state, call, replace(call, phase="reconciling"))
+    call = open_call(state, event.call, "lost")
+    return update_call(state, call, replace(call, phase="reconciling"))
 
 
 @on(ev.CallReopened)
 def _reopened(state: State, event: ev.CallReopened) -> State:
-    call = _call(state, event.call, "new", "checking", "lost", "reconciling")
+    call = open_call(state, event.call, "new", "checking", "lost", "reconciling")
     loss = None if event.why == "not_applied" else call.loss
-    return _update(state, call, replace(call, phase="new", check=None, loss=loss))
+    return update_call(state, call, replace(call, phase="new", check=None, loss=loss))
 
 
 @on(ev.ToolFinished)
 def _tool_finished(state: State, event: ev.ToolFinished) -> State:
-    call = _call(state, event.call, "new", "checking", "running", "lost", "reconciling")
+    call = open_call(state, event.call, "new", "checking", "running", "deferred", "lost", "reconciling")
     done = replace(call, phase="done", finished=event)
-    state = _release(_update(state, call, done), event.call)
+    state = _release(update_call(state, call, done), event.call)
     turn = state.open_turn
     if event.outcome == "denied":
         state = replace(state, turn=replace(turn, denials=(*turn.denials[1 - DENIALS_LISTED :], call.block)))
@@ -106,6 +109,9 @@ def _tool_finished(state: State, event: ev.ToolFinished) -> State:
         state = replace(state, turn=replace(turn, crashes=0))
     if call.started and not call.started.read_only:
         state = _track_doubt(state, call, call.started.key, event)
+    if call.started and (event.outcome == "unknown" or (call.phase == "deferred" and event.outcome == "timeout")):
+        owed = Call(call.number, call.block, "done", call.started, given_input=call.given_input)
+        state = replace(state, owed=(*state.owed[1 - OWED_MAX :], owed))
     if event.detached:
         spec = state.spec(call)
         state = replace(state, tasks=(*state.tasks, Task(done, delegates=bool(spec and spec.delegates))))
@@ -129,7 +135,9 @@ def _late_result(state: State, event: ev.LateResult) -> State:
     if event.notice is None:
         return state
     doubts = (replace(doubt, settled=True) if doubt.call.number == event.call else doubt for doubt in state.doubts)
-    return replace(state, doubts=tuple(doubts), notices=(*state.notices, event.notice))
+    results = tuple(waiting for waiting in state.results if waiting.resolved.id != event.result.id)
+    owed = tuple(call for call in state.owed if call.number != event.call)
+    return replace(state, doubts=tuple(doubts), results=results, owed=owed, notices=(*state.notices, event.notice))
 
 
 def settle(state: State, *finished: Call) -> State:
@@ -215,12 +223,14 @@ def _update_approval(state: State, id: str, **changes: object) -> State:
 
 @on(ev.ApproverAsked)
 def _approver_asked(state: State, event: ev.ApproverAsked) -> State:
-    return _wake(_update_approval(state, event.id, approver="asked"))
+    return wake(_update_approval(state, event.id, approver="asked"))
 
 
 @on(ev.ApprovalAnswered)
 def _approval_answered(state: State, event: ev.ApprovalAnswered) -> State:
     if event.behavior == "defer":
         return _update_approval(state, event.id, approver="deferred")
-    state = _wake(_update_approval(state, event.id, answer=event))
+    state = wake(_update_approval(state, event.id, answer=event))
+    if event.result:
+        state = replace(state, results=tuple(w for w in state.results if w.resolved.id != event.id))
     return replace(state, turn=replace(state.open_turn, interrupted=True)) if event.interrupt else state

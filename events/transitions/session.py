@@ -45,6 +45,9 @@ def _forked(state: State, event: ev.SessionForked) -> State:
         material=(),
         container=None,
         orphans=(),
+        owed=(),
+        results=(),
+        schedules=(),
     )
 
 
@@ -112,6 +115,8 @@ def _lose_work(state: State, cause: ev.Loss) -> State:
         processes=(),
         orphans=state.orphans + state.processes,
         reaping=False,
+        results=tuple(replace(waiting, accepted=False) for waiting in state.results),
+        schedules=tuple(replace(one, starting="due") if one.starting else one for one in state.schedules),
     )
 
 

@@ -85,7 +85,8 @@ def _turn_started(state: State, event: ev.TurnStarted) -> State:
     if state.turn:
         raise IllegalEvent(f"turn {state.turn.started.turn} is still open")
     compaction = replace(state.compaction, failed=None) if event.command else state.compaction
-    return replace(state, turn=Turn(event, state.ledger), turns=event.turn, forked=False, compaction=compaction)
+    turn = Turn(event, state.ledger, input=replace(_queued(state, event.input).received, blocks=()))
+    return replace(state, turn=turn, turns=event.turn, forked=False, compaction=compaction)
 
 
 @on(ev.InterruptRequested)

@@ -30,7 +30,7 @@ class FunctionTool(Tool, Generic[P, R]):
         description: str | None = None,
         read_only: bool = False,
         idempotent: bool = False,
-        needs_approval: bool = False,
+        needs_approval: bool | Callable[..., Any] = False,
         reconcile: Callable[..., Any] | None = None,
         timeout: float | None = TIMEOUT_S,
         version: str = "",
@@ -49,12 +49,13 @@ class FunctionTool(Tool, Generic[P, R]):
             "function",
             read_only,
             idempotent,
-            needs_approval,
+            bool(needs_approval),
             reconciles=reconcile is not None,
             version=str(version),
+            approval_varies=callable(needs_approval),
         )
         self.timeout_s = timeout
-        self._reconcile = reconcile
+        self._reconcile, self._predicate = reconcile, needs_approval
         self._signature = Signature(name, function)
         self.validates_in_user_code = self._signature.runs_user_code
         self.description = self._signature.description if description is None else description
@@ -80,17 +81,26 @@ class FunctionTool(Tool, Generic[P, R]):
     async def run(self, args: Json, call: CallContext) -> object:
         return await call.in_user_code(self._signature.bind(self.function, args, call))
 
+    async def needs_approval(self, args: Json, call: CallContext) -> bool:
+        assert callable(self._predicate)
+        return bool(await _consult(self._predicate, args, call))
+
     async def reconcile(self, args: Json, call: CallContext) -> object:
         assert self._reconcile is not None
-        accepted = inspect.signature(self._reconcile).parameters
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
-            args = {name: value for name, value in args.items() if name in accepted}
-        if name := context_parameter(self._reconcile):
-            args = args | {name: call}
-        result = await call.job.services.user_code.call(functools.partial(self._reconcile, **args))
+        result = await _consult(self._reconcile, args, call)
         if result is None or result is False:
             raise NotApplied
         return result
+
+
+async def _consult(function: Callable[..., Any], args: Json, call: CallContext) -> object:
+    """Call one of a tool's helper functions with those of the call's arguments that it takes."""
+    accepted = inspect.signature(function).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+        args = {name: value for name, value in args.items() if name in accepted}
+    if name := context_parameter(function) or ("context" if "context" in accepted.keys() - args.keys() else ""):
+        args = args | {name: call}
+    return await call.job.services.user_code.call(functools.partial(function, **args))
 
 
 @overload
@@ -102,7 +112,7 @@ def tool(
     description: str | None = None,
     read_only: bool = False,
     idempotent: bool = False,
-    needs_approval: bool = False,
+    needs_approval: bool | Callable[..., Any] = False,
     reconcile: Callable[..., Any] | None = None,
     timeout: float | None = TIMEOUT_S,
     version: str = "",
@@ -112,7 +122,7 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
 
     read_only: it changes nothing, so it may run early, beside others, and again after a crash.
     idempotent: running it twice is the same as once, so it may run again after a crash.
-    needs_approval: each call waits for the approver or a person.
+    needs_approval: each call waits for the approver or a person; or a predicate over the arguments, for some calls.
     reconcile: gets the arguments of a call that is in doubt, and returns its result if it took effect, else None.
     timeout: seconds until the call is given up.
     version: change it when the arguments change their meaning. A call that waited meanwhile is not run.

@@ -99,6 +99,9 @@ class _Simulation:
         self._storm(self.random.choice((20, 50, 120)) if moves is None else moves)
         self._crash_rate = self.commit_fault_rate = self._model.fault_rate = self._model.call_rate = 0.0
         for _ in range(CALM_MOVES_MAX):
+            for each in self.store.logs.values():
+                for schedule in () if each.inbox or self._processes_are_busy() else each.state.schedules:
+                    self._deliver(each, ev.ScheduleCancelled(name=schedule.name))
             if self._is_at_rest():
                 break
             self._move_on()
@@ -116,7 +119,16 @@ class _Simulation:
         model.fault_rate, model.call_rate = random.choice((0.0, 0.1, 0.4)), random.choice((0.5, 0.9))
         meddling = random.choice((0.02, 0.1, 0.3))
         users = (self._give_input, self._give_input, self._answer, self._interrupt, self._reconfigure)
-        meddlers = (*users, *users, self._report_late, self._shut_down, self._fork, self._erase)
+        meddlers = (
+            *users,
+            *users,
+            self._resolve,
+            self._schedule,
+            self._report_late,
+            self._shut_down,
+            self._fork,
+            self._erase,
+        )
         for _ in range(moves):
             log = self._some_log()
             if log.state.status == "idle" and not log.owner and random.random() < 0.7:
@@ -160,8 +172,8 @@ class _Simulation:
         parked = state.turn and state.turn.parked
         if log.inbox and random.random() < 0.5:
             process.submit(log.id)
-        elif parked and parked.reason == "approval" and random.random() < 0.7:
-            self._answer(log)
+        elif parked and parked.reason in ev.ANSWERABLE and random.random() < 0.7:
+            random.choice((self._answer, self._resolve))(log)
         elif parked and parked.reason == "crash_loop" and not process.jobs:
             self._deliver(log, ev.TurnUnparked())
         elif not owner and not process.io and (state.status == "running" or state.in_flight or state.deadline):
@@ -171,6 +183,9 @@ class _Simulation:
             process.ring()
         elif process.jobs:
             process.step_a_job()
+
+    def _processes_are_busy(self) -> bool:
+        return any(process.io for process in self._processes)
 
     def _is_at_rest(self) -> bool:
         busy = (log.state.status != "idle" or log.state.in_flight or log.inbox for log in self.store.logs.values())
@@ -235,6 +250,24 @@ class _Simulation:
             id=id, behavior=random.choice(("allow", "allow", "deny")), by="user", input=changed
         )
         self._deliver(log, verdict)
+
+    def _resolve(self, log: SessionLog) -> None:
+        """In time, early or late."""
+        state = log.state
+        ids = [call.block.id for call in (*(state.turn.calls if state.turn else ()), *state.owed[-2:]) if call.started]
+        id = self.random.choice(
+            [request.id for request in state.pending if request.kind in ev.DEFERRALS] or ids or ["none"]
+        )
+        self._deliver(
+            log, ev.CallResolved(id=id, result=result_block(id, "Done.", is_error=self.random.random() < 0.2))
+        )
+
+    def _schedule(self, log: SessionLog) -> None:
+        random = self.random
+        name, cron = random.choice((("", ""), ("often", "* * * * *"), ("nightly", "30 2 * * *")))
+        due, fresh = self.now + random.choice((-1.0, 0.5, 5.0)), bool(cron) and random.random() < 0.3
+        said = (text_block("It is time.", "input"),)
+        self._deliver(log, ev.ScheduleSet(name=name, blocks=said, due=due, cron=cron, tz="Europe/Oslo", fresh=fresh))
 
     def _interrupt(self, log: SessionLog) -> None:
         self._deliver(log, ev.InterruptRequested())

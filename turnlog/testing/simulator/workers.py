@@ -14,12 +14,14 @@ from turnlog.events.content import Content, Json
 from turnlog.events.machine import Entry
 from turnlog.events.permissions import Reach
 from turnlog.events.rules import hooks
+from turnlog.events.rules.deferrals import is_error
 from turnlog.events.settings import HookPoint
 from turnlog.events.state import Call, State
 from turnlog.testing.simulator.agent import Agent
 from turnlog.testing.simulator.model import Model, bill
 
 Outcome = ev.Event | tuple[ev.Event, ...] | None
+DEFERRING: dict[str, ev.Deferral] = {"export": "result", "ask": "question", "plan": "plan"}
 Steps = Iterator[Outcome]
 
 
@@ -72,7 +74,9 @@ class Workers:
         if spec and not spec.repeatable:
             self.effects[call.number] += 1
             yield None
-        if isinstance(event, ev.TaskStarted):
+        if isinstance(event, ev.ToolStarted) and spec and spec.name in DEFERRING and random.random() < 0.6:
+            yield ev.CallDeferred(call=call.number, kind=DEFERRING[spec.name], timeout_s=random.choice((0.0, 30.0)))
+        elif isinstance(event, ev.TaskStarted):
             yield ev.TaskFinished(call=call.number, outcome="ok", notice=notice("It finished.", "task"))
         else:
             yield self._finished(call, "error" if random.random() < 0.1 else "ok")
@@ -115,6 +119,13 @@ class Workers:
                 return self._finished(_call(state, event.call), "ok")
             case ev.ReconcileRequested():
                 return ev.CallReopened(call=event.call, why="not_applied")
+            case ev.ResultAccepted():
+                call = state.call(event.call)
+                outcome: ev.Outcome = "error" if is_error(event.result) else "ok"
+                tool = call.block.name if call else "export"
+                return ev.ToolFinished(call=event.call, tool=tool, outcome=outcome, result=event.result)
+            case ev.RunRequested():
+                return ev.RunStarted(name=event.name, session=event.session)
             case ev.ReapRequested():
                 return ev.OrphansReaped()
             case ev.ApproverAsked():

@@ -16,6 +16,9 @@ _MODULES = {
     "Grep": "grep",
     "TodoWrite": "todos",
     "Recall": "recall",
+    "AskUserQuestion": "questions",
+    "ExitPlanMode": "questions",
+    "Reminder": "reminders",
     "WebSearch": "web",
     "WebFetch": "web",
 }

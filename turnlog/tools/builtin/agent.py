@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import groupby
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 from msgspec import Meta
@@ -19,7 +19,7 @@ from turnlog.actors.executor.tool import Inspection, Interrupted, StructTool, To
 from turnlog.actors.feeds import Feed
 from turnlog.events import types as ev
 from turnlog.events.blocks import text_block
-from turnlog.events.content import Content, Json, map_content
+from turnlog.events.content import Json, copied
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.permissions import Reach
 from turnlog.events.rules import calls, hooks, tree
@@ -28,7 +28,6 @@ from turnlog.events.signals import SubagentEvent
 from turnlog.events.state import State
 from turnlog.events.usage import total
 
-E = TypeVar("E", bound=ev.Event)
 DEFAULT_AGENT = "general-purpose"
 STOP_WAIT_S = 2.5
 
@@ -96,7 +95,7 @@ class _Child:
         await self._submit(self._opening, overrides={"subagent": self._brief()})
         while self._state.status != "idle":
             parked = self._state.turn and self._state.turn.parked
-            if parked and parked.reason == "approval":
+            if parked and parked.reason in ev.ANSWERABLE:
                 await self._relay(self._state.pending[0])
             else:
                 await self._listen()
@@ -157,14 +156,14 @@ class _Child:
                 child_seq=head.seq,
                 child_hash=head.hash,
             )
-            await self._parent.record(_copied(spent))
+            await self._parent.record(copied(spent))
 
     async def _relay(self, question: ev.ApprovalRequested) -> None:
         await self._listen(0)
-        ours = replace(_copied(question), call=self._call.call.number, origin=question.origin or self.id, at=0.0)
+        ours = replace(copied(question), call=self._call.call.number, origin=question.origin or self.id, at=0.0)
         answer = await self._call.ask(replace(ours, source=f"{self.id}:{question.seq}"))
         with suppress(Refused):  # a change of rules has settled it meanwhile
-            await self._submit(replace(_copied(answer), id=question.id, interrupt=False, at=0.0))
+            await self._submit(replace(copied(answer), id=question.id, interrupt=False, at=0.0))
 
     async def _stop(self) -> None:
         with suppress(TurnlogError, ToolError, TimeoutError):
@@ -182,8 +181,3 @@ class _Child:
     def _account(self) -> str:
         said = self._last_words()
         return (f"Its last words:\n{said}\n" if said else "") + f"[subagent session: {self.id}]"
-
-
-def _copied(event: E) -> E:
-    """For another session's log, where a reference to this one's content would mean nothing."""
-    return map_content(event, lambda content: Content.encoded(content.data))

@@ -1,0 +1,36 @@
+"""The scheduler actor. It starts the new session of a schedule that runs fresh each time."""
+
+from turnlog.actors import logs
+from turnlog.actors.worker import Job, Worker
+from turnlog.events import types as ev
+from turnlog.events.content import Content, copied
+from turnlog.events.errors import TurnlogError
+from turnlog.store import Log, StoreError
+
+
+class Scheduler(Worker):
+    async def work(self, job: Job) -> ev.Event:
+        request = job.event
+        assert isinstance(request, ev.RunRequested)
+        schedule = job.state.schedule(request.name)
+        assert schedule is not None
+        try:
+            if schedule.session and await job.services.threads.run(_is_open, job.services.log, schedule.session):
+                return _skipped(job, request, f"its last run, {schedule.session}, has not ended")
+            terms = schedule.terms
+            input = ev.InputReceived(blocks=terms.blocks, typed=terms.typed, key=request.session, by=terms.by)
+            await job.session.start_session(request.session, copied(input))
+        except StoreError:  # the firing is tried again when the session next loads
+            raise
+        except TurnlogError as error:
+            return _skipped(job, request, str(error))
+        return ev.RunStarted(name=request.name, session=request.session)
+
+
+def _is_open(log: Log, session: str) -> bool:
+    return not log.is_at_rest(session)
+
+
+def _skipped(job: Job, request: ev.RunRequested, why: str) -> ev.RunStarted:
+    logs.logger().warning("a scheduled run was skipped", session=job.state.session, schedule=request.name, why=why)
+    return ev.RunStarted(name=request.name, problem=Content.of(why))
