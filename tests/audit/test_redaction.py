@@ -185,7 +185,7 @@ def test_mail_and_a_waiting_approval_are_redacted_and_still_arrive(api, make_eng
     engine.session("s").run("Go.")
     engine.close()
     log.post("s", messages.received(f"Use {SECRET} now."))
-    assert audit.redact(log, "s", SECRET).mail == {"s": 1}
+    assert audit.redact(log, "s", SECRET).inbox == {"s": 1}
     assert_gone(log, store, SECRET)
     session = make_engine(**OPTIONS, ask=["lookup"]).session("s")
     assert session.pending[0].input == {"what": MARK}

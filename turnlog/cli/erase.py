@@ -48,9 +48,9 @@ def redact_command(args: argparse.Namespace) -> int:
         requests = report.unprovable.get(session)
         lost = f"; no longer provable: request {ranges(requests)}" if requests else ""
         say(f"{session}: {verb} content in event {ranges(seqs)}{lost}")
-    for session, messages in report.mail.items():
+    for session, messages in report.inbox.items():
         say(f"{session}: {verb} content in {count(messages, 'message')} of its inbox")
-    if not (report.events or report.mail or report.remaining or report.rules):
+    if not (report.events or report.inbox or report.remaining or report.rules):
         say("Found nothing to erase.")
     for session, seqs in report.pieces.items():
         say(f"{session}: left text that only overlaps it, in {_places(seqs)}; --pieces erases that too")

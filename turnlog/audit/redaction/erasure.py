@@ -36,10 +36,10 @@ class Redacted(msgspec.Struct):
 
     events: dict[str, list[int]] = {}  # that lost their content
     unprovable: dict[str, list[int]] = {}  # requests that held it
-    mail: dict[str, int] = {}  # how many messages in the inbox did
-    remaining: dict[str, list[int]] = {}  # events that keep it, in an envelope or as a word of the format. 0: mail
+    inbox: dict[str, int] = {}  # how many messages in the inbox did
+    remaining: dict[str, list[int]] = {}  # events that keep it, in an envelope or as a word of the format. 0: inbox
     rules: dict[str, list[int]] = {}  # events that keep it in a deny or ask rule, a hook or the sandbox's settings
-    pieces: dict[str, list[int]] = {}  # events that keep a part of it, which `pieces=True` would erase. 0: mail
+    pieces: dict[str, list[int]] = {}  # events that keep a part of it, which `pieces=True` would erase. 0: inbox
     skipped: dict[str, str] = {}  # when the whole store is searched: families that could not be, and why
 
 
@@ -179,13 +179,13 @@ def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
     for survey in surveys:
         if survey.erased():  # a fork's snapshots may hold what it inherits, so it needs a new key too
             gone.setdefault(survey.session, set())
-    mail = {survey.session: survey.mail() for survey in surveys}
+    inbox = {survey.session: survey.inbox() for survey in surveys}
     relabelled = {survey.session: survey.labels() for survey in surveys}
     removals = []
     for holder, seqs in gone.items():
         head = log.backend.head(holder) or log.head(holder)
         kept = blobs_of(log, holder, (seq for seq in range(head.fork_seq + 1, head.seq + 1) if seq not in seqs))
-        messages = [(number, encode_message(event)) for number, event in mail.get(holder, ())]
+        messages = [(number, encode_message(event)) for number, event in inbox.get(holder, ())]
         contents = sorted(seq for seq in seqs if seq > 0)
         labels = relabelled.get(holder)
         removals.append(
@@ -223,8 +223,8 @@ def _add_to(report: Redacted, job: _Job, surveys: Sequence[Survey]) -> None:
             report.rules[survey.session] = sorted(set(survey.in_rules))
         if survey.with_pieces:
             report.pieces[survey.session] = sorted(set(survey.with_pieces))
-        if mail := survey.mail():
-            report.mail[survey.session] = len(mail)
+        if inbox := survey.inbox():
+            report.inbox[survey.session] = len(inbox)
         waiting = (without_name(event) for _, event in job.log.inbox(survey.session))
         labels = (f"{getattr(event, 'key', '')}\n{getattr(event, 'by', '')}".encode() for event in waiting)
         envelopes = chain(enumerate(survey.history.reader.envelopes(), 1), zip(repeat(0), labels))

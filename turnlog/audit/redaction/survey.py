@@ -35,7 +35,7 @@ class Survey:
         self.in_rules: list[int] = []  # events that keep it in a restriction
         self.with_pieces: list[int] = []
         self._changes, self._hashes = changes, hashes
-        self._mail = [(number, _placed(event, -number)) for number, event in history.log.inbox(self.session)]
+        self._inbox = [(number, _placed(event, -number)) for number, event in history.log.inbox(self.session)]
 
     def blank(self, event: ev.Event) -> None:
         blocks = {block.content for block in blocks_in(event)}
@@ -60,7 +60,7 @@ class Survey:
                 self._note_hashes(state, event)
             state = reduce(state, event)
         self._join(rewriter, answer)
-        for _, event in self._mail:
+        for _, event in self._inbox:
             self._rewrite(rewriter, event)
 
     def _rewrite(self, rewriter: Rewriter, event: ev.Event) -> None:
@@ -141,9 +141,9 @@ class Survey:
         labels = started.labels if isinstance(started, ev.SessionStarted) else None
         return self._value(labels) if labels and self._is_changed(labels) else None
 
-    def mail(self) -> list[tuple[int, ev.Event]]:
+    def inbox(self) -> list[tuple[int, ev.Event]]:
         """The messages that change."""
-        changed = [(number, event) for number, event in self._mail if (self.session, -number) in self._changes]
+        changed = [(number, event) for number, event in self._inbox if (self.session, -number) in self._changes]
         return [(n, msgspec.structs.replace(map_content(event, self._as_changed), seq=0)) for n, event in changed]
 
     def _record(self, seq: int) -> tuple[str, int]:
