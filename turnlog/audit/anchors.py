@@ -22,7 +22,7 @@ class Anchor(msgspec.Struct, frozen=True, order=True):
 
 
 def heads(log: Log, session: str | None = None) -> list[Anchor]:
-    """Of a session and its subagents, or of the store with its deleted sessions. Nothing is checked."""
+    """Returns the heads of a session and its subagents, or of all sessions, deleted too. It checks nothing."""
     found = tree(log, session) if session else log.backend.heads()
     return [Anchor(head.session, head.seq, head.hash.hex()) for head in found]
 

@@ -71,7 +71,7 @@ def title_of(history: History) -> str:
 
 
 def _search(log: Log, head: Head, wanted: str, *, alone: bool) -> Match | None:
-    """On records and not events, so that a type which this release does not know hides nothing."""
+    """Searches records and not events, so that a type which this release does not know hides nothing."""
     spelled = encode(wanted).decode()[1:-1]
     with suppress(UnknownSession):  # it has been deleted
         for member in tree(log, head.session)[: 1 if alone else None]:

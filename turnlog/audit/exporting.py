@@ -68,7 +68,7 @@ class Export:
 
 
 def export(log: Log, session: str, *, progress: Progress = silent) -> Export:
-    """With what it inherits, if it is a fork. It may be running: this is the session as of now."""
+    """Exports a session as of now, even while it runs. A fork's export includes what it inherits."""
     return Export(log, session, progress)
 
 

@@ -30,7 +30,7 @@ class History:
         self._replacements = Reader(log.backend, self.head)  # it keeps what it has read, as one erasure serves many
 
     def refreshed(self) -> "History":
-        """As of now. It looks for erasures only in what is new."""
+        """Returns the history as of now. It looks for erasures only in what is new."""
         newer = History(self.log, self.head.session)
         if "erasures" in vars(self):
             newer.erasures = self.erasures + newer.erasures_after(self.head.seq)
@@ -67,7 +67,7 @@ class History:
         return self.erasures_after(0)
 
     def erasures_after(self, after: int) -> list[ContentErased]:
-        """Without their content. Only envelopes that hold the tag are decoded."""
+        """Returns the later erasures, without their content. Only envelopes that hold the tag are decoded."""
         envelopes = enumerate(self.reader.envelopes(after), after + 1)
         seqs = [seq for seq, envelope in envelopes if _ERASURE_TAG in envelope]
         found = (event for seq in seqs for event in self.reader.events(seq - 1, seq, content=False))

@@ -64,7 +64,7 @@ def import_session(
 
 
 def _is_of_export(line: bytes) -> bool:
-    """Its header, or a record if the header has been lost. Inside a string, these quotes would be escaped."""
+    """Whether a line is an export's header or record. Inside a string, these quotes would be escaped."""
     return b'"turnlog_export"' in line or b'"envelope"' in line
 
 

@@ -14,7 +14,7 @@ from turnlog.views import Reading, Record, read
 
 
 def state(log: Log, session: str, at: int | None = None) -> State:
-    """Just after event `at`, or now."""
+    """Returns the state just after event `at`, or now."""
     return History(log, session).state(at)
 
 
@@ -59,7 +59,7 @@ def show(
 
 
 def _tag(name: str) -> str:
-    """From `tool_started` or `ToolStarted`."""
+    """Returns the tag for a name such as `tool_started` or `ToolStarted`."""
     wanted = name.replace("_", "").replace("-", "").lower()
     for tag in ev.EVENT_TYPES:
         if tag.replace("_", "") == wanted:

@@ -90,7 +90,7 @@ def _header(line: bytes) -> list[Chain]:
 
 
 def _records(chain: Chain, rest: Iterator[tuple[int, bytes]]) -> Iterator[Record]:
-    """Each is checked against itself and the one before it."""
+    """Yields the records, each checked against itself and the one before it."""
     previous = GENESIS
     for seq in range(1, chain.seq + 1):
         number, text = next(rest, (0, b""))

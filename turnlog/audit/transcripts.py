@@ -159,7 +159,7 @@ class Transcript:
                 entry.previous, latest[entry.aside] = latest.get(entry.aside), entry
 
     def _chain(self) -> list[_Entry]:
-        """From the last message back to the start, or to the last compaction and what that preserved."""
+        """Follows parents from the last message to the start, or to the last compaction and what it preserved."""
         said = [entry for entry in self._entries if entry.blocks and not entry.fields.is_meta]
         leaf = next((entry for entry in reversed(said) if not entry.aside), said[-1] if said else None)
         chain = self._from_last_compaction(self._ancestry(leaf))
@@ -267,7 +267,7 @@ class Transcript:
 
 
 def _plain(part: Json) -> Json | None:
-    """With only the fields that the API takes back."""
+    """Keeps only the fields that the API takes back."""
     block = msgspec.json.decode(encode(part), type=_Text | _Image | _Document | _Call | _Result)
     if isinstance(block, _Text) and not block.text.strip():
         return None

@@ -188,7 +188,7 @@ class _Check:
             raise self._bad(event.seq, "one of its replacements is missing")
 
     def _snapshot(self, state: State, record_hash: bytes, snapshot: State) -> None:
-        """One that names another record is never used, so it does no harm."""
+        """Checks the snapshot. One that names another record is never used, so it does no harm."""
         if snapshot != state and record_hash == self._history.reader.hash_at(state.seq):
             raise self._bad(state.seq, "the snapshot taken here is not the state that the events give")
 

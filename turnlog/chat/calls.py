@@ -74,7 +74,7 @@ class CallPainter:
         return [self._painter.clipped(title, lead), *(change or ([] if agent else self._result(call)))]
 
     def output(self, text: str, style: str = "dim", *, end: bool = False) -> Lines:
-        """Its first lines. With `end`, its last ones too, where a failure is most often explained."""
+        """Shows a result's first lines. With `end` it adds the last ones, which most often explain a failure."""
         lines, limit = text.strip("\n").split("\n"), VERBOSE_LINES if self._verbose else RESULT_LINES
         if len(lines) == 1:
             return self._under([self._sentence(lines[0], style)], wrap=True)

@@ -189,7 +189,7 @@ class Chat:
             transcript.note("This session has unfinished work.")
 
     def _settle_in(self, config: Config) -> None:
-        """Once the session's settings are known."""
+        """Does the setup that needs the session's settings."""
 
         async def load_history() -> None:
             if prompts := await asyncio.to_thread(past.prompts, self._launch.engine.log, config.folder):

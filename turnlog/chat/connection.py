@@ -89,7 +89,7 @@ class Connection:
         self._opened = True
 
     async def follow(self, changed: Callable[[], None]) -> None:
-        """Until cancelled."""
+        """Shows the session's news and sends what waits, until it is cancelled."""
         while True:
             await self._subscription.wait(POLL_S)
             heard = self._catch_up()
@@ -224,7 +224,7 @@ class Connection:
         self._transcript.warn_of(self._preview)
 
     async def _carry_on(self) -> None:
-        """Loading the session is all that it takes. The turn keeps its options, but now there is someone to ask."""
+        """Resumes the open turn by loading its session. It keeps its options, but its questions now come here."""
         launch = self._launch
         changes = {"this_run": launch.in_force | {"on_ask": launch.this_run["on_ask"]}} if launch.unfinished else {}
         try:

@@ -73,7 +73,7 @@ class MarkdownStream:
         return safe(self._partial[0].removesuffix("\r"))
 
     def _settled_rows(self) -> Lines:
-        """Of a long paragraph, the rows that no later text can change."""
+        """Returns the rows of a long paragraph that no later text can change."""
         self._grown, line = 0, self._unfinished()
         if self._fence or self._table or line.lstrip().startswith("|") or _FENCE.fullmatch(line):
             return []

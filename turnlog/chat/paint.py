@@ -22,7 +22,7 @@ def styled(text: str, style: str = "") -> Text:
 
 
 def exact(line: str) -> str:
-    """With everything spelled out that a reader could not see, such as a carriage return or a zero-width space."""
+    """Spells out all that a reader could not see, such as a carriage return or a zero-width space."""
     if line.isprintable():
         return line
     return "".join(char if char.isprintable() or char == "\t" else ascii(char)[1:-1] for char in line)
@@ -56,7 +56,7 @@ class Painter:
         return rows
 
     def clipped(self, text: Text, lead: Text | str = "") -> str:
-        """As much as fits on one row."""
+        """Returns as much as fits on one row."""
         lead = Text.assemble(lead)
         room = self.room(lead.cell_len)
         row = text[: 4 * room]

@@ -21,7 +21,7 @@ HUNG_UP = 128 + signal.SIGHUP
 
 
 def converse(args: argparse.Namespace) -> int:
-    """On prompt_toolkit's current input and output."""
+    """Runs the chat on prompt_toolkit's current input and output."""
     with ExitStack() as handlers, open_session(args, on_ask="park") as launch, asyncio.Runner() as runner:
         chat, loop = Chat(launch, get_app_session().output, args.verbose), runner.get_loop()
         handlers.enter_context(_ending_on_signals(chat, loop))  # they outlast the engine, so that it closes in peace

@@ -52,15 +52,15 @@ class Question(ABC):
 
     @abstractmethod
     def statement(self) -> Lines:
-        """For the scrollback, which has room for all of it."""
+        """Returns the whole question, for the scrollback."""
 
     @abstractmethod
     def choices(self) -> Lines:
-        """For above the line that the person types."""
+        """Returns the choices, to show above the line that the person types."""
 
     @abstractmethod
     def take(self, line: str) -> Answer | None:
-        """None if there is more to ask. Raises `Unclear`."""
+        """Takes a reply, and returns the answer, or None if there is more to ask. Raises `Unclear`."""
 
     def _quoted(self, text: str, style: str = "") -> Lines:
         """Behind a bar, so that it cannot pass for the chat's own words. A broken bar marks a wrapped line."""

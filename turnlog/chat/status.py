@@ -18,7 +18,7 @@ _MODE_STYLES = {"acceptEdits": "green", "plan": "cyan", "dontAsk": "yellow", "by
 
 
 def summary(painter: Painter, state: State, mode: str) -> str:
-    """In a narrow terminal the words shorten, so that all four facts stay in view."""
+    """Returns the status line. In a narrow terminal its words shorten, so that all four facts stay in view."""
     share, cost = state.context_tokens / state.window, state.cost_usd
     dollars = "cost unknown" if cost is None else f"${cost:.2f}" if cost >= 1 or not cost else f"${cost:.4f}"
     dollars += "+" if cost is not None and total(state.ledger).incomplete else ""

@@ -85,7 +85,7 @@ class Transcript:
         self._add([line for row in rows for line in row])
 
     def warn_of(self, config: Config) -> None:
-        """Each warning once, however often the session loads."""
+        """Shows each warning once, however often the session loads."""
         found = config.inventory
         for warning in found.value.get("warnings", ()) if found and found.available else ():
             if warning not in self._warned:

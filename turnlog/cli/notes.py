@@ -79,7 +79,7 @@ def _not_noted(record: logging.LogRecord) -> bool:
 
 
 def command_line(args: argparse.Namespace, *words: str) -> str:
-    """For the user to paste."""
+    """Returns a command for the user to paste."""
     from turnlog.store import shown
 
     return shlex.join(["turnlog", *words, *(["--store", shown(args.store)] if args.store else [])])

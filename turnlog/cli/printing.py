@@ -102,7 +102,7 @@ def note(line: str) -> None:
 
 
 def say_json(value: object, indent: int | None = None) -> None:
-    """In ASCII, so that no character in it can act on a terminal."""
+    """Prints JSON in ASCII, so that no character in it can act on a terminal."""
     Meter.clear()
     print(json.dumps(value, indent=indent))
 

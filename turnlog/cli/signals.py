@@ -18,7 +18,7 @@ class Terminated(BaseException):
 
 
 def heeded() -> list[signal.Signals]:
-    """Not those that our parent has us ignore, as `nohup` does."""
+    """Returns the signals to handle, without those that our parent has us ignore, as `nohup` does."""
     if threading.current_thread() is not threading.main_thread():
         return []
     return [number for number in (signal.SIGINT, *ENDINGS) if signal.getsignal(number) != signal.SIG_IGN]

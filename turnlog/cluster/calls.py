@@ -56,5 +56,5 @@ class Calls:
 
 
 def _time_to_call(one: Unattended) -> float:
-    """Each node has its own, so that mostly one of them calls."""
+    """Returns when to signal a session. It is random, so that mostly only one node does."""
     return time.monotonic() + random.uniform(1, 1.5) * (INBOX_PATIENCE_S if one.newest_message else TURN_PATIENCE_S)

@@ -61,7 +61,7 @@ class Node:
 
     @activity.defn(name=ACTIVITY)
     async def run(self, session: str) -> float | None:
-        """Until it is idle or parked. No error leaves, since its text would enter Temporal's history."""
+        """Runs a session until it is idle or parked. It raises nothing, since Temporal would record the text."""
         attempt = _Attempt()
         work = asyncio.create_task(self._host(session, attempt))
         while not work.done():

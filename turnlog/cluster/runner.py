@@ -136,7 +136,7 @@ class ClusterRunner:
             await release(session)
 
     async def _create(self, session: str, options: Json) -> None:
-        """Here, so that what is wrong with it can be told to its maker. No turn begins."""
+        """Creates the session on this node, so that its caller hears of any error. No turn begins."""
         overrides = self._engine.resolver.overrides(session, options) if options else None
         await self._runtime.submit(session, overrides=overrides, create=True)
 

@@ -40,7 +40,7 @@ async def connect(address: str, secrets: Secrets) -> Client:
 
 @cache
 def _sdk_runtime() -> sdk.Runtime:
-    """Its native part would write to stderr, and a warning for each heartbeat of each session during an outage."""
+    """Returns a Temporal runtime that logs only errors. By default it warns of each heartbeat in an outage."""
     forwarding = sdk.LogForwardingConfig(logger=logging.getLogger("temporalio.core"))
     only_errors = sdk.LoggingConfig(sdk.TelemetryFilter(core_level="ERROR", other_level="ERROR"), forwarding)
     return sdk.Runtime(telemetry=sdk.TelemetryConfig(logging=only_errors))

@@ -199,7 +199,7 @@ def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
 
 
 def _logged(job: _Job, survey: Survey) -> Append:
-    """Nothing is decided here: whatever the session was doing, its next owner takes up."""
+    """Prepares the erasure's append. It decides nothing: the session's next owner takes up its work."""
     log, head = job.log, survey.history.head
     machine = Machine(log.fold(survey.history.reader, content=False), head.hash, job.clock, Sealer(os.urandom))
     entries = filter(None, [machine.offer(survey.erasure(job.by))])

@@ -119,7 +119,7 @@ class Survey:
         return MARK if isinstance(value, str) and value in self._hashes else value
 
     def erased(self) -> list[int]:
-        """Its events, inherited ones included, whose content goes."""
+        """Returns the events, inherited ones included, whose content is to be erased."""
         spans = {holder: range(first, last + 1) for holder, first, last in self.history.reader.spans}
         return sorted(seq for holder, seq in self._changes if seq in spans.get(holder, ()))
 
@@ -180,7 +180,7 @@ def own_content(event: ev.Event) -> list[Content]:
 
 
 def said_in(event: ev.Event) -> list[Content]:
-    """Its own content, but for its author."""
+    """Returns an event's own content, without its author."""
     return [content for content in own_content(event) if content != author_of(event)]
 
 

@@ -160,7 +160,7 @@ def _without(string: str, spans: Sequence[Span]) -> str:
 
 
 def strings_in(value: Any) -> Iterator[str]:
-    """Its values that say something."""
+    """Returns the strings in it that say something."""
     if isinstance(value, dict):
         value = [item for key, item in value.items() if not _is_fixed(value, key)]
     if isinstance(value, list):
@@ -175,7 +175,7 @@ def blank(value: Any) -> Any:
 
 
 def blank_block(block: Json) -> Json:
-    """Of the same kind, and for the same call, but saying nothing."""
+    """Returns an empty block of the same kind, for the same call."""
     kind = block["type"]
     if _media_kind(block):
         return {"type": kind, "source": _STAND_INS[kind]}

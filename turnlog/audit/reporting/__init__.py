@@ -20,7 +20,7 @@ from turnlog.version import __version__
 
 
 def report(log: Log, session: str, *, progress: Progress = silent) -> str:
-    """With its subagents. A damaged log is shown as far as it can be read, under a verdict that says so."""
+    """Makes the page for a session and its subagents. A damaged log is shown as far as it reads, and marked."""
     return written(log, session, progress)[0]
 
 

@@ -12,7 +12,7 @@ MATCHED_LINES_MAX = 500  # matching can take cubic time, so a longer change is s
 
 
 def proposed(tool: str, given: object) -> str:
-    """From the call alone, so with no line numbers."""
+    """Makes a diff from the call alone, so it has no line numbers."""
     fields = given if isinstance(given, dict) else {}
     old, new = (fields.get("old_string"), fields.get("new_string")) if tool == "Edit" else ("", fields.get("content"))
     if not (isinstance(old, str) and isinstance(new, str)):
