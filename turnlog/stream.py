@@ -7,7 +7,7 @@ from turnlog.actors.feeds import Lagged, Quiescent
 from turnlog.actors.handle import Receipt
 from turnlog.audit.subscription import Subscription, Update
 from turnlog.events import types as ev
-from turnlog.events.signals import Signal
+from turnlog.events.signals import Signal, TextDelta
 from turnlog.results import Result
 
 T = TypeVar("T")
@@ -123,7 +123,9 @@ class Stream:
         """Returns the items to pass on, and sets the result if they lead to it."""
         passed: list[ev.Event | Signal] = []
         for item in items:
-            if isinstance(item, Quiescent):
+            if type(item) is TextDelta:  # most items are, and this test is the quickest
+                passed.append(item)
+            elif isinstance(item, Quiescent):
                 if item.state.seq >= self._submitted and not self._closed:
                     self._result = Result.at_rest(item.state, self._output_type)
             elif not isinstance(item, Lagged):

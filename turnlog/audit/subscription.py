@@ -16,7 +16,7 @@ from turnlog.actors.feeds import ITEMS_MAX, Feed, Feeds, Quiescent
 from turnlog.actors.feeds import Lagged as Lagged
 from turnlog.audit.history import History
 from turnlog.events.content import contents_of
-from turnlog.events.signals import Signal, SubagentEvent
+from turnlog.events.signals import Signal, SubagentEvent, TextDelta
 from turnlog.events.types import Event
 from turnlog.store import Damaged, Log, StoreError
 
@@ -99,7 +99,9 @@ class Subscription:
         held, self._held = self._held, []
         passed: list[Update] = []
         for at, item in enumerate(held):
-            if isinstance(item, Event):
+            if type(item) is TextDelta:  # most items are, and this test is the quickest
+                pass
+            elif isinstance(item, Event):
                 if not self._placed:
                     self.seen, self._placed = item.seq - 1, True
                 if item.seq <= self.seen:  # it came from the log, so the deltas that led up to it are stale
