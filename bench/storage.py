@@ -36,6 +36,7 @@ TEXT = source_text()
 RESULT_CHARS = 2048
 SECRET = "alice.liddell@wonderland.example"
 TOKEN = "a-token-for-this-benchmark-alone"
+NO_COMPACTION = {"context_window": 10**7, "collapse_at": None, "autocompact": False, "clear_trigger_tokens": None}
 REPEATS = 15
 LONG_AGO = 1e9
 
@@ -62,7 +63,7 @@ def disk(store, sessions: int, steps: int, at_once: int) -> list[str]:
         return "Done."
 
     async def run(api) -> None:
-        async with Engine(store, client=api.client(), tools=[work], context_window=10**7) as engine:
+        async with Engine(store, client=api.client(), tools=[work], **NO_COMPACTION) as engine:
             for start in range(0, sessions, at_once):
                 turns = (engine.session().arun(f"Task {n:08}") for n in range(start, min(start + at_once, sessions)))
                 assert all(result.text == "Done." for result in await asyncio.gather(*turns))

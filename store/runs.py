@@ -1,8 +1,8 @@
 """Runs: consecutive records of one session, sealed together.
 
-A commit stores its records as a hot run, as they are. A packed run has more records and is compressed, and its
-envelopes leave out each `previous` hash that the envelope before gives. Envelopes and contents are sealed apart, so
-that a fold decrypts no content.
+A commit stores its records as a hot run, compressed quickly. A packed run has more records and is compressed well, and
+its envelopes leave out each `previous` hash that the envelope before gives. Envelopes and contents are sealed apart,
+so that a fold decrypts no content.
 """
 
 import struct
@@ -15,7 +15,7 @@ from turnlog.store import packing
 from turnlog.store.backend import Row
 from turnlog.store.keys import Cipher
 
-RECORDS_MAX = 256
+RECORDS_MAX = 512
 _BYTES_MAX = 512 << 10
 _OPENING = b"\x93\xc4\x20"  # of an envelope: an array of three, and then 32 bytes
 _LINK_BYTES = len(_OPENING) + 32
@@ -48,7 +48,8 @@ def seal(cipher: Cipher, rows: Sequence[Row], *, packed: bool) -> Iterator[Run]:
 def _sealed(cipher: Cipher, rows: Sequence[Row], packed: bool) -> Run:
     first, last, envelopes = rows[0].seq, rows[-1].seq, [row.envelope for row in rows]
     columns = _encode(list(_unlinked(envelopes)) if packed else envelopes), _encode([row.content for row in rows])
-    one, other = (packing.compress(data, well=True) if packed else packing.uncompressed(data) for data in columns)
+    one = packing.compress(columns[0], well=True) if packed else packing.uncompressed(columns[0])
+    other = packing.compress(columns[1], well=packed)
     sealed = cipher.seal(one, _place(b"e", first, last)), cipher.seal(other, _place(b"c", first, last))
     return Run(first, last, packed, *sealed)
 
