@@ -11,9 +11,10 @@ from audit.scenes import change_cell, overwrite, stored
 from store_support import Writer, said
 from support import python
 
-from turnlog import StoreError, open_log
+from turnlog import StoreError, audit, open_log
 from turnlog.store import Damaged, UnknownEvent
-from turnlog.store.local import generation
+from turnlog.store.local import folder, generation
+from turnlog.store.local.tables import run_key
 
 
 @pytest.fixture
@@ -70,8 +71,8 @@ time.sleep(60)
     ("table", "seq", "edit", "problem"),
     [
         ("envelopes", 4, lambda value: value.replace(b"next", b"n\0xt"), "fields"),
-        ("envelopes", 4, lambda value: value[:-1] + b"\xa1x", "hash"),
-        ("envelopes", 5, lambda value: value[:-1] + b"\xa1x", "head"),
+        ("envelopes", 4, lambda value: value.replace(b"\xa4next", b"\xa3now"), "hash"),
+        ("envelopes", 5, lambda value: value.replace(b"\xa4next", b"\xa3now"), "head"),
         ("envelopes", 4, lambda value: value[:40], "decoded"),
         ("envelopes", 4, lambda value: None, "missing"),
         ("envelopes", 5, lambda value: None, "missing"),
@@ -138,3 +139,53 @@ def test_git_ignores_a_store_in_a_repository(tmp_path):
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     open_log(tmp_path / "agent").close()
     assert subprocess.check_output(["git", "status", "--porcelain"], cwd=tmp_path) == b""
+
+
+def test_a_killed_reader_does_not_keep_the_store_growing(log, store, monkeypatch):
+    monkeypatch.setattr(folder, "UPKEEP_S", 0.0)
+    read = "import sys, turnlog; turnlog.open_log(sys.argv[1]).backend.files.transact(lambda *_: input('\\n'))"
+    monkeypatch.setattr(log.backend.files, "_upkeep_at", 0.0)
+    writer = Writer(log, "busy")
+    with python(read, store, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        reader.stdout.readline()
+        reader.kill()
+    before = log.backend.files.data_bytes()
+    for _ in range(100):
+        writer.write(said("x"))
+    assert log.backend.files.data_bytes() - before < 400_000  # each commit frees five pages or more
+
+
+def test_a_store_that_is_at_its_size_can_still_delete_and_then_has_room(store):
+    with open_log(store, bytes_max=500_000) as log:
+        Writer(log, "large").write(said(os.urandom(300_000).hex()))
+        log.release("large")
+        batch = Writer(log, "next").batch(said(os.urandom(300_000).hex()))
+        assert "raise store_bytes_max" in str(log.commit([batch])[0])
+        audit.delete(log, "large")
+        assert log.append(batch).seq == 3
+
+
+def test_it_opens_under_a_limit_on_address_space_and_again_in_a_forked_child(log, store):
+    code = """
+import os, resource, sys, turnlog
+resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+log = turnlog.open_log(sys.argv[1])
+if not os.fork():
+    try:
+        log.head("s")
+    except turnlog.StoreError as error:
+        print("forked" in str(error), turnlog.open_log(sys.argv[1]).state("s").seq, flush=True)
+    os._exit(0)
+os.wait()
+print(log.state("s").seq)
+"""
+    assert python(code, store, stdout=subprocess.PIPE).communicate()[0].split() == ["True", "5", "5"]
+
+
+def test_a_changed_byte_on_disk_is_named_by_its_event(store):
+    with open_log(store) as log:
+        Writer(log, "s").write(said("one"))
+        change(log, "hot", run_key(1, 3), lambda value: value[:-1] + bytes([value[-1] ^ 1]))
+        log.backend.packer.pack()
+        with pytest.raises(Damaged, match="event 3: its content"):
+            list(log.events("s"))
