@@ -68,8 +68,8 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.InputReceived():
             wanted = not state.keys.input_of(event.key)
             if wanted and state.queue:
-                waiting = [queued.received for queued in state.queue]
-                check_room(state.settings, waiting, event, counts_bytes=state.config.rules_version >= 2)
+                inputs = [queued.received for queued in state.queue]
+                check_room(state.settings, inputs, event, counts_bytes=state.config.rules_version >= 2)
         case ev.ApprovalAnswered():
             _check_waiting(state, event)
             wanted = True
