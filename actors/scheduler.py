@@ -28,7 +28,9 @@ class Scheduler(Worker):
 
 
 def _is_open(log: Log, session: str) -> bool:
-    return not log.is_at_rest(session)
+    waiting = log.backend.inbox(session)  # first: whoever takes a message moves the head
+    head = log.backend.head(session)
+    return bool(waiting or (head and not head.deleted_by and head.status != "idle"))
 
 
 def _skipped(job: Job, request: ev.RunRequested, why: str) -> ev.RunStarted:

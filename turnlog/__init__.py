@@ -10,6 +10,7 @@ from turnlog.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from turnlog.actors.executor.context import ToolContext as ToolContext
+    from turnlog.actors.executor.tool import Defer as Defer
     from turnlog.actors.executor.tool import OutcomeUnknown as OutcomeUnknown
     from turnlog.actors.executor.tool import ToolError as ToolError
     from turnlog.actors.hooks.approver import Allow as Allow
@@ -36,12 +37,13 @@ if TYPE_CHECKING:
     from turnlog.store import UnknownSession as UnknownSession
     from turnlog.store import open_log as open_log
     from turnlog.tools.functions import tool as tool
+    from turnlog.waits import Schedule as Schedule
 
 _MODULES = {
     "actors.resources": ("MissingTools", "NoCredentials"),
     "actors.hooks.approver": ("Allow", "Deny", "Pending"),
     "actors.hooks.hook": ("Hook",),
-    "actors.executor.tool": ("OutcomeUnknown", "ToolError"),
+    "actors.executor.tool": ("Defer", "OutcomeUnknown", "ToolError"),
     "actors.executor.context": ("ToolContext",),
     "tools.functions": ("tool",),
     "engine": ("Engine",),
@@ -51,6 +53,7 @@ _MODULES = {
     "results": ("Result",),
     "session": ("Session",),
     "store": ("SessionBusy", "StoreError", "UnknownSession", "open_log"),
+    "waits": ("Schedule",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 if not TYPE_CHECKING:

@@ -23,6 +23,7 @@ from turnlog.store import Log, SessionBusy, UnknownSession
 
 INTERRUPT_WAIT_S = 5.0
 CREATION_WAIT_S = 5.0
+_INPUTS = (ev.InputReceived, ev.ScheduleSet)
 
 
 async def deliver(
@@ -30,13 +31,13 @@ async def deliver(
     labels: Labels | None = None,
 ) -> bool:  # fmt: skip
     """Return once the event is on disk. False if it was a repeat, or meant nothing."""
-    create = isinstance(event, ev.InputReceived)
+    create = isinstance(event, _INPUTS)
     try:
         receipt = await runtime.submit(session, [*before, event], overrides=overrides, create=create, labels=labels)
         await check_repeat(runtime, session, event, receipt)
         return any(type(logged) is type(event) for logged in receipt.events)
     except (SessionBusy, MissingTools) as obstacle:
-        if isinstance(obstacle, NoCredentials) and create:
+        if isinstance(obstacle, NoCredentials) and isinstance(event, ev.InputReceived):
             raise
         posted = await runtime.services.threads.run(post, runtime, session, event, overrides, labels)
         if posted and isinstance(obstacle, SessionBusy):
@@ -55,9 +56,10 @@ def post(
     try:
         state = log.with_inbox(session, content=bool(overrides))
     except UnknownSession:  # its owner is creating it just now
-        if not isinstance(event, ev.InputReceived):
+        if not isinstance(event, _INPUTS):
             raise
-        check_room(Settings(), [one for _, one in log.inbox(session) if isinstance(one, ev.InputReceived)], event)
+        if isinstance(event, ev.InputReceived):
+            check_room(Settings(), [one for _, one in log.inbox(session) if isinstance(one, ev.InputReceived)], event)
     else:
         logged = state.config.overrides.value if overrides and state.config.overrides else {}
         if changed := [name for name, value in loggable(overrides or {}).items() if logged.get(name, {}) != value]:
@@ -68,7 +70,7 @@ def post(
             _check_key(runtime, state, event)
             return False
     runtime.services.post(session, event)
-    if isinstance(event, ev.InputReceived) and event.key:  # another sender may have got in first with this key
+    if isinstance(event, _INPUTS) and event.key:  # another sender may have got in first with this key
         with suppress(UnknownSession):
             _check_key(runtime, log.with_inbox(session, content=False), event)
     return True
@@ -84,15 +86,16 @@ def _await_creation(log: Log, session: str) -> None:
 
 async def check_repeat(runtime: Runtime, session: str, event: ev.Event, receipt: Receipt) -> None:
     """Raise `KeyConflict` if the event was dropped as the repeat of an input that said something else."""
-    if isinstance(event, ev.InputReceived) and not any(isinstance(e, ev.InputReceived) for e in receipt.events):
+    if isinstance(event, _INPUTS) and not any(isinstance(e, _INPUTS) for e in receipt.events):
         await runtime.services.threads.run(_check_key, runtime, receipt.state, event)
 
 
 def _check_key(runtime: Runtime, state: State, event: ev.Event) -> None:
-    if not isinstance(event, ev.InputReceived) or not (seq := state.keys.input_of(event.key)):
+    if not isinstance(event, _INPUTS) or not (seq := state.keys.input_of(event.key)):
         return
-    queued = (queued.received for queued in state.queue if queued.received.seq == seq)
-    first = next((received for received in queued if not received.blocks[0].content.seq), None)  # it is in the inbox
+    waiting: list[ev.InputReceived | ev.ScheduleSet] = [queued.received for queued in state.queue]
+    waiting += [schedule.terms for schedule in state.schedules]
+    first = next((one for one in waiting if one.seq == seq and not one.blocks[0].content.seq), None)  # in the inbox
     first = first or cast(ev.InputReceived, next(runtime.services.log.events(state.session, seq - 1, seq)))
     said = [block.content for block in runtime.services.secrets.masked(state.session, event).blocks]
     if len(said) != len(first.blocks) or not all(map(_same, (block.content for block in first.blocks), said)):
@@ -122,11 +125,13 @@ async def interrupt(runtime: Runtime, session: str, by: str) -> bool:
 
 
 async def is_at_rest(runtime: Runtime, session: str) -> bool:
-    """Whether it has no open turn, no queued input and nothing in its inbox."""
+    """Whether it has no open turn, no queued input, no timer that is due and nothing in its inbox."""
 
     def look() -> bool:
         inbox = runtime.services.log.backend.inbox(session)  # first: whoever takes it moves the head
         head = runtime.services.log.backend.head(session)
-        return not inbox and (head is None or head.status == "idle")
+        return not inbox and (
+            head is None or (head.status == "idle" and not 0 < head.wake_at <= runtime.services.clock())
+        )
 
     return await runtime.services.threads.run(look)

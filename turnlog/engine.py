@@ -38,6 +38,7 @@ class Engine:
     approver: called with a `Pending` for each call that needs approval.
     client: a configured anthropic SDK client, blocking or async.
     key: the store's master key: the path of its file, or its bytes. By default, `TURNLOG_KEY_FILE` names it.
+    recover: carry on with every session in the store that has work and no owner, as the daemon does.
     inherit: a reopened session keeps the options that it was logged with, in place of this engine's.
     """
 
@@ -53,6 +54,7 @@ class Engine:
         clock: Callable[[], float] = time.time,
         ids: Callable[[], str] = lambda: str(uuid.uuid4()),
         inherit: bool = False,
+        recover: bool = False,
         requests_max: int = 1000,
         key: Key = None,
         store_bytes_max: int | None = None,
@@ -76,6 +78,8 @@ class Engine:
         self.runtime: Runtime = self.call(start())
         self.secrets = self.runtime.services.secrets  # the values that are masked, and kept from child processes
         self.subscriptions = Subscriptions(self.log, self.runtime.feeds, self.runtime.live)
+        if recover:
+            self._thread.loop.call_soon_threadsafe(self.runtime.recovery.sweep)
 
     def session(
         self, id: str | None = None, *, messages: Sequence[Mapping[str, Any]] | None = None,

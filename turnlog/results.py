@@ -14,6 +14,7 @@ from turnlog.events.usage import Usage, total
 
 _PARKED = {
     "approval": "The turn is waiting for approval.",
+    "result": "The turn is waiting for a result.",
     "rate_limit": "The turn is waiting for a rate limit to reset.",
     "crash_loop": "The turn is parked because its process died each time that it was resumed. Resume it with force.",
 }
@@ -70,7 +71,7 @@ class Result:
         parked = state.turn and state.turn.parked
         if parked:
             so_far = end_turn(state, "completed", Content.of(_PARKED[parked.reason]))
-            pending = tuple(Pending.of(state.session, request) for request in state.pending)
+            pending = tuple(Pending.of(state.session, request, state) for request in state.pending)
             changes = {"pending": pending, "parked_for": parked.reason, "retry_at": parked.until}
             return cls.of(state.session, so_far, reason="parked", is_error=parked.reason == "crash_loop", **changes)
         if state.last:

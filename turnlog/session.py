@@ -1,9 +1,10 @@
 """A handle on one session. It holds nothing but an id: the session itself is its log."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol
 
-from turnlog import control, messages
+from turnlog import control, messages, waits
 from turnlog.actors.handle import Events, Receipt
 from turnlog.actors.hooks.approver import Allow, Deny, Pending
 from turnlog.actors.runtime import Runtime
@@ -93,12 +94,43 @@ class Session:
     async def aresume(self, *, force: bool = False) -> Result:
         return await self._stream(_resumption(force), only=_ENDINGS).afinish()
 
-    def send(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> bool:
-        """Queue input, and return once it is on disk. False if `key` has been seen."""
-        return self.engine.call(self._deliver(_input(content, when, key, by)))
+    def send(
+        self, content: Input, *, when: When = "next", key: str = "", by: str = "", at: datetime | None = None
+    ) -> bool:
+        """Queue input, for now or for the time `at`, and return once it is on disk. False if `key` has been seen."""
+        return self.engine.call(self._send(_input(content, when, key, by), at))
 
-    async def asend(self, content: Input, *, when: When = "next", key: str = "", by: str = "") -> bool:
-        return await self.engine.acall(self._deliver(_input(content, when, key, by)))
+    async def asend(
+        self, content: Input, *, when: When = "next", key: str = "", by: str = "", at: datetime | None = None
+    ) -> bool:
+        return await self.engine.acall(self._send(_input(content, when, key, by), at))
+
+    def schedule(
+        self, name: str, content: Input, *, cron: str, tz: str = "UTC", fresh: bool = False, by: str = ""
+    ) -> None:
+        """Give this input at each time that `cron` names; with `fresh`, to a new session each time."""
+        self.engine.call(self._schedule(name, _input(content, "next", "", by), cron, tz, fresh))
+
+    async def aschedule(
+        self, name: str, content: Input, *, cron: str, tz: str = "UTC", fresh: bool = False, by: str = ""
+    ) -> None:
+        await self.engine.acall(self._schedule(name, _input(content, "next", "", by), cron, tz, fresh))
+
+    def unschedule(self, name: str, *, by: str = "") -> bool:
+        """Cancel a timer. False if there is none of that name."""
+        return self.engine.call(self._unschedule(name, by))
+
+    async def aunschedule(self, name: str, *, by: str = "") -> bool:
+        return await self.engine.acall(self._unschedule(name, by))
+
+    def resolve(self, call: str | Pending, result: object = None, *, error: str | None = None, by: str = "") -> None:
+        """Give a deferred call its result, once. `resume` waits for the rest of the turn."""
+        self.engine.call(self._resolve(call, result, error, by))
+
+    async def aresolve(
+        self, call: str | Pending, result: object = None, *, error: str | None = None, by: str = ""
+    ) -> None:
+        await self.engine.acall(self._resolve(call, result, error, by))
 
     async def adeliver(self, event: ev.Event) -> bool:
         """Log a ready-made input, answer or request, and act on it. False if it was a repeat or meant nothing."""
@@ -174,8 +206,16 @@ class Session:
     @property
     def pending(self) -> tuple[Pending, ...]:
         """The questions that wait for an answer, its subagents' included."""
-        requests = self.engine.log.with_inbox(self.id).pending if self.exists else ()
-        return tuple(Pending.of(self.id, request) for request in requests)
+        state = self._with_inbox()
+        return tuple(Pending.of(self.id, request, state) for request in state.pending)
+
+    @property
+    def schedules(self) -> tuple[waits.Schedule, ...]:
+        """Its timers, the soonest first."""
+        return waits.schedules_of(self._with_inbox())
+
+    def _with_inbox(self) -> State:
+        return self.engine.log.with_inbox(self.id) if self.exists else State(session=self.id)
 
     def messages(self) -> "list[Message]":
         """The conversation as a person would see it: all that was said, with each call and what came of it."""
@@ -227,6 +267,22 @@ class Session:
         delivered = await control.deliver(runtime, self.id, event, opening, self._overrides, self._labels)
         self._overrides = self._seed = None
         return delivered
+
+    async def _send(self, input: ev.InputReceived, at: datetime | None) -> bool:
+        return await self._deliver(input if at is None else waits.timed(input, at))
+
+    async def _schedule(self, name: str, input: ev.InputReceived, cron: str, tz: str, fresh: bool) -> None:
+        await self._deliver(waits.recurring(input, name, cron, tz, fresh, self.engine.clock()))
+
+    async def _unschedule(self, name: str, by: str) -> bool:
+        return await self._deliver(ev.ScheduleCancelled(name=waits.schedule_name(name), by=_author(by)))
+
+    async def _resolve(self, call: str | Pending, result: object, error: str | None, by: str) -> None:
+        runtime, id = self.engine.runtime, call.id if isinstance(call, Pending) else call
+        event = await runtime.services.threads.run(
+            waits.resolution, self.engine.log, self.id, id, result, error, _author(by)
+        )
+        await (self.engine.session(root_of(self.id)) if event.origin else self)._deliver(event)
 
     async def _interrupt(self, by: str) -> bool:
         self._opening()

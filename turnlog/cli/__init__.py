@@ -16,6 +16,8 @@ COMMANDS = {
     "approve": ("turns", "Let a waiting call run"),
     "deny": ("turns", "Refuse a waiting call"),
     "send": ("turns", "Queue input for a session, whoever runs it"),
+    "resolve": ("turns", "Give a deferred call its result"),
+    "schedule": ("schedule", "Set, list or cancel a session's timers"),
     "interrupt": ("turns", "End a session's open turn, whoever runs it"),
     "sessions": ("inspect", "List and search sessions"),
     "show": ("inspect", "Print a session's events"),

@@ -1,0 +1,86 @@
+"""From a caller's result or timer to the event that logs it, and from a logged timer to what callers see."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec.structs import asdict
+
+from turnlog.actors.executor.output import as_result
+from turnlog.events import cron as crons
+from turnlog.events import types as ev
+from turnlog.events.blocks import result_block, text_of
+from turnlog.events.errors import Refused
+from turnlog.events.rules.deferrals import admit_result
+from turnlog.events.state import State
+from turnlog.messages import label
+from turnlog.store import Log
+from turnlog.store.log import SUBAGENT_MARK
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    """A timer that has yet to fire."""
+
+    name: str
+    text: str
+    next_at: datetime
+    cron: str = ""  # empty if it fires once
+    tz: str = "UTC"
+    fresh: bool = False
+    by: str = ""
+    last_session: str = ""  # of a fresh schedule: where it last ran
+
+
+def schedules_of(state: State) -> tuple[Schedule, ...]:
+    """The soonest first."""
+    return tuple(
+        Schedule(
+            one.name, text_of(one.terms.blocks), datetime.fromtimestamp(one.due, UTC), one.terms.cron, one.terms.tz,
+            one.terms.fresh, one.terms.by, one.session,
+        )
+        for one in state.schedules
+    )  # fmt: skip
+
+
+def timed(input: ev.InputReceived, at: datetime) -> ev.ScheduleSet:
+    """The input, for a later time."""
+    if not isinstance(at, datetime) or at.utcoffset() is None:
+        raise Refused("at must be a datetime with a time zone")
+    return _timer(input, due=at.timestamp())
+
+
+def recurring(input: ev.InputReceived, name: str, cron: str, tz: str, fresh: bool, now: float) -> ev.ScheduleSet:
+    """The input, at each time that `cron` names."""
+    if not (due := crons.next_due(label(cron, "cron"), label(tz, "tz"), now)):
+        raise Refused(f"the cron expression {cron!r} never comes due")
+    return _timer(input, name=schedule_name(name), due=due, cron=cron, tz=tz, fresh=bool(fresh))
+
+
+def _timer(input: ev.InputReceived, **terms: object) -> ev.ScheduleSet:
+    return ev.ScheduleSet(**asdict(input) | terms)
+
+
+def schedule_name(name: str) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise Refused(f"{name!r:.80} cannot name a schedule: use up to 64 letters, digits and _ . -")
+    return name
+
+
+def resolution(log: Log, session: str, call: str, result: object, error: str | None, by: str) -> ev.CallResolved:
+    """The event for the root of `session`. For a subagent it reads the log, and so blocks."""
+    if error is not None and result is not None:
+        raise Refused("give a result or an error, not both")
+    call = label(call, "call")
+    try:
+        block = as_result(call, result) if error is None else result_block(call, str(error), is_error=True)
+    except Exception as problem:
+        raise Refused(f"the result cannot be used: {problem}") from None
+    if SUBAGENT_MARK not in session:
+        return ev.CallResolved(id=call, result=block, by=by)
+    state = log.state(session, content=False)
+    admit_result(state, ev.CallResolved(id=call, result=block))
+    tool = own.block.name if (own := state.resolvable(call)) else ""
+    return ev.CallResolved(id=call, result=block, by=by, origin=session, tool=tool)
