@@ -4,6 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from turnlog.testing.crashes import CrashTestFailed as CrashTestFailed
+    from turnlog.testing.crashes import crash_test as crash_test
     from turnlog.testing.invariants import check_invariants as check_invariants
     from turnlog.testing.recorded import RecordingMismatch as RecordingMismatch
     from turnlog.testing.recorded import rerun as rerun
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that using one part never needs another's dependencies.
 _EXPORTS = {
     "Agent": "simulator",
+    "CrashTestFailed": "crashes",
+    "crash_test": "crashes",
     "History": "simulator",
     "check_invariants": "invariants",
     "RecordingMismatch": "recorded",

@@ -8,6 +8,7 @@ import pytest
 
 if TYPE_CHECKING:
     from turnlog.engine import Engine
+    from turnlog.testing.harness import Point
     from turnlog.testing.server.server import ScriptedAPI
 
 
@@ -43,3 +44,12 @@ def turnlog_engine(
     with open_log(store) as log:
         for head in log.sessions():
             check_invariants(log.events(head.session), at_rest=False)
+
+
+@pytest.fixture
+def turnlog_crashes(tmp_path: Any, monkeypatch: pytest.MonkeyPatch) -> Callable[..., list["Point"]]:
+    """`turnlog.testing.crash_test`, working in `tmp_path`."""
+    from turnlog.testing.crashes import crash_test
+
+    monkeypatch.chdir(tmp_path)
+    return crash_test
