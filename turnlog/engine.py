@@ -6,7 +6,9 @@ import os
 import threading
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Self, TypeVar
 
 from turnlog import messages as inputs
@@ -29,6 +31,17 @@ from turnlog.store.log import SUBAGENT_MARK, check_id
 
 T = TypeVar("T")
 CLOSE_GRACE_S = 3.0
+_DORMANT = ContextVar("dormant", default=False)
+
+
+@contextmanager
+def dormant() -> Iterator[None]:
+    """Engines that are made inside it ignore `recover`, so that loading a program to test it resumes no session."""
+    token = _DORMANT.set(True)
+    try:
+        yield
+    finally:
+        _DORMANT.reset(token)
 
 
 class Engine:
@@ -78,7 +91,7 @@ class Engine:
         self.runtime: Runtime = self.call(start())
         self.secrets = self.runtime.services.secrets  # the values that are masked, and kept from child processes
         self.subscriptions = Subscriptions(self.log, self.runtime.feeds, self.runtime.live)
-        if recover:
+        if recover and not _DORMANT.get():
             self._thread.loop.call_soon_threadsafe(self.runtime.recovery.sweep)
 
     def session(
