@@ -29,13 +29,13 @@ Effect = Literal[
 UNKNOWN_WORD = "…"
 NARROW_MODES: tuple[Mode, ...] = ("plan", "dontAsk")
 _MODES: dict[str, Mode] = {mode: mode for mode in get_args(Mode)} | {"manual": "default"}
+_MODES["auto"] = "default"  # there is no classifier, so what it would judge asks
 
 
 def parse_mode(text: str) -> Mode:
     if text in _MODES:
         return _MODES[text]
-    cause = "needs a classifier, which turnlog does not have" if text == "auto" else "is unknown"
-    raise ConfigError(f"The permission mode {text!r} {cause}. Use one of: {', '.join(get_args(Mode))}.")
+    raise ConfigError(f"The permission mode {text!r} is unknown. Use one of: {', '.join(get_args(Mode))}.")
 
 
 class Rule(msgspec.Struct, frozen=True):

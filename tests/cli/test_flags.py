@@ -78,7 +78,7 @@ def test_mcp_servers_come_inline_or_as_files(tmp_path):
         (["-p", "hi", "--max-turns", "0"], "max_turns"),
         (["-p", "hi", "--set", "retrys_max=1"], "did you mean retries_max"),
         (["-p", "hi", "--set", "retries_max=-1"], "retries_max"),
-        (["-p", "hi", "--permission-mode", "auto"], "classifier"),
+        (["-p", "hi", "--permission-mode", "automatic"], "is unknown"),
         (["-p", "hi", "--tools", "NotebookEdit"], "no built-in tool NotebookEdit"),
         (["-p", "hi", "--json-schema", "{"], "not valid JSON"),
         (["-p", "hi", "--json-schema", '{"type": 3}'], "not a valid JSON Schema"),

@@ -61,10 +61,11 @@ def test_only_a_rule_that_names_a_tool_lifts_its_need_for_approval():
     assert decide(REFUND, allow=["*", "ref*", "Refund"]) == Verdict("ask", "needs_approval")
 
 
-def test_manual_is_default_and_auto_is_refused():
+def test_manual_is_default_and_so_is_auto():
+    assert Policy(mode="auto") == Policy()
     assert policy_of(Content.of(Policy(mode="manual"))) == Policy()
-    with pytest.raises(ConfigError, match="'auto' needs a classifier"):
-        Policy(mode="auto")
+    with pytest.raises(ConfigError, match="'automatic' is unknown"):
+        Policy(mode="automatic")
 
 
 @pytest.mark.parametrize(

@@ -141,10 +141,10 @@ def test_a_client_converses_approves_interrupts_and_changes_model_and_mode(optio
             assert 0 < usage["totalTokens"] < usage["maxTokens"] == 1_000_000
             assert await client.get_mcp_status() == {"mcpServers": []}
 
-            await client.set_permission_mode("default")
+            assert await client.set_permission_mode("auto") == {"mode": "default"}
             api.add(call("Bash", command="touch bound"), "Done.")
             await turn(client, "and now")
-            for refused in (client.set_permission_mode("auto"), client.toggle_mcp_server("x", False)):
+            for refused in (client.reconnect_mcp_server("x"), client.toggle_mcp_server("x", False)):
                 with pytest.raises(Exception, match=r"turnlog does not (have|support)"):
                     await refused
             return messages[-1].session_id
@@ -176,8 +176,9 @@ def test_resume_fork_and_budget(options, api, make_engine):
     assert (b"Two." in body, b"Three." in body) == (True, False)
 
 
-def test_what_is_not_supported_is_named_in_the_callers_exception(options):
+def test_what_is_not_supported_is_named_in_the_callers_exception(options, store):
+    open_log(store).close()
     with pytest.raises(Exception, match="--plugin-dir is not supported"):
         query("hi", options(plugins=[{"type": "local", "path": "plugin"}]))
-    with pytest.raises(Exception, match="'auto' needs a classifier"):
-        query("hi", options(permission_mode="auto"))
+    with pytest.raises(Exception, match="No conversation found with session ID: absent"):
+        query("hi", options(resume="absent"))

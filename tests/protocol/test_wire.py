@@ -3,7 +3,6 @@
 import json
 import os
 import sys
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -112,6 +111,9 @@ def test_garbage_is_skipped_or_answered_and_the_session_goes_on(connect, api, ca
         ({"hooks": {"PreToolUze": [{"hookCallbackIds": ["h"]}]}}, "did you mean PreToolUse"),
         ({"hooks": {"PreToolUse": [{"matcher": "Bash"}]}}, "hookCallbackIds"),
         ({"agents": {"a": {"description": "d", "memory": "user"}}}, "does not support memory"),
+        ({"hooks": {"ConfigChange": [{"hookCallbackIds": ["h"]}]}}, "ConfigChange"),
+        ({"toolAliases": {"Bash": "mcp__box__run"}}, "tool_aliases"),
+        ({"sdkMcpServers": ["a"], "sdkMcpServerConfigs": {"a": {"tools": [{"name": "pay"}]}}}, "tool policies"),
     ],
 )
 def test_nothing_runs_after_a_failed_initialize(connect, api, fields, cause):
@@ -139,18 +141,74 @@ def test_a_call_runs_only_on_a_clear_allow(connect, api, tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_a_turn_left_open_is_finished_first_and_its_result_is_not_taken_for_the_prompts(connect, api, make_engine):
-    api.add(Stall("Working"), Stall(until=(prompted := threading.Event()), then="One."), "Two.")
-    with make_engine() as engine:
-        engine.session("s").send("one")
+def test_a_killed_runs_work_takes_no_step_before_the_new_prompt_is_heard(connect, api, make_engine, tmp_path):
+    api.add(Stall("Working"), call("Bash", command="touch a"), "Stopped.")
+    with make_engine(tools=["Bash"]) as engine:
+        old = engine.session("s", this_run={"permission_mode": "bypassPermissions"})
+        old.send("one")
         api.wait_for(1)
+        old.send("queued")
+    looker = connect("--resume=s")
+    assert (looker.control("initialize")["response"]["session_state"], looker.finish()) == ("idle", 0)
     client = connect("--resume=s")
-    assert client.control("initialize")["response"]["session_state"] == "running"
-    client.write(user("two"))
-    client.control("mcp_status")
-    prompted.set()
-    assert client.until("other_result")["result"] == "One."
-    assert (client.finish(), [line["result"] for line in results(client)]) == (0, ["Two."])
+    for subtype, fields in [("initialize", {}), ("set_model", {"model": "haiku"}), ("interrupt", {})]:
+        assert client.control(subtype, **fields)["subtype"] == "success"
+    client.write(user("Stop!"))
+    assert client.until("other_result")["terminal_reason"] == "aborted_streaming"
+    assert (client.finish(), [line["result"] for line in results(client)]) == (0, ["Stopped."])
+    assert (b"Stop!" in api.requests[1].body, api.requests[1].model) == (True, "claude-haiku-5-5")
+    assert not (tmp_path / "a").exists()
+
+
+def test_waiting_prompts_can_be_taken_back_or_overtaken(connect, api):
+    api.add(Stall("One"), Stall("Five"), "Six.")
+    client = connect()
+    client.write(*(user(f"prompt {n}", uuid=str(n)) for n in (1, 2, 3, 4)))
+    api.wait_for(1)
+    taken_back = [client.control("cancel_async_message", message_uuid=uuid)["response"]["cancelled"] for uuid in "133"]
+    assert taken_back == [False, True, False]
+    assert client.control("interrupt", cancel_queued=True)["response"] == {"cancelled": ["2", "4"], "still_queued": []}
+    client.write(user("prompt 5", uuid="5"))
+    api.wait_for(2)
+    client.write(user("prompt 6", uuid="6", priority="now"))
+    assert client.finish() == 0
+    ended = [(line["user_message_uuid"], line["terminal_reason"]) for line in results(client)]
+    assert ended == [("1", "aborted_streaming"), ("5", "aborted_streaming"), ("6", "completed")]
+    assert [n for n in range(1, 7) if b"prompt %d" % n in api.requests[-1].body] == [1, 5, 6]
+
+
+def test_a_prompts_fields_are_obeyed_or_refused(connect, api):
+    api.add("One.", "Two.")
+    client, peer = connect("--replay-user-messages", ""), {"kind": "peer", "from": "other"}
+    for prompt, answer in [
+        (user("/clear", uuid="a", origin=peer), "One."),
+        (user("again", uuid="a"), "received already"),
+        (user("only context", shouldQuery=False), "shouldQuery"),
+        (user("see", pasted_content=["a paste"]), "Two."),
+        (user([{"type": "text", "text": "/clear"}]), "Cleared"),
+    ]:
+        client.write(prompt)
+        assert answer in client.until("result")["result"]
+    echo = next(line for line in client.heard if line.get("isReplay"))
+    assert (echo["uuid"], echo["origin"], results(client)[0]["origin"]) == ("a", peer, peer)
+    assert (b"a paste" in api.requests[1].body, b"only context" in api.requests[1].body) == (True, False)
+    assert [line["type"] for line in client.heard].count("conversation_reset") == 1
+
+
+def test_settings_change_key_by_key_and_a_bad_change_leaves_them_as_they_were(connect, api, tmp_path):
+    api.add(*[[call("Bash", command=f"touch {name}$SUFFIX") for name in "ab"], "Done."] * 2)
+    client = connect("--dangerously-skip-permissions")
+    given = {"env": {"SUFFIX": "1"}, "permissions": {"deny": ["Bash"]}}
+    assert client.control("initialize", settings=given)["response"]["settings_applied"]
+    for bad in ({"permissions": {"deny": ["Bash("]}}, {"agent": "reviewer"}, {"effortLevel": "most"}):
+        assert client.control("apply_flag_settings", settings=bad)["subtype"] == "error"
+    client.write(user("go"))
+    assert (len(client.until("result")["permission_denials"]), list(tmp_path.iterdir())) == (2, [])
+    client.control("apply_flag_settings", settings={"permissions": None, "effortLevel": "low"})
+    client.write(user("again"))
+    client.until("result")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a1", "b1"]
+    assert api.requests[-1].json["output_config"] == {"effort": "low"}
 
 
 def test_a_parked_call_is_put_to_the_next_client(connect, api, tmp_path):

@@ -33,7 +33,7 @@ class Restored(msgspec.Struct, frozen=True):
 
 
 class Rewound(msgspec.Struct, frozen=True):
-    session: str  # the fork; empty for a dry run
+    session: str  # the fork; empty if there is none
     files: tuple[Restored, ...]
     kept: tuple[str, ...] = ()  # files that were created since, and are left because of `not_undone`
     not_undone: tuple[str, ...] = ()  # commands that may have changed something, and the names of such tools
@@ -68,7 +68,7 @@ def rewind(
     log: Log,
     session: str,
     to: int,
-    new_id: str,
+    new_id: str | None,
     *,
     force: bool = False,
     dry_run: bool = False,
@@ -77,7 +77,8 @@ def rewind(
 ) -> Rewound:
     """Forks at `to` and restores the files. Nothing is touched unless every file can be put back.
 
-    `force` overwrites what others have changed since, and removes created files even after a command.
+    `force` overwrites what others have changed since, and removes created files even after a command. Without
+    `new_id` there is no fork.
     """
     from turnlog.tools.builtin import files
 
@@ -108,7 +109,7 @@ def rewind(
         if problems:
             more = f", and {len(problems) - _NAMED_MAX} more" if len(problems) > _NAMED_MAX else ""
             raise Refused(f"nothing was rewound, because of {', '.join(problems[:_NAMED_MAX])}{more}")
-        branch = "" if dry_run else fork(log, session, to, new_id, clock=clock)
+        branch = "" if dry_run or new_id is None else fork(log, session, to, new_id, clock=clock)
         for write, seen in () if dry_run else due:
 
             def unchanged(path: str = write.plan.path, seen: str | None = seen) -> None:

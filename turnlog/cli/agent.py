@@ -12,6 +12,9 @@ _UNSUPPORTED = {
     "--plugin-dir": "put the plugin's skills, commands and agents under .claude/",
     "--session-mirror": "the store is already durable, and `turnlog export` copies a session",
     "--resume-drops-turn": "--resume-session-at with --fork-session drops nothing from the log",
+    "--agent": "give the agent's prompt, tools and model as the session's own",
+    "--managed-settings": "use --settings, or the managed settings file",
+    "--project-config-root": "settings are found from the working folder",
 }
 _LINE_BYTES_MIN = 100_000
 
@@ -31,8 +34,12 @@ def agent_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--permission-prompt-tool", metavar="stdio", help="ask the client about calls")
     for flag in _UNSUPPORTED:
         group.add_argument(flag, nargs="?", const="", help=argparse.SUPPRESS)
-    for flag in ("--await-initialize", "--allow-dangerously-skip-permissions"):  # both are always so
+    group.add_argument("--permission-prompts", choices=("host", "none"), help=argparse.SUPPRESS)
+    # The SDKs pass these. Each is always so, or asks only for a debug log, which the session's own log replaces.
+    for flag in ("--await-initialize", "--allow-dangerously-skip-permissions", "--debug", "--debug-to-stderr"):
         group.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
+    for flag in ("--initialize-fields", "--debug-file"):
+        group.add_argument(flag, help=argparse.SUPPRESS)
     add_session_flags(parser)
     add_engine_flags(parser)
     parser.set_defaults(usage_error=parser.error, prompt_after_list=None)
@@ -83,11 +90,13 @@ def _check_usage(args: argparse.Namespace) -> None:
     if args.input_format == "stream-json":
         if args.output_format != "stream-json":
             args.usage_error("--input-format stream-json needs --output-format stream-json")
-        if args.prompt or args.prompt_after_list:
+        if any(args.prompt) or args.prompt_after_list:  # an SDK passes a flag's empty value as a word
             args.usage_error("with --input-format stream-json, prompts come on stdin")
         return
     if problem := unsupported(args):
         args.usage_error(problem)
+    if args.permission_prompts and not args.print:
+        args.usage_error("--permission-prompts needs -p or --input-format stream-json")
     if args.permission_prompt_tool:
         args.usage_error("--permission-prompt-tool needs --input-format stream-json")
     if args.print:

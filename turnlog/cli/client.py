@@ -16,6 +16,7 @@ from turnlog.cli.terminal import complain
 from turnlog.events.errors import ConfigError, TurnlogError
 from turnlog.protocol.server import Server
 from turnlog.protocol.wire import Wire
+from turnlog.store.errors import UnknownSession
 
 RESULT_WAIT_S = 0.5  # after Ctrl-C, for the ended turn's lines to be written
 
@@ -32,17 +33,19 @@ def serve_client(args: argparse.Namespace, problem: str) -> int:
             raise ConfigError(problem)
         with ExitStack() as stack:
             try:
-                launch = stack.enter_context(open_session(args, on_ask="deny", **how))
+                launch = stack.enter_context(open_session(args, on_ask="deny", takes_over=True, **how))
             except NothingToContinue:  # a program passes --continue on its first run too
                 args.latest = args.fork_session = False
-                launch = stack.enter_context(open_session(args, on_ask="deny", **how))
+                launch = stack.enter_context(open_session(args, on_ask="deny", takes_over=True, **how))
+            except UnknownSession as error:  # clients know it by these words
+                raise ConfigError(f"No conversation found with session ID: {args.resume} ({error})") from None
             yield launch
 
     server = Server(
         wire=Wire(source, sink, args.max_line_bytes),
         open_session=opening,
         extras=extras_from(args),
-        asks_client=args.permission_prompt_tool == "stdio",
+        asks_client=args.permission_prompt_tool == "stdio" and args.permission_prompts != "none",
         observe=Notes(args).observe,
         warn=complain,
     )
@@ -62,7 +65,7 @@ async def _until_signalled(server: Server, heeded: list[signal.Signals]) -> int:
         return 0 if serving.result() else FAILED
     if first.result() == signal.SIGINT and server.conversation:
         with suppress(TurnlogError, TimeoutError):
-            await server.conversation.session.ainterrupt()
+            await server.conversation.interrupt()
             await asyncio.wait_for(server.conversation.settled(), RESULT_WAIT_S)
     serving.cancel()
     await asyncio.wait([serving])

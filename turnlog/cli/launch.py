@@ -53,6 +53,7 @@ class Launch:
     unfinished: bool  # it has an open turn or waiting input
     this_run: Json  # what this run's own turns get
     in_force: Json  # the same, or what the unfinished turn began with
+    given: Json  # the labels and lasting options that `session` was opened with
 
     def begin_own_turns(self) -> None:
         """Call it once what was unfinished has ended, so that an earlier run's options end with it."""
@@ -118,7 +119,7 @@ def open_session(
         limits = {name: value for name, value in this_run.items() if name != "output_schema"}  # that is for our prompt
         in_force = merged(earlier, limits) if unfinished and (state.status == "parked" or not takes_over) else ours
         session = engine.session(id, labels=labels, **lasting, this_run=in_force)
-        yield Launch(engine, session, state, unfinished, ours, in_force)
+        yield Launch(engine, session, state, unfinished, ours, in_force, {"labels": labels, **lasting})
 
 
 def own_options(state: "State") -> Json:
@@ -185,6 +186,6 @@ def _last_input(log: "Log", head: "Head") -> "Event | None":
 
 
 def _fork_point(log: "Log", session: str, uuid: str | None) -> int | None:
-    from turnlog.protocol.ids import seq_of
+    from turnlog.protocol.ids import point_of
 
-    return seq_of(log, session, uuid) if uuid else None
+    return point_of(log, session, uuid) if uuid else None

@@ -61,7 +61,7 @@ class Notes:
 
     def _warn_of_config(self, state: State) -> None:
         self._config = state.logged_config
-        for warning in summaries.inventory(state).get("warnings", ()) if self._config else ():
+        for warning in summaries.inventory(state.config).get("warnings", ()) if self._config else ():
             if warning not in self._warned:
                 self._warned.add(warning)
                 complain(f"warning: {warning}")

@@ -204,6 +204,11 @@ class ConfigBuilder:
         found = {
             "mcp_servers": self.servers,
             "agents": sorted(self.agents) if "Agent" in self.tools else [],
+            "agent_details": {
+                name: {"description": agent.description, "model": agent.model}
+                for name, agent in self.agents.items()
+                if "Agent" in self.tools
+            },
             "skills": sorted(self.skills),
             "hooks": [hook.describe() for hook in self.hooks],
             "key_helper": bool(self.key_helper),

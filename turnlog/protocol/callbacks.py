@@ -19,6 +19,11 @@ from turnlog.protocol.wire import ClientGone, Wire
 
 _ENVELOPE_BYTES = 1000
 _BY = "can_use_tool"
+# A callback on one of these only observes, or is about a thing that turnlog never does, so it can go uncalled.
+_NEVER_RAISED = (
+    "Setup", "Interrupt", "PermissionDenied", "PostModelSwitch", "TaskCreated", "InstructionsLoaded", "CwdChanged",
+    "FileChanged", "DirectoryAdded", "WorktreeCreate", "WorktreeRemove",
+)  # fmt: skip
 
 
 class _Verdict(msgspec.Struct, rename="camel"):
@@ -86,6 +91,7 @@ def hooks_of(wire: Wire, given: dict[str, list[HookMatcher]]) -> dict[str, list[
             for id in entry.hook_callback_ids
         ]
         for event, entries in given.items()
+        if event not in _NEVER_RAISED
     }
 
 

@@ -16,6 +16,8 @@ def encoded(line: Json, limit: int = LINE_BYTES_MAX) -> bytes:
         return data + b"\n"
     if line["type"] == "assistant" and len(blocks := line["message"]["content"]) > 1:
         return b"".join(encoded(line | {"message": line["message"] | {"content": [block]}}, limit) for block in blocks)
+    if "tool_use_result" in line:  # it repeats the result, so it goes first
+        return encoded({name: value for name, value in line.items() if name != "tool_use_result"}, limit)
     line, whole = dict(line), {}
     if "structured_output" in line:  # a program would act on a shortened one
         whole["structured_output"] = line.pop("structured_output")

@@ -3,6 +3,7 @@
 from hashlib import sha256
 from uuid import UUID
 
+from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError
 from turnlog.store import Log
 
@@ -13,7 +14,7 @@ def line_id(session: str, seq: int, part: int = 0) -> str:
     return str(UUID(bytes=data, version=4))
 
 
-def seq_of(log: Log, session: str, uuid: str) -> int:
+def _seq_of(log: Log, session: str, uuid: str) -> int:
     """The event behind a line of this session, or of the part that it inherited."""
     unknown = ConfigError(f"session {session} has no message {uuid!r:.60}")
     try:
@@ -29,3 +30,19 @@ def seq_of(log: Log, session: str, uuid: str) -> int:
         newest = head.fork_seq
         head = log.backend.head(head.fork_of) if head.fork_of else None
     raise unknown
+
+
+def prompt_key(uuid: str) -> str:
+    """Returns the input key under which the log keeps a client's own uuid for a prompt."""
+    return f"prompt:{uuid}"
+
+
+def point_of(log: Log, session: str, uuid: str) -> int:
+    """Returns the event that a uuid names: a line's, or for a client's prompt the one that gave it to the model."""
+    received = 0
+    for event in log.events(session, content=False):
+        if isinstance(event, ev.InputReceived) and event.key == prompt_key(uuid):
+            received = event.seq
+        elif isinstance(event, ev.InputDelivered) and event.input == received:
+            return event.seq
+    return _seq_of(log, session, uuid)

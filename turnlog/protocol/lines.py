@@ -83,10 +83,13 @@ class Translator:
             if message["content"]:
                 yield {"type": "assistant", "message": message}
         for call in _new_results(step):
-            yield _user([call.result])
+            yield _user([call.result]) | {"tool_use_result": _structured_result(step.before, call)}
         if isinstance(step.event, ev.InputDelivered) and self.extras.user_input and not step.parent_id:
             received = next(q.received for q in step.before.queue if q.received.seq == step.event.input)
             yield _user(received.blocks, received.typed and len(received.blocks) == 1) | {"isReplay": True}
+        if isinstance(step.event, ev.HistoryRewritten) and step.event.reason == "clear":
+            fresh = line_id(step.after.session, step.after.seq)
+            yield {"type": "conversation_reset", "trigger": "clear", "new_conversation_id": fresh}
         if news := self._news(step):
             yield {"type": "system"} | news
 
@@ -142,6 +145,29 @@ def _user(blocks: Sequence[Block], as_text: bool = False) -> Json:
     return {"type": "user", "message": {"role": "user", "content": content}}
 
 
+def _structured_result(state: State, call: Call) -> object:
+    """Returns `tool_use_result`: those of the SDK's fields for this tool that the log has, or else the content."""
+    result, spec = call.result.content.value, state.spec(call)
+    if result.get("is_error"):
+        return f"Error: {call.result.text}"
+    given, text = call.input, call.result.text
+    match call.block.name if spec and spec.source == "builtin" else "":
+        case "Bash":
+            task = {"backgroundTaskId": str(call.number)} if call.finished and call.finished.detached else {}
+            return {"stdout": text, "stderr": "", "interrupted": False} | task
+        case "Edit":
+            strings = {"oldString": given.get("old_string"), "newString": given.get("new_string")}
+            return {"filePath": given.get("file_path"), "replaceAll": bool(given.get("replace_all")), **strings}
+        case "Write":
+            return {"filePath": given.get("file_path"), "content": given.get("content")}
+        case "TodoWrite":
+            todos = state.workspace.todos
+            return {"oldTodos": todos.value if todos else [], "newTodos": given.get("todos")}
+        case "Agent" if not (call.finished and call.finished.detached):
+            return {"status": "completed", "prompt": given.get("prompt"), "content": [{"type": "text", "text": text}]}
+    return result.get("content", "")
+
+
 def _kept_response(step: Step) -> Json | None:
     was, turn = step.before.turn, step.after.turn
     if not isinstance(step.event, ev.ModelResponded | ev.ResponseKept) or not (was and was.attempt and turn):
@@ -158,6 +184,7 @@ def _kept_response(step: Step) -> Json | None:
         "model": was.attempt.request.model,
         "content": [block.content.value for block in added if block.origin == "model"],
         "stop_reason": reply.stop_reason if reply else None,
+        "stop_sequence": None,
         "usage": summaries.api_usage(outcome.usage if outcome else ()),
     }
 

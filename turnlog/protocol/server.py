@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from turnlog.cli.launch import Launch
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused, TurnlogError
-from turnlog.protocol import callbacks, controls
+from turnlog.protocol import callbacks, controls, handshake
 from turnlog.protocol.conversation import Conversation
 from turnlog.protocol.inbound import Initialize, parse_line, shaped
 from turnlog.protocol.lines import Extras, Translator
@@ -77,17 +77,16 @@ class Server:
             approver = callbacks.Approver(self.wire)
             approver.launch = launch = stack.enter_context(
                 self.open_session(
-                    options=controls.options_of(request),
+                    options=handshake.options_of(request),
                     hooks=callbacks.hooks_of(self.wire, request.hooks or {}),
                     approver=approver.ask if self.asks_client else None,
                 )
             )
             engine = await stack.enter_async_context(launch.engine)
-            if "mcp_servers" in launch.in_force:
-                engine.host_mcp_servers(callbacks.mcp_sender(self.wire))
+            engine.host_mcp_servers(callbacks.mcp_sender(self.wire))
             extras = replace(self.extras, subagent_text=self.extras.subagent_text or request.forward_subagent_text)
             self.conversation = Conversation(launch, self.wire, Translator(extras), self.observe)
-            welcome = await controls.initialize(launch, request)
+            welcome = await handshake.initialize(self.conversation, request)
         except TurnlogError as error:
             if first["type"] == "control_request":
                 await self._reply(first, "error", error=str(error))
@@ -100,7 +99,7 @@ class Server:
         try:
             async with asyncio.TaskGroup() as group:
                 relaying = group.create_task(conversation.relay())
-                group.create_task(conversation.finish_earlier_work())
+                group.create_task(conversation.resume_parked())
                 warming = group.create_task(_load_sdk(conversation.launch))
                 line = await waiting.get() if _is_initialize(first) else first
                 while line:
@@ -114,7 +113,7 @@ class Server:
 
     async def _control(self, conversation: Conversation, line: Json) -> None:
         try:
-            response = await controls.answer(conversation.launch, shaped(line.get("request"), dict, "request"))
+            response = await controls.answer(conversation, shaped(line.get("request"), dict, "request"))
         except Exception as error:  # whatever a request runs into, the session goes on
             await self._reply(line, "error", error=str(error) if isinstance(error, TurnlogError) else repr(error))
         else:

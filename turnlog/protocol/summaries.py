@@ -4,8 +4,10 @@ import os
 
 from turnlog import __version__
 from turnlog.events.content import Json
+from turnlog.events.models import canonical
 from turnlog.events.permissions import policy_of
 from turnlog.events.rules import commands
+from turnlog.events.settings import Config
 from turnlog.events.state import State, Turn
 from turnlog.events.usage import Ledger, Usage, since, total
 from turnlog.results import Result
@@ -18,13 +20,13 @@ _SUBTYPES = {
 }
 
 
-def inventory(state: State) -> Json:
-    found = state.config.inventory
+def inventory(config: Config) -> Json:
+    found = config.inventory
     return dict(found.value) if found else {}
 
 
 def init(state: State) -> Json:
-    config, found, policy = state.config, inventory(state), policy_of(state.config.policy)
+    config, found, policy = state.config, inventory(state.config), policy_of(state.config.policy)
     offered = [tool["name"] for tool in config.all_definitions() if "name" in tool]
     return {
         "type": "system",
@@ -43,6 +45,7 @@ def init(state: State) -> Json:
         "skills": found.get("skills", []),
         "plugins": [],
         "betas": config.settings.betas,
+        "effort": config.settings.effort,
     }
 
 
@@ -93,6 +96,10 @@ def api_usage(ledger: Ledger) -> Json:
         "output_tokens": usage.output_tokens,
         "cache_creation_input_tokens": usage.cache_write_tokens,
         "cache_read_input_tokens": usage.cache_read_tokens,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": usage.cache_write_5m_tokens,
+            "ephemeral_1h_input_tokens": usage.cache_write_1h_tokens,
+        },
         "server_tool_use": {"web_search_requests": usage.web_searches},
     }
 
@@ -104,6 +111,9 @@ def _model_usage(usage: Usage, state: State) -> Json:
         "outputTokens": usage.output_tokens,
         "cacheReadInputTokens": usage.cache_read_tokens,
         "cacheCreationInputTokens": usage.cache_write_tokens,
+        "cacheCreationEphemeral5mInputTokens": usage.cache_write_5m_tokens,
+        "cacheCreationEphemeral1hInputTokens": usage.cache_write_1h_tokens,
+        "canonicalModel": canonical(usage.model),
         "webSearchRequests": usage.web_searches,
         "costUSD": usage.cost_usd,
         "contextWindow": state.window if usage.model == state.model else limits.window,
