@@ -12,7 +12,17 @@ BLANKS = " \t\n"
 
 READERS = ("Read", "Grep", "Glob")
 EDITORS = ("Edit", "Write", "MultiEdit", "NotebookEdit")
-INERT = ("Agent", "Skill", "TodoWrite", "Recall", "TaskOutput", "TaskStop")  # they touch nothing themselves
+INERT = (
+    "Agent",
+    "Skill",
+    "TodoWrite",
+    "Reminder",
+    "AskUserQuestion",
+    "ExitPlanMode",
+    "Recall",
+    "TaskOutput",
+    "TaskStop",
+)  # they touch nothing themselves
 WEB = ("WebFetch", "WebSearch")
 BUILT_IN = ("Bash", *READERS, *EDITORS, *INERT, *WEB)
 _BY_LOWER_CASE = {name.lower(): name for name in BUILT_IN}

@@ -75,7 +75,7 @@ class Run:
 
     def see_through(self, content: Input | None = None, force: bool = False) -> Result:
         # The prompt may be "Stop!", so what an earlier run left open takes no step before the model has heard it.
-        overtakes = content is not None and self._launch.unfinished
+        overtakes = content is not None and self._launch.unfinished and self._launch.state.turn is not None
         turn = None if overtakes else self._fold.state.turn
         if turn and not turn.parked and (wait_s := turn.wait_until - time.time()) > 1:
             complain(f"the turn is waiting to retry a request, for another {wait_s:.0f} s")
