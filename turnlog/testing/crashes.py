@@ -1,5 +1,7 @@
 """Crash testing: run a scripted conversation with the real tools once for each moment at which it can be cut."""
 
+from __future__ import annotations
+
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
