@@ -55,6 +55,9 @@ class Tree:
         if earlier and earlier.turns != state.turns and SUBAGENT_MARK not in state.session:
             self.states = {}
         self.states[state.session] = state
+        self.notify()
+
+    def notify(self) -> None:
         while self._watchers:
             if not (watcher := self._watchers.pop()).done():
                 watcher.set_result(None)
@@ -94,9 +97,10 @@ class SessionHandle:
         if SUBAGENT_MARK in self.id and self.state.turn:  # nobody is to wait for a request that it left open
             self.tree.advance(replace(self.state, turn=replace(self.state.turn, attempt=None)))
         self.left.set_result(None)
+        self.tree.notify()
 
     async def changed(self) -> None:
-        """Wait for a commit that may have changed `state`."""
+        """Wait for a commit that may have changed `state`, or for the session to leave."""
         await self.tree.changed()
 
     def publish(self, items: Sequence[Item]) -> None:

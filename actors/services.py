@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.threads import Threads, UserCode
+from turnlog.actors.tracer import Tracer
 from turnlog.events.types import Event
 from turnlog.store import Log
 
@@ -16,8 +17,8 @@ T = TypeVar("T")
 
 
 class Services:
-    def __init__(self, log: Log, clock: Callable[[], float]) -> None:
-        self.log, self.clock = log, clock
+    def __init__(self, log: Log, clock: Callable[[], float], tracer: Tracer | None = None) -> None:
+        self.log, self.clock, self.tracer = log, clock, tracer or Tracer()
         self.threads = Threads()
         self.user_code = UserCode(self.threads)
         self.secrets = Secrets()

@@ -48,6 +48,7 @@ _TURN: tuple[Rule, ...] = (
     endings.stop_if_told,
     endings.wind_down,
     endings.park_crash_loop,
+    requests.wait_for_budget,
     tasks.advance,
     approvals.ask_or_expire,
     responses.handle,  # a request is open

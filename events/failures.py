@@ -23,6 +23,7 @@ Failure = Literal[
     "invalid",
     "unpriced",
     "budget",
+    "label_budget",  # it was not sent, since a budget of one of the session's labels is spent
     "cancelled",
     "no_room",  # the prompt and `max_tokens` together exceed the window
 ]

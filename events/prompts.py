@@ -53,7 +53,7 @@ _REMEDIES = {
     "not_found": "Check the model's name and ANTHROPIC_BASE_URL.",
     "spend_limit": "Raise the account's spend limit, or wait for it to reset.",
     "connection": "Check the network and ANTHROPIC_BASE_URL.",
-    "unpriced": "Give its price with `prices`, or drop max_budget_usd.",
+    "unpriced": "Give its price with `prices`, or drop the budget.",
 }
 
 _SIDE_TASKS = {

@@ -166,6 +166,7 @@ class Turn(Value, frozen=True):
     children: tuple[ev.SubagentSpent, ...] = ()
     recent: tuple[Step, ...] = ()  # enough of the last steps to tell a loop
     input: ev.InputReceived | None = None  # the one that began it, without its blocks
+    traceparent: str = ""  # of its latest span
 
     @property
     def by(self) -> str:

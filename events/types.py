@@ -145,6 +145,7 @@ class InputReceived(Authored, Event, frozen=True, kw_only=True, tag="input_recei
     key: str = ""
     by: str = ""
     author: Content | None = None
+    traceparent: str = ""  # the sender's span, if it had one, as W3C Trace Context writes it
 
 
 class PreparationRequested(Event, frozen=True, kw_only=True, tag="preparation_requested"):
@@ -207,6 +208,13 @@ class TurnStarted(Event, frozen=True, kw_only=True, tag="turn_started"):
     app_version: str = ""
 
 
+class TurnTraced(Event, frozen=True, kw_only=True, tag="turn_traced"):
+    """The turn runs under this span from here on. Whichever process resumes it links to that span."""
+
+    turn: int
+    traceparent: str
+
+
 class InterruptRequested(Authored, Event, frozen=True, kw_only=True, tag="interrupt_requested"):
     turn: int = 0  # 0: whichever is open
     by: str = ""
@@ -225,7 +233,7 @@ class TurnStopping(Event, frozen=True, kw_only=True, tag="turn_stopping"):
 
 
 class TurnParked(Event, frozen=True, kw_only=True, tag="turn_parked"):
-    reason: Literal["approval", "result", "rate_limit", "crash_loop"]
+    reason: Literal["approval", "result", "rate_limit", "crash_loop", "budget"]
     until: float = 0.0
 
 

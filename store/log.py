@@ -22,6 +22,7 @@ from turnlog.events.types import Event, SessionForked
 from turnlog.store import feed, packing, snapshots
 from turnlog.store.backend import SUBAGENT_MARK as SUBAGENT_MARK
 from turnlog.store.backend import Append, Backend, Head, refuse_deleted
+from turnlog.store.budgets import BudgetTable
 from turnlog.store.errors import Conflict, Damaged, SessionBusy, StoreError, UnknownSession, Unreachable
 from turnlog.store.reader import Reader
 
@@ -54,12 +55,13 @@ class Batch(msgspec.Struct, frozen=True, gc=False):
     consumed: Sequence[int] = ()
     fork: SessionForked | None = None
     labels: Mapping[str, str] | None = None  # in place of those that it is indexed by; at first, the state's
-    counts: Sequence[tuple[str, int]] = ()  # amounts to add to the store's counters
+    charges: Sequence[tuple[float, int]] = ()  # times and nanodollars, to count against the budgets of its labels
 
 
 class Log:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.budgets = BudgetTable(backend)
         self.writer = f"{os_user()}@{socket.gethostname()} (pid {os.getpid()})"
 
     def __enter__(self) -> Self:
@@ -180,7 +182,8 @@ class Log:
         snapshot = snapshots.encode(state, head.hash) if due else None
         after = continued.hash if continued else None
         labels = batch.labels if continued or batch.labels is not None else state.labels or None
-        return Append(after, head, rows, blobs, batch.consumed, snapshot, labels, batch.counts)
+        counts = self.budgets.counts(state.labels, batch.charges) if batch.charges else ()
+        return Append(after, head, rows, blobs, batch.consumed, snapshot, labels, counts)
 
     def acquire(self, session: str) -> None:
         root = root_of(session)

@@ -16,6 +16,7 @@ _PARKED = {
     "approval": "The turn is waiting for approval.",
     "result": "The turn is waiting for a result.",
     "rate_limit": "The turn is waiting for a rate limit to reset.",
+    "budget": "The turn is waiting for a budget to be raised, or for its next period.",
     "crash_loop": "The turn is parked because its process died each time that it was resumed. Resume it with force.",
 }
 

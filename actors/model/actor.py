@@ -6,7 +6,8 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from turnlog.actors.model import errors, pricing
+from turnlog.actors.model import errors
+from turnlog.actors.model.budgets import dearest
 from turnlog.actors.model.client import ModelClient
 from turnlog.actors.model.exchange import Exchange
 from turnlog.actors.worker import Job, Worker
@@ -15,8 +16,6 @@ from turnlog.events.blocks import Block, answer_of
 from turnlog.events.content import Content
 from turnlog.events.models import assumed_limits
 from turnlog.events.rules.tree import budget_verdict
-from turnlog.events.state import State
-from turnlog.events.usage import total
 
 # Below this the window cannot matter for any model in the table, so the first requests do not wait to learn it.
 DESCRIBE_FROM_TOKENS = 50_000
@@ -62,15 +61,10 @@ async def _within_budget(job: Job, request: ev.ModelRequested) -> bool:
     """Wait until the budget that a tree of sessions shares has room for this request, or is spent."""
     tree = job.session.tree
     while len(tree.states) > 1:
-        if (verdict := budget_verdict(tree.states, job.state, request, partial(_dearest, job))) != "wait":
+        if (verdict := budget_verdict(tree.states, job.state, request, partial(dearest, job))) != "wait":
             return verdict == "go"
         await tree.changed()
     return True
-
-
-def _dearest(job: Job, state: State, request: ev.ModelRequested) -> float:
-    usage = pricing.Reported(input_tokens=state.context_tokens, output_tokens=request.max_tokens)
-    return total(pricing.charges(request.model, usage, job.resources.prices, request.at)).nanodollars / 1e9
 
 
 def _with_output(job: Job, reply: ev.ModelResponded, blocks: list[Block]) -> ev.ModelResponded:

@@ -16,6 +16,7 @@ from typing import Any
 import msgspec
 
 from turnlog.actors.model import platforms, pricing
+from turnlog.actors.model.budgets import BudgetGate
 from turnlog.actors.model.key_helper import KeyHelper
 from turnlog.actors.model.slots import Slots
 from turnlog.actors.resources import NoCredentials
@@ -39,6 +40,7 @@ class ModelClient:
     def __init__(self, given: Any, threads: Threads, secrets: Secrets, requests_max: int) -> None:
         self.platform = platforms.of(given)
         self._given = given if given is None else self._adapted(given)
+        self.budgets = BudgetGate()
         self._threads = threads
         self._secrets = secrets
         self._making: asyncio.Future[Any] | None = None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from turnlog.actors.model import errors, pricing
 from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError, same_call
+from turnlog.actors.model.budgets import tenant_of
 from turnlog.actors.model.client import ModelClient, Response
 from turnlog.actors.resources import NoCredentials
 from turnlog.actors.worker import Job
@@ -46,7 +47,12 @@ class Exchange:
         if self._settings.max_budget_usd and not pricing.has_price(request.model, job.resources.prices, request.at):
             return self._failed("unpriced", f"the price of {request.model} is unknown, so no budget can be kept")
         try:
-            async with self._client.slot(request.model):
+            if job.state.logged_labels and (refusal := await self._client.budgets.admit(job, request)):
+                return refusal
+        except asyncio.CancelledError:
+            return self._failed("cancelled", "it was cancelled")
+        try:
+            async with self._client.slot(request.model, tenant_of(job.state)):
                 await self._converse()
             problem = self._failed("cut", "the stream ended before its stop reason")
         except asyncio.CancelledError:

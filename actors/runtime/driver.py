@@ -86,8 +86,9 @@ class Driver(LoopActor):
         match effect:
             case fx.Commit():
                 self._committer.tell(effect)
-            case fx.Advanced(state, items):
+            case fx.Advanced(state, items, caller):
                 self.live[state.session].advance(state)
+                self._services.tracer.committed(state.session, items, caller)
                 logs.committed(state.session, items)
                 for observer in self.observers:
                     observer(state.session, items)
@@ -105,6 +106,7 @@ class Driver(LoopActor):
                 self._read(self._loader.refresh(effect))
             case fx.Opened(state):
                 self.live[state.session] = self._make_handle(state)
+                self._services.tracer.opened(self.live[state.session])
             case fx.SetAlarm(alarm, delay_s):
                 self._clear_alarm(alarm.session, alarm.kind)
                 self._alarms[alarm.session, alarm.kind] = self._loop.call_later(max(delay_s, 0.0), self._ring, alarm)
@@ -116,11 +118,13 @@ class Driver(LoopActor):
                 for kind in ("deadline", "grace", "cancel"):
                     self._clear_alarm(state.session, kind)
                 self.live.pop(state.session).close()
+                self._services.tracer.unloaded(state.session)
                 self._unloaded(effect)
 
     def _dispatch(self, order: fx.Dispatch) -> None:
         entry, caller = order.entry, order.caller or Context()
         session, worker = self.live[entry.state.session], dispatch.WORKER_OF[type(entry.event)]
+        caller = self._services.tracer.job_context(session.id, entry.event, caller)
         own = order.resources.own_of(worker)
         job = Job(
             order.job, entry.event, entry.state, entry.body, order.resources, own, session, self._services, caller

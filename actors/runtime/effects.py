@@ -45,6 +45,7 @@ class Advanced(msgspec.Struct, frozen=True):
 
     state: State
     items: Sequence[Item]
+    caller: Context | None = None  # of whoever submitted some of them
 
 
 class Dispatch(msgspec.Struct, frozen=True):

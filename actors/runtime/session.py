@@ -23,6 +23,7 @@ from turnlog.actors.worker import Cancellation
 from turnlog.events import types as ev
 from turnlog.events.errors import IllegalEvent, Refused
 from turnlog.events.machine import Entry, Machine
+from turnlog.events.usage import total
 from turnlog.store import Batch, Head
 
 CANCEL_WAIT_S = 3.0  # for cancelled jobs to end, when the session is leaving
@@ -34,6 +35,7 @@ class _Uncommitted:
     consumed: list[int] = field(default_factory=list)  # messages of the inbox
     replies: list[tuple[object, list[ev.Event]]] = field(default_factory=list)  # tickets, and what each logged
     submission: bool = False  # it holds a `Submit`
+    caller: Context | None = None  # of that `Submit`
 
 
 class LoadedSession:
@@ -75,7 +77,7 @@ class LoadedSession:
     # What comes in
 
     def submit(self, request: Submit, prelude: Sequence[ev.Event], inbox: Inbox) -> None:
-        self._pending.submission = True
+        self._pending.submission, self._pending.caller = True, request.caller
         self._pending.replies.append((request.ticket, logged := list[ev.Event]()))
         self._caller = self._caller or request.caller
         for event in prelude:
@@ -188,7 +190,8 @@ class LoadedSession:
     def take_batch(self) -> Batch:
         self._syncing, self._pending = self._pending, _Uncommitted()
         records = [entry.record for entry in self._syncing.entries]
-        return Batch(self._head, records, self.machine.state, self._syncing.consumed)
+        charges = _charges(self._syncing.entries) if self.machine.state.logged_labels else ()
+        return Batch(self._head, records, self.machine.state, self._syncing.consumed, charges=charges)
 
     def committed(self, result: Head | Exception) -> None:
         done, self._syncing = self._syncing or _Uncommitted(), None
@@ -201,7 +204,7 @@ class LoadedSession:
             items: list[Item] = [entry.event for entry in done.entries]
             items += [] if state.status == "running" else [Quiescent(state)]
             self.news += items
-            self._emit(Advanced(state, items))
+            self._emit(Advanced(state, items, done.caller))
             self._set_alarm()
         self._reply(done)
         for entry in () if self.error else done.entries:
@@ -249,3 +252,9 @@ class LoadedSession:
             self._emit(SetAlarm(Alarm(self.state.session, "deadline", deadline), delay_s))
         self._deadline = deadline
         return deadline is not None
+
+
+def _charges(entries: Sequence[Entry]) -> list[tuple[float, int]]:
+    """Lists what the session's own requests cost. A subagent's count in its own commits."""
+    outcomes = (entry.event for entry in entries if isinstance(entry.event, ev.ModelResponded | ev.ModelFailed))
+    return [(outcome.at, cost) for outcome in outcomes if (cost := total(outcome.usage).nanodollars)]

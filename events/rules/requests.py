@@ -21,6 +21,12 @@ def wait(state: State) -> Decision:
     return (ev.TurnUnparked(),) if turn.parked else None
 
 
+def wait_for_budget(state: State) -> Decision:
+    """Holds the whole turn, and not only its next request: a subagent can meet a budget while other calls wait."""
+    parked = state.open_turn.parked
+    return wait(state) if parked and parked.reason == "budget" else None
+
+
 def check_limits(state: State) -> Decision:
     turn, settings = state.open_turn, state.settings
     if settings.max_turns and turn.steps >= settings.max_turns:

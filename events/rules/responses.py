@@ -117,11 +117,15 @@ def _rejected_feature(state: State, request: ev.ModelRequested, failed: ev.Model
 
 
 def may_pass(failed: ev.ModelFailed) -> bool:
+    if failed.failure == "label_budget":
+        return True
     return failed.failure in TRANSIENT if failed.should_retry is None else failed.should_retry
 
 
 def retry(state: State, failed: ev.ModelFailed) -> Events:
     turn, settings = state.open_turn, state.settings
+    if failed.failure == "label_budget":
+        return (ev.TurnParked(reason="budget", until=failed.at + failed.retry_after_s),)
     if turn.tries.overloads >= settings.overloads_before_fallback and (model := _next_model(state)):
         return (ev.ModelSwitched(model=model),)
     if failed.retry_after_s > settings.retry_after_max_s:

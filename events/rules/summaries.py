@@ -22,7 +22,9 @@ KEPT_SHARE_OF_VIEW = 0.3
 NEWEST_STEP_SHARE_MAX = 0.5
 PIECE_SHARE_OF_WINDOW = 0.85
 BREAKER_RESET_S = 1800.0
-_OUTAGES = frozenset({"connection", "rate_limit", "overloaded", "spend_limit", "authentication", "billing"})
+_OUTAGES = frozenset(
+    {"connection", "rate_limit", "overloaded", "spend_limit", "authentication", "billing", "label_budget"}
+)
 _COMPLETE = ("end_turn", "stop_sequence")
 _LAYERS: dict[str, ev.Rewrite] = {"collapse": "collapse", "reactive": "reactive", "manual": "manual"}
 

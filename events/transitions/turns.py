@@ -89,6 +89,11 @@ def _turn_started(state: State, event: ev.TurnStarted) -> State:
     return replace(state, turn=turn, turns=event.turn, forked=False, compaction=compaction)
 
 
+@on(ev.TurnTraced)
+def _traced(state: State, event: ev.TurnTraced) -> State:
+    return replace(state, turn=replace(state.open_turn, traceparent=event.traceparent))
+
+
 @on(ev.InterruptRequested)
 def _interrupted(state: State, event: ev.InterruptRequested) -> State:
     return replace(state, turn=replace(state.open_turn, interrupted=True, parked=None))

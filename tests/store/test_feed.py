@@ -153,7 +153,7 @@ def test_kept_values_are_found_and_dropped_by_the_set(open_store):
 def test_a_batch_that_cannot_be_stored_fails_no_other(durable, open_store):
     log = open_store()
     batches = [Writer(log, f"s{number}").batch(said("x")) for number in range(5)]
-    batches[1] = replace(batches[1], counts=[("a name\0with a zero", 1)])
+    batches[1] = replace(batches[1], labels={"k": object()})  # this one fails in the backend
     batches[3] = replace(batches[3], records=[None])
     results = log.commit(batches)
     assert [isinstance(result, StoreError) for result in results] == [False, True, False, True, False]

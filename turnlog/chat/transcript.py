@@ -245,6 +245,8 @@ class Transcript:
                 self.note(_SIDE_WORK[event.kind] + event.text.value.strip())
             case ev.TurnParked(reason="rate_limit"):
                 self.warn(f"Rate limited until {datetime.fromtimestamp(event.until):%a %H:%M}.")
+            case ev.TurnParked(reason="budget"):
+                self.warn("The turn is parked until its budget is raised or resets: see `turnlog budget`.")
             case ev.TurnParked(reason="crash_loop"):
                 self.warn("The turn is parked, because its process died each time that it was resumed.")
             case ev.TurnEnded():

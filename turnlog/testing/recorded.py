@@ -142,7 +142,7 @@ class _Tape:
                     streamed[event.request] = streamed.get(event.request, ()) + event.blocks
                 case ev.ModelResponded():
                     answers[event.request] = self._reply(streamed.pop(event.request, ()) + event.blocks, event)
-                case ev.ModelFailed() if event.failure != "cancelled":
+                case ev.ModelFailed() if event.failure not in ("cancelled", "label_budget"):
                     answers[event.request] = _fault(event)
                 case ev.ModelDescribed():
                     self.window = event.limits.window

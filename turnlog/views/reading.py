@@ -59,6 +59,31 @@ class Reading:
         self._inherited = after.turn.attempt.request.request if after and after.turn and after.turn.attempt else 0
         self._edits: dict[int, ev.ApprovalAnswered] = {}  # by call: an approval with other input
 
+    @classmethod
+    def resuming(cls, state: State) -> "Reading":
+        """Starts after `state`, with records of what is open in it. They know only what the state does."""
+        reading, turn = cls(state), state.turn
+        here: dict[str, Any] = {"session": state.session, "turn": reading._turn}
+        for attempt in (turn and turn.attempt, *state.background):
+            if attempt and attempt.in_flight:
+                asked = attempt.request
+                reading.requests[asked.request] = Request(
+                    **here, seq=asked.seq, at=asked.at, number=asked.request, purpose=asked.purpose, model=asked.model
+                )
+        unfinished = [call for call in (turn.calls if turn else ()) if not call.finished]
+        for call in (*unfinished, *(task.call for task in state.tasks)):
+            reading.calls[call.number] = Call(
+                **here, seq=state.seq, at=state.at, number=call.number, request=0, block=call.block,
+                phase="background" if call.finished else "running" if call.phase == "running" else "proposed",
+                runs=(Run(call.started.seq, call.started.at),) if call.started else (),
+                edit=call.given_input, checked=call.check.input if call.check else None,
+            )  # fmt: skip
+        for event in (*state.pending, turn and turn.parked):
+            if event:
+                reading.take(event)
+        reading._at = state.at
+        return reading
+
     def take(self, event: ev.Event) -> list[Record]:
         """Returns the records that the event began or changed, each once.
 

@@ -21,7 +21,7 @@ from turnlog.testing.simulator.agent import Agent
 _FAULTS: tuple[Failure, ...] = (
     *("overloaded",) * 4,
     *("cut", "cut", "stalled", "connection", "server_error", "rate_limit", "rate_limit"),
-    *("history", "too_long", "too_large", "media", "output_cap", "spend_limit", "invalid", "no_room"),
+    *("history", "too_long", "too_large", "media", "output_cap", "spend_limit", "invalid", "no_room", "label_budget"),
 )
 _REJECTIONS = ("simulated", "eager_input_streaming", "container", "speed", "output_config.format", "task_budget")
 _ODD_STOPS = ("max_tokens",) * 4 + ("refusal", "model_context_window_exceeded", "schema_enforcement_failed", "novel")
@@ -77,7 +77,7 @@ class Model:
             failure=failure,
             message=Content.of(said),
             jitter=random.random(),
-            retry_after_s=random.choice((0.0, 2.0, 4000.0)) if failure == "rate_limit" else 0.0,
+            retry_after_s=random.choice((0.0, 2.0, 4000.0)) if failure in ("rate_limit", "label_budget") else 0.0,
             allowed=limits.get(failure, 0),
             usage=bill(request.model, 10, 1) if failure in ("cut", "stalled", "cancelled") else (),
         )

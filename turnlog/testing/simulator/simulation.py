@@ -174,7 +174,9 @@ class _Simulation:
             process.submit(log.id)
         elif parked and parked.reason in ev.ANSWERABLE and random.random() < 0.7:
             random.choice((self._answer, self._resolve))(log)
-        elif parked and parked.reason == "crash_loop" and not process.jobs:
+        elif (parked and parked.reason == "crash_loop" and not process.jobs) or (
+            parked and parked.reason == "budget" and random.random() < 0.3
+        ):
             self._deliver(log, ev.TurnUnparked())
         elif not owner and not process.io and (state.status == "running" or state.in_flight or state.deadline):
             self.now = max(self.now, state.deadline or 0.0) if state.status != "running" else self.now

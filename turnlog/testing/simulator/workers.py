@@ -35,6 +35,8 @@ class Workers:
         event = entry.event
         match event:
             case ev.ModelRequested():
+                if event.request % 5 == 1 and (turn := entry.state.turn):
+                    yield ev.TurnTraced(turn=turn.started.turn, traceparent=f"00-{event.seq:032x}-{event.seq:016x}-01")
                 yield from self._model.respond(entry, event, agent)
             case ev.ToolStarted() | ev.TaskStarted():
                 for step in self._run(entry.state, event):
@@ -88,6 +90,10 @@ class Workers:
             self._child_steps[number] += 1
             steps = self._child_steps[number]
             yield ev.SubagentSpent(call=number, child=child, usage=bill("claude-haiku-5-5", 100 * steps, 10 * steps))
+        if number % 4 == 1:  # the child has met a budget
+            yield ev.TurnParked(reason="budget", until=self._committed().at + 4000.0)
+            while (turn := self._committed().turn) and turn.parked and turn.parked.reason == "budget":
+                yield None
         if number % 3 == 0:
             id = f"child_{number}"
             yield ev.ApprovalRequested(id=id, call=number, tool="Bash", input=Content.of({}), origin=child, source=id)

@@ -93,10 +93,13 @@ class _Child:
 
     async def _see_through(self) -> str:
         await self._submit(self._opening, overrides={"subagent": self._brief()})
+        await self._unpark()  # the budget that it met before a restart may have been raised since
         while self._state.status != "idle":
             parked = self._state.turn and self._state.turn.parked
             if parked and parked.reason in ev.ANSWERABLE:
                 await self._relay(self._state.pending[0])
+            elif parked and parked.reason == "budget":
+                await self._park_parent(parked)
             else:
                 await self._listen()
         await self._listen(0)
@@ -165,6 +168,18 @@ class _Child:
         with suppress(Refused):  # a change of rules has settled it meanwhile
             await self._submit(replace(copied(answer), id=question.id, interrupt=False, at=0.0))
 
+    async def _park_parent(self, parked: ev.TurnParked) -> None:
+        """The parent has the same labels, so it parks too. Whatever restarts it restarts the subagent."""
+        await self._listen(0)
+        await self._parent.record(ev.TurnParked(reason="budget", until=parked.until))
+        while _waits_for_budget(self._parent.state):
+            await self._parent.changed()
+        await self._unpark()
+
+    async def _unpark(self) -> None:
+        if _waits_for_budget(self._state):
+            await self._submit(ev.TurnUnparked(by=self._call.session_id))
+
     async def _stop(self) -> None:
         with suppress(TurnlogError, ToolError, TimeoutError):
             async with asyncio.timeout(STOP_WAIT_S):
@@ -181,3 +196,7 @@ class _Child:
     def _account(self) -> str:
         said = self._last_words()
         return (f"Its last words:\n{said}\n" if said else "") + f"[subagent session: {self.id}]"
+
+
+def _waits_for_budget(state: State) -> bool:
+    return bool(state.turn and state.turn.parked and state.turn.parked.reason == "budget")
