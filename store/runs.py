@@ -3,6 +3,9 @@
 A commit stores its records as a hot run, compressed quickly. A packed run has more records and is compressed well, and
 its envelopes leave out each `previous` hash that the envelope before gives. Envelopes and contents are sealed apart,
 so that a fold decrypts no content.
+
+A short packed run, such as a whole short session, is joint: its contents are sealed with its envelopes, which then also
+leave out each digest that the content gives.
 """
 
 import struct

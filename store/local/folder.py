@@ -148,7 +148,7 @@ class Folder:
             return self.db.env.begin()
 
     def _write(self, work: Callable[[Any, Generation], T], erasing: bool) -> T:
-        with self.db.env.begin(write=True) as txn:
+        with self.db.writers.turn(), self.db.env.begin(write=True) as txn:
             result = work(txn, self.db)
             if self._bytes_max and not erasing and self.db.used_bytes(txn) > self._bytes_max:
                 raise StoreError(f"cannot write the store at {self.path}: it is full (raise store_bytes_max)")
@@ -168,9 +168,11 @@ class Folder:
 
     def copy_to(self, generation: Path) -> None:
         """The database and its keys as of one moment."""
-        with translated_errors(self.path, "read"), self.db.env.begin(write=True):  # no erasure can come between
-            txn = self._reading()
-            keys = self.db.keys.read(self.db.number(txn, b"keys"))
+
+        def begin(writing: Any, db: Generation) -> tuple[Any, bytes]:
+            return self._reading(), db.keys.read(db.number(writing, b"keys"))
+
+        txn, keys = self.transact(begin, write=True, erasing=True)  # as a writer, so that no erasure comes between
         with txn, drafted(generation, self._map_bytes, lambda draft: write_new(draft / keyfile.NAME, keys)) as new:
             copy_tables(txn, self.db, new)
 

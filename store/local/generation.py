@@ -15,6 +15,7 @@ from turnlog.store.errors import StoreError
 from turnlog.store.files import overwrite, sync_folder
 from turnlog.store.local import keyfile
 from turnlog.store.local.keyfile import KeyFile
+from turnlog.store.local.semaphores import Writers
 
 TABLES = (
     *("meta", "heads", "names", "hot", "runs", "cells", "chunks", "inbox", "feed", "counters", "owed"),
@@ -30,11 +31,14 @@ class Generation:
 
     def __init__(self, path: Path, env: Any) -> None:
         self.path, self.env = path, env
-        self.tables = [env.open_db(name.encode()) for name in TABLES]
+        self.keys = KeyFile(path)
+        self.writers = Writers(path)
+        with self.writers.turn():
+            cover_pages(env, path)
+            self.tables = [env.open_db(name.encode()) for name in TABLES]
         self.meta, self.heads, self.names, self.hot, self.runs, self.cells, self.chunks = self.tables[:7]
         self.inbox, self.feed, self.counters, self.owed = self.tables[7:11]
         self.roots, self.alarms, self.families, self.labels = self.tables[11:]
-        self.keys = KeyFile(path)
 
     def number(self, txn: Any, name: bytes) -> int:
         return int(txn.get(name, b"0", db=self.meta))
@@ -47,6 +51,7 @@ class Generation:
     def close(self) -> None:
         self.env.close()
         self.keys.close()
+        self.writers.close()
 
 
 def open_env(path: Path, map_bytes: int, *, sync: bool = True) -> Any:
@@ -64,20 +69,16 @@ def open_env(path: Path, map_bytes: int, *, sync: bool = True) -> Any:
         sync=sync,
         lib_version=1,  # it reports a truncated file, where 0.9 dies of SIGBUS
     )
-    try:
-        env.reader_check()
-        _cover_pages(env, path / "data.mdb")
-    except BaseException:
-        env.close()
-        raise
+    env.reader_check()
     return env
 
 
-def _cover_pages(env: Any, data: Path) -> None:
+def cover_pages(env: Any, path: Path) -> None:
     """Reading beyond the end of a truncated file is a SIGBUS, and reading zeros is an error that can be reported.
 
     A short file proves no damage, since LMDB need not write a last page that is free.
     """
+    data = path / "data.mdb"
     if data.stat().st_size < pages_bytes(env):
         with env.begin(write=True):
             os.truncate(data, max(pages_bytes(env), data.stat().st_size))
@@ -113,7 +114,7 @@ def drafted(target: Path, map_bytes: int, write_keys: Callable[[Path], None]) ->
                 env.sync(True)
                 new.keys.sync()
             finally:
-                new.keys.close()
+                new.close()
         finally:
             env.close()
         sync_folder(draft)

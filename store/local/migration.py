@@ -25,7 +25,7 @@ from turnlog.store.backend import KEPT, Head, Progress, Row
 from turnlog.store.errors import StoreError
 from turnlog.store.files import overwrite, sync_folder
 from turnlog.store.keys import MasterKey
-from turnlog.store.local.generation import discard, drafted, generations, meta_of, number_of, open_env
+from turnlog.store.local.generation import cover_pages, discard, drafted, generations, meta_of, number_of, open_env
 from turnlog.store.local.keyfile import KeyFile
 from turnlog.store.local.lockfile import LockFile
 from turnlog.store.local.tables import LmdbTables, scoped, with_prefix
@@ -45,6 +45,7 @@ def migrate(store: Path, locks: LockFile, master: MasterKey, map_bytes: int, pro
             meta = meta_of(env)
             if meta.get(b"format") != b"1":
                 break
+            cover_pages(env, oldest)
             if _MOVED not in meta:
                 _convert(oldest, env, locks, master, map_bytes, progress)
             elif len(generations(store)) == 1:
