@@ -167,7 +167,7 @@ class Log:
             updated_at=state.at,
             status=status,
             parked_for=parked.reason if parked else "",
-            wake_at=(parked and state.deadline) or 0.0,
+            wake_at=(state.status != "running" and state.deadline) or 0.0,
             turns=state.turns,
             cost_usd=state.cost_usd,
             folder=state.logged_config.folder if state.logged_config else "",

@@ -10,21 +10,23 @@ leave out each digest that the content gives.
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from hashlib import sha256
 
 import msgspec
 
+from turnlog.events.chain import digest_of_hashes
 from turnlog.store import packing
 from turnlog.store.backend import Row
 from turnlog.store.keys import Cipher
 
 RECORDS_MAX = 512
 _BYTES_MAX = 512 << 10
+_JOINT_RECORDS_MAX = 160
 _OPENING = b"\x93\xc4\x20"  # of an envelope: an array of three, and then 32 bytes
 _LINK_BYTES = len(_OPENING) + 32
 _place = struct.Struct(">cII").pack
 _encode = msgspec.msgpack.encode
-_decode_envelopes = msgspec.msgpack.Decoder(list[bytes | tuple[bytes]]).decode
 _decode_contents = msgspec.msgpack.Decoder(list[bytes | None]).decode
 
 
@@ -33,7 +35,16 @@ class Run(msgspec.Struct, frozen=True, gc=False):
     last: int
     packed: bool
     envelopes: bytes
-    contents: bytes  # empty if they were not asked for
+    contents: bytes  # empty if they were not asked for, or the run is joint
+
+
+class _Joint(msgspec.Struct, gc=False, rename={"envelopes": "e", "contents": "c", "derived": "d"}):
+    envelopes: list[bytes | tuple[bytes]]
+    contents: list[bytes | None]
+    derived: bytes  # a byte for each record: 1 if its digest has been left out as well
+
+
+_decode_envelopes = msgspec.msgpack.Decoder(list[bytes | tuple[bytes]] | _Joint).decode
 
 
 def seal(cipher: Cipher, rows: Sequence[Row], *, packed: bool) -> Iterator[Run]:
@@ -50,6 +61,9 @@ def seal(cipher: Cipher, rows: Sequence[Row], *, packed: bool) -> Iterator[Run]:
 
 def _sealed(cipher: Cipher, rows: Sequence[Row], packed: bool) -> Run:
     first, last, envelopes = rows[0].seq, rows[-1].seq, [row.envelope for row in rows]
+    if packed and len(rows) <= _JOINT_RECORDS_MAX:
+        data = packing.compress(_encode(_joint(rows)), well=True)
+        return Run(first, last, packed, cipher.seal(data, _place(b"e", first, last)), b"")
     columns = _encode(list(_unlinked(envelopes)) if packed else envelopes), _encode([row.content for row in rows])
     one = packing.compress(columns[0], well=True) if packed else packing.uncompressed(columns[0])
     other = packing.compress(columns[1], well=packed)
@@ -64,16 +78,42 @@ def _unlinked(envelopes: Iterable[bytes]) -> Iterator[bytes | tuple[bytes]]:
         link = _OPENING + sha256(envelope).digest()
 
 
+def _joint(rows: Sequence[Row]) -> _Joint:
+    envelopes, derived = list(_unlinked(row.envelope for row in rows)), bytearray(len(rows))
+    for at, (item, row) in enumerate(zip(envelopes, rows, strict=True)):
+        with suppress(ValueError):  # damaged content gives no digest
+            if isinstance(item, tuple) and row.content and item[0].startswith(digest := _digest(row.content)):
+                envelopes[at], derived[at] = (item[0].removeprefix(digest),), 1
+    return _Joint(envelopes, [row.content for row in rows], bytes(derived))
+
+
+def _digest(content: bytes) -> bytes:
+    """As an envelope spells it."""
+    salt, parts = packing.unpack(content)
+    return _encode(digest_of_hashes(salt, map(packing.part_hash, parts)))
+
+
+def _first_column(cipher: Cipher, run: Run) -> list[bytes | tuple[bytes]] | _Joint:
+    column: list[bytes | tuple[bytes]] | _Joint
+    column = _decode_envelopes(packing.decompress(cipher.open(run.envelopes, _place(b"e", run.first, run.last))))
+    return column
+
+
 def envelopes_of(cipher: Cipher, run: Run) -> list[bytes]:
     """Raises `ValueError` if they are damaged."""
-    found: list[bytes] = []
-    for item in _decode_envelopes(packing.decompress(cipher.open(run.envelopes, _place(b"e", run.first, run.last)))):
-        found.append(item if isinstance(item, bytes) else _OPENING + sha256(found[-1]).digest() + item[0])
+    column, found = _first_column(cipher, run), list[bytes]()
+    for at, item in enumerate(column.envelopes if isinstance(column, _Joint) else column):
+        if isinstance(item, tuple):
+            digest = _digest(column.contents[at] or b"") if isinstance(column, _Joint) and column.derived[at] else b""
+            item = _OPENING + sha256(found[-1]).digest() + digest + item[0]
+        found.append(item)
     return found
 
 
 def contents_of(cipher: Cipher, run: Run) -> list[bytes | None]:
     """Raises `ValueError` if they are damaged."""
+    if not run.contents and isinstance(column := _first_column(cipher, run), _Joint):
+        return column.contents
     return _decode_contents(packing.decompress(cipher.open(run.contents, _place(b"c", run.first, run.last))))
 
 

@@ -182,6 +182,15 @@ print(log.state("s").seq)
     assert python(code, store, stdout=subprocess.PIPE).communicate()[0].split() == ["True", "5", "5"]
 
 
+def test_a_writer_that_is_killed_inside_a_commit_holds_up_no_other(log, store):
+    """It matters where LMDB locks with semaphores: on macOS, or in a build with -DMDB_USE_POSIX_SEM."""
+    code = "import sys, turnlog; turnlog.open_log(sys.argv[1]).backend.transact(lambda _: input('\\n'), 'write')"
+    with python(code, store, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        writer.kill()
+    assert Writer(log, "next").head.seq == log.head("next").seq == 2
+
+
 def test_a_changed_byte_on_disk_is_named_by_its_event(store):
     with open_log(store) as log:
         Writer(log, "s").write(said("one"))

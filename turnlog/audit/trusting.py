@@ -28,7 +28,9 @@ def powers(log: Log, session: str) -> list[str]:
     configs = (history.load(event).config for event in events if isinstance(event, Configured))
     layers = (layer for config in configs for layer in (config.options, config.overrides) if layer and layer.available)
     options = sorted({name for layer in layers for name in _powerful(layer.value)})
-    unfinished = any(head.status != "idle" or log.backend.inbox(head.session) for head in tree(log, session))
+    unfinished = any(
+        head.status != "idle" or head.wake_at or log.backend.inbox(head.session) for head in tree(log, session)
+    )
     return ["unfinished work"] * unfinished + [f"the option {name}" for name in options]
 
 
@@ -40,9 +42,9 @@ def _powerful(options: Json) -> Iterator[str]:
 
 
 def distrust_unfinished(log: Log) -> None:
-    """Mark each session that has an open turn, a process or waiting input, in itself or in a subagent."""
+    """Mark each session that has an open turn, a process, a timer or waiting input, in itself or in a subagent."""
     unfinished = [
-        *(head.session for head in log.sessions() if head.status != "idle"),
+        *(head.session for head in log.sessions() if head.status != "idle" or head.wake_at),
         *log.backend.sessions_with_inbox(),
     ]
     heads = filter(None, map(log.backend.head, set(map(root_of, unfinished))))
