@@ -5,7 +5,6 @@ store/generation-N/  the database and its keys
 store/reserve        disk space that is held back, so that an erasure can run on a full disk
 """
 
-import errno
 import os
 import threading
 import time
@@ -132,8 +131,8 @@ class Folder:
                 self._upkeep()
             try:
                 return self._write(work, erasing)
-            except (lmdb.Error, OSError) as error:
-                if not (erasing and _is_full(error)):
+            except (lmdb.Error, OSError):  # a full disk shows as any of several errors
+                if not erasing:
                     raise
                 (self.path / "reserve").unlink(missing_ok=True)
                 return self._write(work, erasing)
@@ -206,12 +205,6 @@ os.register_at_fork(after_in_child=Folder._after_fork)
 def _is_leftover(name: str) -> bool:
     """Of format 1, or of work that was cut short."""
     return name == "kept" or name.startswith(("retired-", "draft-"))
-
-
-def _is_full(error: Exception) -> bool:
-    """LMDB reports a short write as an I/O error, and gives an error's number only as its text."""
-    codes = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
-    return any(os.strerror(code) in str(error) for code in codes)
 
 
 @contextmanager

@@ -163,7 +163,13 @@ def store_error(path: Path, action: str, error: Exception) -> StoreError:
     if isinstance(error, lmdb.MapFullError | lmdb.MapResizedError):
         advice = "raise store_bytes_max, or the limit on address space"
         return StoreError(f"cannot {action} the store at {path}: it has outgrown its map ({advice})")
-    return StoreError(f"cannot {action} the store at {path}: {getattr(error, 'strerror', None) or error}")
+    return StoreError(f"cannot {action} the store at {path}: {cause_of(error)}")
+
+
+def cause_of(error: Exception) -> str:
+    if "MDB_SHORT_WRITE" in str(error):
+        return "a write was cut short, as happens when the disk is full"
+    return str(getattr(error, "strerror", None) or error)
 
 
 @contextmanager

@@ -25,7 +25,16 @@ from turnlog.store.backend import KEPT, Head, Progress, Row
 from turnlog.store.errors import StoreError
 from turnlog.store.files import overwrite, sync_folder
 from turnlog.store.keys import MasterKey
-from turnlog.store.local.generation import cover_pages, discard, drafted, generations, meta_of, number_of, open_env
+from turnlog.store.local.generation import (
+    cause_of,
+    cover_pages,
+    discard,
+    drafted,
+    generations,
+    meta_of,
+    number_of,
+    open_env,
+)
 from turnlog.store.local.keyfile import KeyFile
 from turnlog.store.local.lockfile import LockFile
 from turnlog.store.local.tables import LmdbTables, scoped, with_prefix
@@ -95,9 +104,8 @@ def _convert(
     except (lmdb.Error, OSError) as error:
         if _MOVED not in meta_of(env):
             discard(target)
-        why = getattr(error, "strerror", None) or error
         raise StoreError(
-            f"cannot migrate the store at {store} to format 2: {why}. "
+            f"cannot migrate the store at {store} to format 2: {cause_of(error)}. "
             "Nothing is lost. It needs free space of about half the store's size"
         ) from error
     finally:
