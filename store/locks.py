@@ -8,6 +8,7 @@ from turnlog.store.errors import SessionBusy, StoreError
 from turnlog.store.log import Log, root_of
 
 WAIT_S = 10.0
+_HOLDS_WAIT_S = 120.0
 _POLL_S = 0.005
 
 
@@ -33,6 +34,15 @@ def families(log: Log, names: Iterable[str], wait_s: float = WAIT_S) -> Iterator
         if refused:
             name = refused.removeprefix("family/")
             raise StoreError(f"session {name} or a fork of it is being erased, forked or imported: try again")
+        yield
+
+
+@contextmanager
+def holds(log: Log) -> Iterator[None]:
+    """Nobody else commits an erasure, or places or releases a legal hold, meanwhile. Take it after any other lock."""
+    with _locks(log, ["holds/"], _HOLDS_WAIT_S) as refused:
+        if refused:
+            raise StoreError(f"another erasure has been committing for over {_HOLDS_WAIT_S:g} s: try again")
         yield
 
 

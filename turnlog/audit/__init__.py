@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from turnlog.audit.backups import backup as backup
     from turnlog.audit.catalog import Listed as Listed
     from turnlog.audit.catalog import sessions as sessions
+    from turnlog.audit.checkpoints.notes import CheckpointFailed as CheckpointFailed
+    from turnlog.audit.checkpoints.notes import generate_signing_key as generate_signing_key
+    from turnlog.audit.checkpoints.proofs import prove_consistency as prove_consistency
+    from turnlog.audit.checkpoints.proofs import verify_consistency as verify_consistency
+    from turnlog.audit.checkpoints.signing import checkpoint as checkpoint
     from turnlog.audit.costs import Bill as Bill
     from turnlog.audit.costs import cost as cost
     from turnlog.audit.deletion import Deleted as Deleted
@@ -23,6 +28,11 @@ if TYPE_CHECKING:
     from turnlog.audit.exporting import export as export
     from turnlog.audit.forks import fork as fork
     from turnlog.audit.history import History as History
+    from turnlog.audit.holds import Held as Held
+    from turnlog.audit.holds import Hold as Hold
+    from turnlog.audit.holds import hold as hold
+    from turnlog.audit.holds import list_holds as list_holds
+    from turnlog.audit.holds import release_hold as release_hold
     from turnlog.audit.importing import Imported as Imported
     from turnlog.audit.importing import import_session as import_session
     from turnlog.audit.querying import BadQuery as BadQuery
@@ -47,6 +57,7 @@ if TYPE_CHECKING:
     from turnlog.audit.timing import profile as profile
     from turnlog.audit.trusting import trust as trust
     from turnlog.audit.trusting import untrusted as untrusted
+    from turnlog.audit.verification import Erasure as Erasure
     from turnlog.audit.verification import Verdict as Verdict
     from turnlog.audit.verification import verify as verify
     from turnlog.audit.verification import verify_all as verify_all
@@ -55,6 +66,10 @@ _MODULES = {
     "anchors": ("Anchor", "heads", "parse_anchors"),
     "backups": ("backup",),
     "catalog": ("Listed", "sessions"),
+    "checkpoints.notes": ("CheckpointFailed", "generate_signing_key"),
+    "checkpoints.proofs": ("prove_consistency", "verify_consistency"),
+    "checkpoints.signing": ("checkpoint",),
+    "holds": ("Held", "Hold", "hold", "list_holds", "release_hold"),
     "costs": ("Bill", "cost"),
     "deletion": ("Deleted", "delete", "delete_labelled", "delete_older", "older_than"),
     "exporting": ("export",),
@@ -71,7 +86,7 @@ _MODULES = {
     "selection": ("records", "show", "state"),
     "staging": ("verify_export",),
     "timing": ("Profile", "profile"),
-    "verification": ("Verdict", "verify", "verify_all"),
+    "verification": ("Erasure", "Verdict", "verify", "verify_all"),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

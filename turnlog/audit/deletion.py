@@ -9,6 +9,7 @@ from itertools import chain
 import msgspec
 
 from turnlog.audit.history import check_root
+from turnlog.audit.holds import Guard, Held, erasing
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.removal import blobs_of, drop_scratch, eraser
 from turnlog.events.errors import Refused
@@ -38,9 +39,13 @@ def delete(
     clock: Callable[[], float] = time.time,
     progress: Progress = silent,
 ) -> list[Deleted]:
-    """Delete sessions with their subagents, and destroy their keys. Repeating it finishes one that was cut short."""
+    """Delete sessions with their subagents, and destroy their keys. Repeating it finishes one that was cut short.
+
+    If a legal hold keeps any of them, it raises `Held` and deletes none.
+    """
     ids = dict.fromkeys([sessions] if isinstance(sessions, str) else sessions)
     heads = [log.backend.head(check_root(check_id(id), "delete")) or log.head(id) for id in ids]
+    Guard(log).check(head for head in heads if not head.deleted_by)
 
     def own(group: Sequence[Head], held: ExitStack) -> list[str]:
         roots = [head.session for head in group]
@@ -54,15 +59,23 @@ def delete_labelled(
     log: Log, labels: Labels, by: str = "", *, wait_s: float = locks.WAIT_S, clock: Callable[[], float] = time.time,
     progress: Progress = silent,
 ) -> list[Deleted]:  # fmt: skip
-    """Delete every session that has all of `labels`, and any fork that is made of one meanwhile."""
+    """Delete every session that has all of `labels`, and any fork that is made of one meanwhile.
+
+    Where legal holds keep some of them, it deletes the others and then raises `Held`.
+    """
     if not labels:
         raise Refused("give at least one label, since every session has all of none")
     deleted: list[Deleted] = []
     while True:
-        roots = [head.session for head in log.sessions(labels=labels) if SUBAGENT_MARK not in head.session]
-        deleted += delete(log, roots, by, wait_s=wait_s, clock=clock, progress=progress)
-        if not roots:
-            return deleted
+        roots = [head for head in log.sessions(labels=labels) if SUBAGENT_MARK not in head.session]
+        held = Guard(log).held(roots)
+        free = [head.session for head in roots if head.session not in held]
+        deleted += delete(log, free, by, wait_s=wait_s, clock=clock, progress=progress)
+        if not free:
+            break
+    if held:
+        raise Held(held, tuple(one.session for one in deleted))
+    return deleted
 
 
 def delete_older(
@@ -87,11 +100,12 @@ def delete_older(
 def older_than(
     log: Log, age_s: float, *, labels: Labels | None = None, clock: Callable[[], float] = time.time
 ) -> list[Head]:
-    """Sessions with no event for `age_s`, no open turn and no input waiting."""
+    """Lists the sessions with no event for `age_s`, no open turn, no input waiting and no legal hold."""
     before, waiting = clock() - age_s, set(log.backend.sessions_with_inbox())
     heads = log.sessions(labels=labels)
     roots = (head for head in heads if SUBAGENT_MARK not in head.session and head.session not in waiting)
-    return [head for head in roots if head.updated_at < before and head.status == "idle"]
+    guard = Guard(log)
+    return [head for head in roots if head.updated_at < before and head.status == "idle" and not guard.keeping(head)]
 
 
 def _delete(
@@ -111,7 +125,10 @@ def _delete(
             group = heads[start : start + at_once]
             families = {head.family for head in group}
             with locks.families(log, families, wait_s), ExitStack() as held:
-                deleted += _remove(log, list(own(group, held)), families, by, now)
+                roots = list(own(group, held))
+                with erasing(log) as guard:
+                    guard.check(head for head in map(log.backend.head, roots) if head and not head.deleted_by)
+                    deleted += _remove(log, roots, families, by, now)
     finally:
         log.backend.finish_erasures()  # even if nothing was left to delete: an earlier try may have got no further
     return deleted

@@ -6,7 +6,8 @@ from typing import Any
 
 import msgspec
 
-from turnlog.audit.history import History, tree
+from turnlog.audit.anchors import Inclusion
+from turnlog.audit.history import History, check_root, tree
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.events.chain import Record, decode_envelope, peek, sealed_digest
 from turnlog.events.content import Content, Json
@@ -20,9 +21,10 @@ class Chain(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     hash: str
 
 
-class Header(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Header(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     turnlog_export: int
     heads: list[Chain]  # the records of each follow, in this order
+    proof: Inclusion | None = None
 
 
 class Line(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
@@ -37,14 +39,19 @@ class Line(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
 class Export:
     """The lines, as bytes. Once they have been read, `unreadable` names the events that this release cannot decode."""
 
-    def __init__(self, log: Log, session: str, progress: Progress) -> None:
+    def __init__(self, log: Log, session: str, checkpoint: str | None, progress: Progress) -> None:
         self.heads = tree(log, session)
+        self.proof = None
+        if checkpoint is not None:
+            from turnlog.audit.checkpoints.proofs import prove_inclusion
+
+            self.proof = prove_inclusion(log, check_root(session, "prove"), checkpoint)
         self.unreadable: dict[str, int] = {}  # the first of each session
         self._log, self._progress = log, progress
 
     def __iter__(self) -> Iterator[bytes]:
         chains = [Chain(head.session, head.seq, head.hash.hex()) for head in self.heads]
-        yield msgspec.json.encode(Header(FORMAT, chains)) + b"\n"
+        yield msgspec.json.encode(Header(FORMAT, chains, self.proof)) + b"\n"
         for head in self.heads:
             for line in self._lines(head):
                 yield msgspec.json.encode(line) + b"\n"
@@ -67,9 +74,12 @@ class Export:
         return seq not in history.erased and self._log.backend.head(history.head.session) != history.head
 
 
-def export(log: Log, session: str, *, progress: Progress = silent) -> Export:
-    """Exports a session as of now, even while it runs. A fork's export includes what it inherits."""
-    return Export(log, session, progress)
+def export(log: Log, session: str, *, checkpoint: str | None = None, progress: Progress = silent) -> Export:
+    """Exports a session as of now, even while it runs. A fork's export includes what it inherits.
+
+    With the note of a `checkpoint`, the export carries the proof that the session is in it.
+    """
+    return Export(log, session, checkpoint, progress)
 
 
 def readable(record: Record) -> Json:

@@ -8,13 +8,13 @@ from itertools import islice
 import msgspec
 from msgspec.structs import replace
 
-from turnlog.audit.anchors import Anchor
+from turnlog.audit.anchors import Anchor, File
 from turnlog.audit.exporting import Chain, Header, Line, readable
 from turnlog.audit.history import History, check_root
 from turnlog.audit.lines import Lines, numbered
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.trusting import powers
-from turnlog.audit.verification import NONSENSE, Verdict, verify_one
+from turnlog.audit.verification import NONSENSE, Verdict, verify_all
 from turnlog.events.chain import GENESIS, SALT_BYTES, Record, content_digest, peek
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.labels import Labels, require_labels
@@ -34,16 +34,33 @@ class _Version(msgspec.Struct):
     turnlog_export: int
 
 
-def verify_export(lines: Lines, *, anchors: Sequence[Anchor] = (), progress: Progress = silent) -> list[Verdict]:
-    """As `verify_all`, with nothing but the file. Raises `Refused` if it is no export at all."""
-    with _staged(lines, anchors, progress) as (_, verdicts):
+def verify_export(
+    lines: Lines, *, anchors: Sequence[Anchor] = (), checkpoint: str | None = None, public_key: File | None = None,
+    progress: Progress = silent,
+) -> list[Verdict]:  # fmt: skip
+    """Checks an export as `verify_all` checks a store. Raises `Refused` if the file is no export at all.
+
+    With `public_key`, the export must carry a proof from a checkpoint that this key signed: from `checkpoint`, if
+    that is given. Otherwise it raises `CheckpointFailed`.
+    """
+    header, rest = _opened(lines)
+    if public_key is not None:
+        from turnlog.audit.checkpoints.notes import PublicKey
+        from turnlog.audit.checkpoints.proofs import included_heads
+
+        signed = included_heads(header.proof, header.heads[0].session, PublicKey.of(public_key), checkpoint)
+        anchors = [*anchors, *signed]
+    elif checkpoint is not None:
+        raise Refused("a checkpoint is checked with the public key of its signer: give that too")
+    with _staged(header.heads, rest, anchors, progress) as (_, verdicts):
         return verdicts
 
 
 def import_export(log: Log, lines: Lines, labels: Labels, *, progress: Progress = silent) -> tuple[list[Head], int]:
     """All of its sessions, under their own ids and with their hashes; or nothing. Also how many events were new."""
-    with _staged(lines, (), progress) as (stage, verdicts):
-        for bad in (verdict for verdict in verdicts if not verdict.ok):
+    header, rest = _opened(lines)
+    with _staged(header.heads, rest, (), progress) as (stage, verdicts):
+        for bad in (verdict for verdict in verdicts if not (verdict.ok or verdict.bad_session)):
             raise Refused(f"nothing was imported: session {bad.session}, event {bad.bad_event}: {bad.problem}")
         heads = [stage.head(verdict.session) for verdict in verdicts]
         root = check_root(heads[0].session, "import")
@@ -57,9 +74,9 @@ def import_export(log: Log, lines: Lines, labels: Labels, *, progress: Progress 
 
 
 @contextmanager
-def _staged(lines: Lines, anchors: Sequence[Anchor], progress: Progress) -> Iterator[tuple[Log, list[Verdict]]]:
-    rest = numbered(lines)
-    chains = _header(next(rest, (1, b""))[1])
+def _staged(
+    chains: Sequence[Chain], rest: Iterator[tuple[int, bytes]], anchors: Sequence[Anchor], progress: Progress
+) -> Iterator[tuple[Log, list[Verdict]]]:
     with temporary_log() as stage:
         problem = None
         try:
@@ -70,15 +87,18 @@ def _staged(lines: Lines, anchors: Sequence[Anchor], progress: Progress) -> Iter
         except Damaged as damage:  # the lines after it cannot be told apart, so it is the only verdict
             seq, hash = next((chain.seq, chain.hash) for chain in chains if chain.session == damage.session)
             problem = Verdict(session=damage.session, seq=seq, hash=hash, problem=damage.problem, bad_event=damage.seq)
-        checks = (verify_one(stage, chain.session, anchors=anchors, progress=progress) for chain in chains)
+        checks = verify_all(stage, chains[0].session, anchors=anchors, progress=progress)
         yield stage, [problem] if problem else list(checks)
 
 
-def _header(line: bytes) -> list[Chain]:
+def _opened(lines: Lines) -> tuple[Header, Iterator[tuple[int, bytes]]]:
+    """Reads the header, and returns it with the numbered lines that follow."""
+    rest = numbered(lines)
+    line = next(rest, (1, b""))[1]
     try:
         if (version := msgspec.json.decode(line, type=_Version).turnlog_export) not in range(1, FORMAT + 1):
             raise Refused(f"the export has format {version}, and this turnlog reads 1 to {FORMAT}")
-        chains = msgspec.json.decode(line, type=Header).heads
+        chains = (header := msgspec.json.decode(line, type=Header)).heads
     except (ValueError, RecursionError) as error:
         raise Refused(f"this is not a turnlog export: its first line is no header ({error})") from None
     ids = [check_id(chain.session) for chain in chains]
@@ -86,7 +106,7 @@ def _header(line: bytes) -> list[Chain]:
         raise Refused("the export's header must name one session, and then each of its subagents once")
     if not all(0 < chain.seq < 1 << 31 for chain in chains):
         raise Refused("the export's header gives a session no events, or too many")
-    return chains
+    return header, rest
 
 
 def _records(chain: Chain, rest: Iterator[tuple[int, bytes]]) -> Iterator[Record]:

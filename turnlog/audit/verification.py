@@ -3,23 +3,25 @@
 It holds one state and one page of records, however long the log.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import msgspec
 from msgspec.structs import replace
 
-from turnlog.audit.anchors import Anchor
+from turnlog.audit.anchors import Anchor, File
 from turnlog.audit.history import History
+from turnlog.audit.holds import on_session
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.events import types as ev
 from turnlog.events.content import contents_of
-from turnlog.events.errors import TurnlogError
+from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.invariants import Checker, Violation
 from turnlog.events.reducer import reduce
 from turnlog.events.render import Renderer
 from turnlog.events.state import State
 from turnlog.store import Batch, Damaged, Head, Log, StoreError, snapshots
-from turnlog.store.log import SUBAGENT_MARK, check_id
+from turnlog.store.log import SUBAGENT_MARK, check_id, root_of
 from turnlog.store.reader import Reader
 
 # What the reducer and the renderer raise for a forged event, whose fields can hold anything.
@@ -27,6 +29,14 @@ NONSENSE = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError,
 _TRIES_MAX = 3  # an erasure that lands in the middle of a check takes content from under it
 _TIME_MAX = 2.0**37  # before the year 10,000
 _FIGURES = ("session", "status", "parked_for", "wake_at", "turns", "questions", "cost_usd", "folder", "updated_at")
+
+
+class Erasure(msgspec.Struct, frozen=True, kw_only=True):
+    session: str
+    by: str
+    at: float
+    events: tuple[int, ...] = ()  # that lost their content to a redaction; none if the session was deleted
+    vouched: bool = False  # a checkpoint or a kept head has it. If not, `by` and `at` are only the store's word
 
 
 class Verdict(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +51,7 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
     deleted_by: str = ""
     subagents: int = 0  # how many it covers
     bad_session: str = ""  # the subagent's, if `bad_event` is one of its events
+    erasures: tuple[Erasure, ...] = ()  # its own, then those of the subagents that it covers
 
     @property
     def ok(self) -> bool:
@@ -48,17 +59,23 @@ class Verdict(msgspec.Struct, frozen=True, kw_only=True):
 
     def covering(self, subagents: Sequence["Verdict"]) -> "Verdict":
         """Extends the verdict to the session's subagents: it fails if any of theirs does."""
-        whole = replace(self, subagents=len(subagents))
+        erasures = (erasure for verdict in (self, *subagents) for erasure in verdict.erasures)
+        whole = replace(self, subagents=len(subagents), erasures=tuple(erasures))
         if self.ok and (bad := next((verdict for verdict in subagents if not verdict.ok), None)):
             problem = f"in its subagent {bad.session}, {bad.problem}"
             return replace(whole, problem=problem, bad_event=bad.bad_event, bad_session=bad.session)
         return whole
 
 
-def verify(log: Log, session: str, *, anchors: Sequence[Anchor] = (), progress: Progress = silent) -> Verdict:
-    """Gives one verdict on a session, what it inherits and its subagents. Those `anchors` that name them must match."""
-    own, *subagents = verify_all(log, check_id(session), anchors=anchors, progress=progress)
-    return own.covering(subagents)
+def verify(
+    log: Log, session: str, *, anchors: Sequence[Anchor] = (), checkpoint: str | None = None,
+    public_key: File | None = None, progress: Progress = silent,
+) -> Verdict:  # fmt: skip
+    """Gives one verdict on a session, what it inherits and its subagents. The arguments are those of `verify_all`."""
+    check_id(session)
+    return next(
+        verify_all(log, session, anchors=anchors, checkpoint=checkpoint, public_key=public_key, progress=progress)
+    )
 
 
 def verify_one(log: Log, session: str, *, anchors: Sequence[Anchor] = (), progress: Progress = silent) -> Verdict:
@@ -77,20 +94,41 @@ def verify_one(log: Log, session: str, *, anchors: Sequence[Anchor] = (), progre
 
 
 def verify_all(
-    log: Log, session: str | None = None, *, anchors: Sequence[Anchor] = (), progress: Progress = silent
-) -> Iterator[Verdict]:
-    """A session with its subagents, or the whole store with whatever else `anchors` say that it should hold."""
+    log: Log, session: str | None = None, *, anchors: Sequence[Anchor] = (), checkpoint: str | None = None,
+    public_key: File | None = None, progress: Progress = silent,
+) -> Iterator[Verdict]:  # fmt: skip
+    """Checks a session or the whole store. Each session's verdict covers its subagents, whose own verdicts follow it.
+
+    Sessions must match the `anchors` that name them, and the heads in `checkpoint`, a note that `public_key` signed.
+    A checkpoint that is not genuine, or that the store does not have, raises `CheckpointFailed`.
+    """
+    if checkpoint is not None or public_key is not None:
+        anchors = [*anchors, *_signed_heads(log, session, checkpoint, public_key)]
     prefix = session + SUBAGENT_MARK if session else ""
-    named: dict[str, list[Anchor]] = {}
+    named: dict[str, list[Anchor]] = defaultdict(list)
     for anchor in anchors:
         if anchor.session == session or anchor.session.startswith(prefix):
-            named.setdefault(anchor.session, []).append(anchor)
-    if session:
-        yield verify_one(log, session, anchors=named.pop(session, ()), progress=progress)
-    for head in log.backend.heads(prefix):
-        yield verify_one(log, head.session, anchors=named.pop(head.session, ()), progress=progress)
-    for missing, its_anchors in named.items():
-        yield verify_one(log, missing, anchors=its_anchors)
+            named[anchor.session].append(anchor)
+    trees: dict[str, list[str]] = defaultdict(list, {session: [session]} if session else {})
+    for id in sorted({*named, *(head.session for head in log.backend.heads(prefix))} - {session or ""}):
+        trees[session or root_of(id)].append(id)
+    for ids in trees.values():
+        first, *subagents = (verify_one(log, id, anchors=named.get(id, ()), progress=progress) for id in ids)
+        yield first.covering(subagents)
+        yield from subagents
+
+
+def _signed_heads(log: Log, session: str | None, note: str | None, public_key: File | None) -> list[Anchor]:
+    from turnlog.audit.checkpoints.ledger import vouched_heads
+    from turnlog.audit.checkpoints.notes import Checkpoint, PublicKey
+
+    if note is None or public_key is None:
+        raise Refused("a store is checked against a checkpoint and the public key of its signer: give both")
+    checkpoint = Checkpoint.verified(note, PublicKey.of(public_key))
+    heads = vouched_heads(log, checkpoint)
+    if session and not any(head.session == session for head in heads):
+        raise Refused(f"session {session} is not in checkpoint {checkpoint.size}, so that cannot vouch for it")
+    return heads
 
 
 def _verdict(log: Log, head: Head, anchors: Sequence[Anchor], progress: Progress) -> Verdict:
@@ -100,6 +138,7 @@ def _verdict(log: Log, head: Head, anchors: Sequence[Anchor], progress: Progress
         if not head.deleted_by:
             check.run(progress)
         anchored = max(map(check.anchor, sorted(anchors)), default=0)
+        check.holds()
     except (Damaged, Violation) as damage:
         problem, bad_event = damage.problem, damage.seq
     return Verdict(
@@ -112,13 +151,28 @@ def _verdict(log: Log, head: Head, anchors: Sequence[Anchor], progress: Progress
         unprovable=tuple(check.unprovable),
         anchored=anchored,
         deleted_by=head.deleted_by,
+        erasures=tuple(sorted(_erasures(head, check.redactions, anchors, anchored), key=lambda erasure: erasure.at)),
     )
+
+
+def _erasures(
+    head: Head, redactions: Sequence[ev.ContentErased], anchors: Sequence[Anchor], anchored: int
+) -> Iterator[Erasure]:
+    for event in redactions:
+        yield Erasure(
+            session=head.session, by=event.by, at=event.at, events=event.erased, vouched=event.seq <= anchored
+        )
+    # A signed deletion is listed even if the store now says otherwise: the session may have been imported again.
+    for anchor in dict.fromkeys((*anchors, Anchor.of(head))):
+        if anchor.deleted_by:
+            yield Erasure(session=head.session, by=anchor.deleted_by, at=anchor.deleted_at, vouched=anchor in anchors)
 
 
 class _Check:
     def __init__(self, history: History) -> None:
         self.requests = 0
         self.unprovable: list[int] = []
+        self.redactions: list[ev.ContentErased] = []
         self._history, self._head, self._backend = history, history.head, history.log.backend
         self._renderer = Renderer()
 
@@ -179,6 +233,7 @@ class _Check:
             raise self._bad(event.seq, f"request {event.request}, rebuilt, is not what was sent")
 
     def _erasure(self, event: ev.ContentErased) -> None:
+        self.redactions.append(replace(event, replacements=()))
         reader = self._history.reader
         for holder, first, last in reader.spans:
             for row in self._backend.rows(holder, [seq for seq in event.erased if first <= seq <= last]):
@@ -217,6 +272,14 @@ class _Check:
         if found != bytes.fromhex(anchor.hash):
             raise self._bad(anchor.seq, "its hash is not the head that was kept, so it or an earlier event has changed")
         return anchor.seq
+
+    def holds(self) -> None:
+        """No command erases a held session, so whatever did has gone round them."""
+        head = self._head
+        erased_at = head.seq + 1 if head.deleted_by else max((event.seq for event in self.redactions), default=0)
+        for hold in on_session(self._history.log, head.session) if erased_at else ():
+            if erased_at > hold.seq:
+                raise self._bad(min(erased_at, head.seq), f"it was erased under the legal hold that {hold.by} placed")
 
     def _bad(self, seq: int, problem: str) -> Damaged:
         return Damaged(self._head.session, seq, problem)

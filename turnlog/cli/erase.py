@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from turnlog import audit
+from turnlog.audit.holds import Guard, Hold
 from turnlog.cli.printing import age, count, label_flag, metered, ranges, reading, say, store_of, wait_flag
 from turnlog.cli.terminal import complain
 from turnlog.store import Head, Log
@@ -100,13 +101,16 @@ def delete_command(args: argparse.Namespace) -> int:
         args.usage_error("name sessions, or else give --label or --older-than")
     with store_of(args) as log, metered() as meter:
         if args.dry_run:
-            for head in _doomed(log, args):
-                say(f"would delete {head.session}")
-            return 0
+            return _preview(log, args)
         if args.sessions:
             deleted = audit.delete(log, args.sessions, args.by, wait_s=args.wait, progress=meter)
         elif args.older_than is None:
-            deleted = audit.delete_labelled(log, args.labels, args.by, wait_s=args.wait, progress=meter)
+            try:
+                deleted = audit.delete_labelled(log, args.labels, args.by, wait_s=args.wait, progress=meter)
+            except audit.Held as refusal:
+                for session in refusal.deleted:
+                    say(f"deleted {session}")
+                return _tell_held(refusal.held)
         else:
             deleted = audit.delete_older(log, args.older_than, args.by, labels=args.labels, progress=meter)
     for one in deleted:
@@ -116,8 +120,26 @@ def delete_command(args: argparse.Namespace) -> int:
         )
         say(f"deleted {one.session}{subagents}{kept}")
     if not deleted:
-        say("No session has those labels." if args.older_than is None else "No session has been idle for that long.")
+        say(
+            "No session has those labels."
+            if args.older_than is None
+            else "No session that may be deleted has been idle for that long."
+        )
     return 0
+
+
+def _preview(log: Log, args: argparse.Namespace) -> int:
+    held = Guard(log).held(heads := _doomed(log, args))
+    for head in () if held and args.sessions else heads:
+        if head.session not in held:
+            say(f"would delete {head.session}")
+    return _tell_held(held)
+
+
+def _tell_held(held: dict[str, Hold]) -> int:
+    for session, hold in held.items():
+        complain(str(audit.Held({session: hold})))
+    return 1 if held else 0
 
 
 def _doomed(log: Log, args: argparse.Namespace) -> list[Head]:

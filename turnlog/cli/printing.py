@@ -72,6 +72,17 @@ def reading(path: str) -> Iterator[BinaryIO]:
             yield file
 
 
+def read_text(path: str) -> str:
+    """Reads a short file, such as a checkpoint. Of a longer one it reads enough for the parser to refuse it."""
+    with reading(path) as file:
+        return file.read(1 << 20).decode("utf-8-sig", "replace")
+
+
+def utc(at: float) -> str:
+    """A forged record can hold a time that is no date."""
+    return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC" if 0 <= at < 2**37 else f"the time {at}"
+
+
 def age(text: str) -> float:
     """Reads an age in seconds. A month and a year are the longest there are, so that nothing is deleted early."""
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([a-z]+)", text.strip().lower())

@@ -4,6 +4,7 @@ import argparse
 import sys
 from typing import cast
 
+from turnlog import audit
 from turnlog.cli.printing import note, say_json, store_of
 from turnlog.cli.terminal import complain
 from turnlog.store import Damaged, keys
@@ -34,9 +35,18 @@ def follow_command(args: argparse.Namespace) -> int:
 
 def keygen_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a new file, outside the store")
+    parser.add_argument("--signing", action="store_true", help="a key for checkpoints; its public key is printed")
+    parser.add_argument("--name", help="with --signing: heads each checkpoint, such as example.com/agents")
+    parser.set_defaults(usage_error=parser.error)
 
 
 def keygen_command(args: argparse.Namespace) -> int:
+    if args.signing:
+        print(audit.generate_signing_key(args.file, args.name))
+        note(f"Wrote a signing key to {args.file}. Keep it from those who can write to the store.")
+        return 0
+    if args.name is not None:
+        args.usage_error("--name needs --signing")
     keys.generate(args.file)
     note(f"Wrote a master key to {args.file}. Keep a copy elsewhere: without it, its store cannot be read.")
     return 0

@@ -5,21 +5,25 @@ import sys
 from collections import defaultdict
 
 from turnlog import audit
-from turnlog.cli.printing import count, label_flag, metered, note, ranges, reading, store_of
+from turnlog.cli.printing import count, label_flag, metered, note, ranges, read_text, reading, store_of
 from turnlog.cli.terminal import complain, safe
 
 
 def export_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("session")
+    parser.add_argument("--checkpoint", metavar="FILE", help="add the proof that the session is in this checkpoint")
 
 
 def export_command(args: argparse.Namespace) -> int:
+    checkpoint = None if args.checkpoint is None else read_text(args.checkpoint)
     with store_of(args) as log, metered() as meter:
         if sys.stdout.isatty():
-            export = audit.export(log, args.session)
+            export = audit.export(log, args.session, checkpoint=checkpoint)
             sys.stdout.writelines(safe(line.decode()) for line in export)
         else:
-            sys.stdout.buffer.writelines(export := audit.export(log, args.session, progress=meter))
+            sys.stdout.buffer.writelines(
+                export := audit.export(log, args.session, checkpoint=checkpoint, progress=meter)
+            )
     for session, seq in export.unreadable.items():
         complain(
             f"session {session}, event {seq} is of a type that this release does not know: it is exported as stored"

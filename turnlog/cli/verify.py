@@ -1,13 +1,29 @@
 """`request`, `verify` and `replay`."""
 
 import argparse
+import codecs
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, get_args
 
 from turnlog import audit
-from turnlog.cli.printing import Meter, count, json_flag, metered, ranges, reading, say, say_json, store_of
+from turnlog.cli.printing import (
+    Meter,
+    count,
+    json_flag,
+    metered,
+    note,
+    ranges,
+    read_text,
+    reading,
+    say,
+    say_json,
+    store_of,
+    utc,
+)
 from turnlog.cli.terminal import complain, safe
 
 if TYPE_CHECKING:
@@ -34,7 +50,10 @@ def request_command(args: argparse.Namespace) -> int:
 
 def verify_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("what", nargs="?", metavar="ID|FILE", help="with its subagents (default: the whole store)")
-    parser.add_argument("--against", metavar="HEADS", help="a file with the output of an earlier verify")
+    kept = parser.add_mutually_exclusive_group()
+    kept.add_argument("--against", metavar="HEADS", help="a file with the output of an earlier verify")
+    kept.add_argument("--public-key", metavar="KEY", help="of the checkpoint's signer, or a file that holds it")
+    parser.add_argument("--checkpoint", metavar="FILE", help="from `turnlog checkpoint`. An export can carry its own")
     parser.add_argument("--heads", action="store_true", help="only print the heads, and check nothing")
     json_flag(parser, "JSON Lines")
 
@@ -46,15 +65,18 @@ def verify_command(args: argparse.Namespace) -> int:
     if args.against:
         with reading(args.against) as file:
             anchors = audit.parse_anchors(file.read().decode("utf-8-sig", "replace").splitlines())
-    if args.heads and args.against:
-        raise Refused("--heads checks nothing, so it cannot go with --against")
+    checkpoint = None if args.checkpoint is None else read_text(args.checkpoint)
+    if args.heads and (args.against or checkpoint is not None or args.public_key is not None):
+        raise Refused("--heads checks nothing, so it cannot go with --against or a checkpoint")
     with metered() as meter:
         if _is_file(args):
-            with reading(args.what) as file:
-                return _tell(audit.verify_export(file, anchors=anchors, progress=meter), args)
+            return _verify_file(args, anchors, checkpoint, meter)
         with store_of(args) as log:
             if not args.heads:
-                return _tell(audit.verify_all(log, args.what, anchors=anchors, progress=meter), args)
+                verdicts = audit.verify_all(
+                    log, args.what, anchors=anchors, checkpoint=checkpoint, public_key=args.public_key, progress=meter
+                )
+                return _tell(verdicts, args)
             for head in audit.heads(log, args.what):
                 say_json({"session": head.session, "seq": head.seq, "hash": head.hash}) if args.json else say(str(head))
     return 0
@@ -76,37 +98,78 @@ def _is_file(args: argparse.Namespace) -> bool:
         return True
 
 
+def _verify_file(
+    args: argparse.Namespace, anchors: Sequence["audit.Anchor"], checkpoint: str | None, meter: Meter
+) -> int:
+    from turnlog.events.errors import Refused
+
+    with reading(args.what) as file:
+        first = file.readline()
+        if not first.removeprefix(codecs.BOM_UTF8).startswith(b"old "):
+            verdicts = audit.verify_export(
+                chain([first], file), anchors=anchors, checkpoint=checkpoint, public_key=args.public_key, progress=meter
+            )
+            return _tell(verdicts, args)
+        if checkpoint is None or args.public_key is None:
+            raise Refused(f"{args.what} proves that one checkpoint extends another: give --checkpoint and --public-key")
+        later = audit.verify_consistency(
+            (first + file.read(1 << 20)).decode(errors="replace"), checkpoint, args.public_key
+        )
+    sys.stdout.buffer.write(later.encode())
+    note(f"Verified: this checkpoint extends the one in {args.checkpoint}.")
+    return 0
+
+
 def _tell(verdicts: Iterable["audit.Verdict"], args: argparse.Namespace) -> int:
     import msgspec
 
-    checked = failed = anchored = 0
+    signed, tally = args.public_key is not None, Counter[str]()
     for verdict in verdicts:
-        checked, failed, anchored = checked + 1, failed + (not verdict.ok), anchored + bool(verdict.anchored)
+        erasures = [erasure for erasure in verdict.erasures if erasure.session == verdict.session]
+        tally.update(
+            checked=1, failed=not verdict.ok, anchored=bool(verdict.anchored), erasures=len(erasures),
+            unsigned=sum(not erasure.vouched for erasure in erasures), later=verdict.anchored < verdict.seq,
+        )  # fmt: skip
         if args.json:
             say_json({"ok": verdict.ok} | msgspec.to_builtins(verdict))
         else:
-            say(f"{verdict.session} {verdict.seq} {verdict.hash} {_outcome(verdict)}")
+            say(f"{verdict.session} {verdict.seq} {verdict.hash} {'; '.join(_notes(verdict, signed))}")
     Meter.clear()
-    if failed:
-        complain(f"{failed:,} of {count(checked, 'session')} failed")
-    elif args.against and not anchored:
+    unanchored = args.against and not tally["anchored"]
+    if tally["failed"]:
+        complain(f"{tally['failed']:,} of {count(tally['checked'], 'session')} failed")
+    elif unanchored:
         complain(f"none of the heads in {args.against} vouches for what was checked")
     elif not args.json:
-        print(f"Verified {count(checked, 'session')}.", file=sys.stderr)
-    return 1 if failed or (args.against and not anchored) else 0
+        erased = f", with {count(tally['erasures'], 'erasure')}" if tally["erasures"] else ""
+        note(f"Verified {count(tally['checked'], 'session')}{erased}.")
+        gaps = [f"later events in {count(tally['later'], 'session')}"] * bool(tally["later"])
+        gaps += [count(tally["unsigned"], "erasure")] * bool(tally["unsigned"])
+        if signed and gaps:
+            note(f"The checkpoint does not cover {' and '.join(gaps)}.")
+    return 1 if tally["failed"] or unanchored else 0
 
 
-def _outcome(verdict: "audit.Verdict") -> str:
+def _notes(verdict: "audit.Verdict", signed: bool) -> Iterator[str]:
     if not verdict.ok:
-        return f"FAILED at event {verdict.bad_event}: {verdict.problem}"
-    notes = [
-        f"deleted by {verdict.deleted_by}" if verdict.deleted_by else f"ok: {count(verdict.requests, 'request')} proven"
-    ]
+        yield f"FAILED at event {verdict.bad_event}: {verdict.problem}"
+        return
+    if not verdict.deleted_by:
+        yield f"ok: {count(verdict.requests, 'request')} proven"
+    for erasure in verdict.erasures:
+        if erasure.session == verdict.session or erasure.events:
+            where = "" if erasure.session == verdict.session else f" of {erasure.session}"
+            act = f"event {ranges(erasure.events)}{where} redacted" if erasure.events else "deleted"
+            late = ", not covered by the checkpoint" * (signed and not erasure.vouched)
+            yield f"{act} by {erasure.by} at {utc(erasure.at)}{late}"
     if verdict.unprovable:
-        notes.append(f"unprovable since a redaction: request {ranges(verdict.unprovable)}")
-    if verdict.anchored:
-        notes.append(f"matches the kept head at event {verdict.anchored}")
-    return "; ".join(notes)
+        yield f"unprovable since a redaction: request {ranges(verdict.unprovable)}"
+    if signed and verdict.anchored:
+        yield "signed" if verdict.anchored == verdict.seq else f"signed only up to event {verdict.anchored}"
+    elif signed and not verdict.deleted_by:
+        yield "not in the checkpoint"
+    elif verdict.anchored:
+        yield f"matches the kept head at event {verdict.anchored}"
 
 
 def replay_arguments(parser: argparse.ArgumentParser) -> None:

@@ -4,7 +4,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 
@@ -12,6 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from turnlog.audit.history import History
+from turnlog.audit.holds import Guard, erasing
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.redaction.finder import TEXT_CHARS_MIN, Finder
 from turnlog.audit.redaction.survey import Changes, Survey, said_in
@@ -74,7 +75,8 @@ def redact(
 
     `labels` narrows the store to the sessions that have them all. Whole and visibly truncated copies of `text` go.
     `pieces=True` also erases any long piece of it, and `pieces=False` only whole copies. Repeating a redaction
-    finishes one that was cut short.
+    finishes one that was cut short. A family in which it would touch a held session is left whole: that raises `Held`,
+    or for the store is listed in `skipped`.
     """
     if session and labels:
         raise Refused("give either a session or labels")
@@ -137,6 +139,8 @@ def _redact_store(job: _Job, labels: Labels | None, report: Redacted, dry_run: b
         try:
             heads = _members(job.log, family)
             surveys, changes = _survey(job, heads)  # a first look, so that only those that hold the text must stop
+            if changes:
+                Guard(job.log).check(_touched(surveys))
             if changes and not dry_run:
                 _redact_family(job, family, report, dry_run)
             else:
@@ -152,9 +156,16 @@ def _redact_family(job: _Job, family: str, report: Redacted, dry_run: bool) -> N
             held.enter_context(locks.families(log, [family], job.wait_s))
             held.enter_context(locks.sessions(log, [head.session for head in _members(log, family)], job.wait_s))
         surveys, changes = _survey(job, _members(log, family))
-        if not dry_run:
-            _commit(job, surveys, changes)
+        with nullcontext(Guard(log)) if dry_run else erasing(log) as guard:
+            guard.check(_touched(surveys))
+            if not dry_run:
+                _commit(job, surveys, changes)
         _add_to(report, job, surveys)
+
+
+def _touched(surveys: Sequence[Survey]) -> list[Head]:
+    """Lists the sessions that would lose content, their own or inherited."""
+    return [survey.history.head for survey in surveys if survey.erased() or survey.inbox()]
 
 
 def _survey(job: _Job, heads: Sequence[Head]) -> tuple[list[Survey], Changes]:
