@@ -1,7 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
-from daemon.serving import TOKEN, served
+from daemon.serving import ADMIN, served
 from servers import Postgres, Temporal, running
 
 
@@ -32,7 +32,7 @@ def node(make_engine, temporal):
             stack, engine = everything.enter_context(ExitStack()), make_engine(**options)
             stack.callback(engine.close, 0)
             runner = engine.call(join(engine, temporal.address, task_queue, grace_s=grace_s, heartbeat_s=heartbeat_s))
-            app = create_app(engine, tokens={"ann": TOKEN}, limits=Limits(poll_s=0.02), runner=runner)
+            app = create_app(engine, tokens=ADMIN, limits=Limits(poll_s=0.02), runner=runner)
             client = stack.enter_context(served(app))
             client.engine, client.stop = engine, stack.close
             return client

@@ -12,7 +12,10 @@ import httpx2
 import uvicorn
 from support import TURNLOG, eventually
 
+from turnlog.daemon import Principal
+
 TOKEN = "the-tests-own-token"
+ADMIN = {Principal("ann", ["admin"]): TOKEN}
 
 
 class Client(httpx2.Client):

@@ -4,6 +4,7 @@ from daemon.serving import failure
 from support import eventually
 
 from turnlog import StoreError, control, messages, tool
+from turnlog.daemon import Principal
 from turnlog.testing import HTTPError, Stall, call
 
 refund = tool(name="refund", needs_approval=True)(lambda order: f"Refunded {order}.")
@@ -69,7 +70,7 @@ def test_a_subagents_question_is_listed_on_its_root_after_a_restart_and_answered
     daemon.say("s")
     daemon.until("s", "parked")
     daemon.stop()
-    daemon = start(tools=["Agent", refund], tokens={"bob": "bobs-own-long-token"})
+    daemon = start(tools=["Agent", refund], tokens={Principal("bob", ["admin"]): "bobs-own-long-token"})
     daemon.headers["authorization"] = "Bearer bobs-own-long-token"
     [question] = daemon.ok("GET", "/v1/approvals")["approvals"]
     assert daemon.ok("GET", "/v1/sessions/s/approvals")["approvals"] == [question]

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import jsonschema
 import pytest
-from daemon.serving import TOKEN, failure, served
+from daemon.serving import ADMIN, TOKEN, failure, served
 from starlette.applications import Starlette
 from starlette.routing import Mount
 from support import eventually
@@ -217,7 +217,7 @@ def test_it_can_be_mounted_and_then_carries_on_turns(api, make_engine, with_life
     api.wait_for(1)
     earlier.close(0)
     engine = make_engine()
-    agent = create_app(engine, tokens={"ann": TOKEN})
+    agent = create_app(engine, tokens=ADMIN)
 
     @asynccontextmanager
     async def lifespan(app):

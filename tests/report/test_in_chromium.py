@@ -1,7 +1,7 @@
 import threading
 
 import pytest
-from daemon.serving import TOKEN, served
+from daemon.serving import ADMIN, TOKEN, served
 from support import eventually
 from views.scenes import edited_and_delegated, tamper_with_subagent
 
@@ -109,7 +109,7 @@ def test_the_daemons_page_follows_and_steers_a_session(api, make_engine, browser
         Stall(),
     )
     engine = make_engine(tools=[tool(name="act", needs_approval=True)(lambda what: "Acted.")])
-    with served(create_app(engine, tokens={"ann": TOKEN})) as daemon:
+    with served(create_app(engine, tokens=ADMIN)) as daemon:
         browser.open(daemon.url)
         browser.press("wrong", Keys.ENTER)
         eventually(lambda: "did not accept" in browser.text("[role=alert]"))

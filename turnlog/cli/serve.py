@@ -28,7 +28,7 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--grace", type=_bounded(float, 0, 86400), default=GRACE_S, metavar="SECONDS",
          help="for running calls to finish after SIGTERM (default: %(default)s)")  # fmt: skip
     flag("--session-options", type=split_rules, action="extend", default=[], metavar="NAME,...",
-         help="more options that a token's holder may set")  # fmt: skip
+         help="more options that an admin may set")  # fmt: skip
     flag("--model-requests-max", type=_bounded(int, 1, 10**6), metavar="N", help="at once (default: 1000)")
     flag("--inherit-env", action="store_true", help="give sessions this process's environment")
     flag("--temporal", metavar="HOST:PORT", help="be one node of a cluster, with a postgresql:// store")
@@ -95,10 +95,10 @@ def _check_tokens(host: str) -> None:
 
     from turnlog.daemon.tokens import tokens_in
 
-    for name, token in tokens_in(os.environ).items():
+    for principal, token in tokens_in(os.environ).items():
         if len(token) < TOKEN_CHARS_MIN and not ip_address(host).is_loopback:
             raise ConfigError(
-                f"the token {name!r} is too short to guard {host}: use {TOKEN_CHARS_MIN} characters or more"
+                f"the token {principal.name!r} is too short to guard {host}: use {TOKEN_CHARS_MIN} characters or more"
             )
 
 

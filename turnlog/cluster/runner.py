@@ -17,6 +17,7 @@ from turnlog.cluster.temporal import Temporal
 from turnlog.engine import Engine
 from turnlog.events import types as ev
 from turnlog.events.content import Json
+from turnlog.events.labels import Labels, require_labels
 from turnlog.store import Head, SessionBusy
 from turnlog.store.postgres.backend import PostgresBackend
 from turnlog.store.postgres.leases import LEASE_S
@@ -51,14 +52,14 @@ class ClusterRunner:
     async def stop(self) -> None:
         await self._engine.acall(self._stop())
 
-    async def deliver(self, session: str, event: ev.InputReceived | ev.ApprovalAnswered | ev.TurnUnparked) -> bool:
-        return await self._engine.acall(self._deliver(session, event))
+    async def deliver(self, session: str, event: ev.Event, labels: Labels | None = None) -> bool:
+        return await self._engine.acall(self._deliver(session, event, labels))
 
     async def interrupt(self, session: str, by: str) -> bool:
         return await self._engine.acall(self._interrupt(session, by))
 
-    async def configure(self, session: str, options: Json) -> None:
-        await self._engine.acall(self._configure(session, options))
+    async def configure(self, session: str, options: Json, labels: Labels | None = None) -> None:
+        await self._engine.acall(self._configure(session, options, labels))
 
     async def close(self, session: str) -> None:
         await self._engine.acall(self._close(session))
@@ -95,15 +96,15 @@ class ClusterRunner:
                 await asyncio.wait_for(self._node.stop(self._grace_s), self._grace_s + CANCEL_WAIT_S)
             await asyncio.wait([self._working], timeout=REPORT_WAIT_S)
 
-    async def _deliver(self, session: str, event: ev.Event) -> bool:
+    async def _deliver(self, session: str, event: ev.Event, labels: Labels | None = None) -> bool:
         if isinstance(event, ev.InputReceived) and not await self._head(session):
             try:
-                await self._create(session, {})
+                await self._create(session, {}, labels)
             except SessionBusy:  # another node is making it just now
                 if not await self._wait_for(session, lambda _: True, LEASE_S):
                     raise
         await self._place(session)
-        posted = await self._in_thread(control.post, self._runtime, session, event)
+        posted = await self._in_thread(control.post, self._runtime, session, event, None, labels)
         # Whoever runs it takes in its inbox, and looks once more after the commit that ends the turn.
         if posted and (head := await self._head(session)) and head.status != "running":
             self._calls.call(session)
@@ -121,11 +122,12 @@ class ClusterRunner:
         await self._wait_for(session, lambda head: head.status == "idle" or head.turns > turn, wait_s)
         return True
 
-    async def _configure(self, session: str, options: Json) -> None:
+    async def _configure(self, session: str, options: Json, labels: Labels | None) -> None:
         if await self._head(session):
+            require_labels(session, await self._in_thread(self._engine.log.backend.labels, session), labels)
             await self._requests.ask(session, options)
         else:
-            await self._create(session, options)
+            await self._create(session, options, labels)
             await self._place(session)
 
     async def _close(self, session: str) -> None:
@@ -135,10 +137,10 @@ class ClusterRunner:
         for release in self._runtime.services.on_session_end:
             await release(session)
 
-    async def _create(self, session: str, options: Json) -> None:
+    async def _create(self, session: str, options: Json, labels: Labels | None) -> None:
         """Creates the session on this node, so that its caller hears of any error. No turn begins."""
         overrides = self._engine.resolver.overrides(session, options) if options else None
-        await self._runtime.submit(session, overrides=overrides, create=True)
+        await self._runtime.submit(session, overrides=overrides, create=True, labels=labels)
 
     async def _place(self, session: str) -> None:
         """Call it before posting a message, since to a sweep a session with no queue is the default queue's."""

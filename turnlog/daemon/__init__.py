@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from turnlog.daemon.application import Daemon as Daemon
     from turnlog.daemon.application import create_app as create_app
     from turnlog.daemon.limits import Limits as Limits
+    from turnlog.daemon.principals import Principal as Principal
     from turnlog.daemon.runner import LocalRunner as LocalRunner
     from turnlog.daemon.runner import Runner as Runner
 
@@ -16,6 +17,7 @@ _HOMES = {
     "Daemon": "application",
     "create_app": "application",
     "Limits": "limits",
+    "Principal": "principals",
     "LocalRunner": "runner",
     "Runner": "runner",
 }

@@ -8,16 +8,18 @@ from contextlib import asynccontextmanager, suppress
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
+from turnlog.actors import logs
 from turnlog.daemon.endpoints import ENDPOINTS
 from turnlog.daemon.gateway import Gateway
 from turnlog.daemon.grants import Grants
 from turnlog.daemon.limits import Limits
 from turnlog.daemon.metrics import Metrics
+from turnlog.daemon.principals import Principal
 from turnlog.daemon.reads import Reads
 from turnlog.daemon.routes import Routes
 from turnlog.daemon.runner import LocalRunner, Runner
 from turnlog.daemon.streams import Streams
-from turnlog.daemon.tokens import UNNAMED, Tokens, tokens_in
+from turnlog.daemon.tokens import UNNAMED, Authenticate, Authenticator, principal_named, tokens_in
 from turnlog.engine import Engine
 from turnlog.events.errors import EngineClosed
 
@@ -25,14 +27,18 @@ from turnlog.events.errors import EngineClosed
 DEFAULTS = {"park_on_rate_limit": True, "inherit_env": False}
 READS_AT_ONCE = 8
 SLOW_READS_AT_ONCE = 2
+_NOBODY_CAN_APPROVE = (
+    "no token can approve a call, since none is an approver's or an admin's: "
+    "set TURNLOG_ROLES_<NAME>=approver or TURNLOG_TOKEN, or give create_app a Principal with that role"
+)
 
 
 class Daemon:
     """An ASGI application. It starts with its lifespan or, under a mount that passes none on, its first request."""
 
-    def __init__(self, routes: Routes, tokens: Tokens, limits: Limits) -> None:
-        self._routes = routes
-        self._gateway = Gateway(ENDPOINTS, routes, tokens, limits)
+    def __init__(self, routes: Routes, who: Authenticator, limits: Limits) -> None:
+        self._routes, self._who = routes, who
+        self._gateway = Gateway(ENDPOINTS, routes, who, limits)
         self._lifespan = Router(lifespan=self.lifespan)
         self._started = False
 
@@ -56,6 +62,8 @@ class Daemon:
         """Carry on unfinished turns, from now on."""
         if not self._started:
             self._started, self._gateway.stopping = True, False
+            if self._who.nobody_can_approve:
+                logs.logger().warning(_NOBODY_CAN_APPROVE)
             self._routes.engine.observe(self._routes.metrics.observe)
             with suppress(EngineClosed):  # each request says so
                 await self._routes.runner.start()
@@ -72,21 +80,25 @@ class Daemon:
 def create_app(
     engine: Engine,
     *,
-    tokens: Mapping[str, str] | None = None,
+    tokens: Mapping[str, str] | Mapping[Principal, str] | None = None,
+    authenticate: Authenticate | None = None,
     session_options: Collection[str] = (),
     limits: Limits | None = None,
     runner: Runner | None = None,
 ) -> Daemon:
     """Serve `engine`, which takes the daemon's defaults for any of them that it was not given.
 
-    tokens: by name. By default those in the environment; if there are none, one is made and printed.
-    session_options: options that a token's holder may set, besides the default ones.
+    tokens: by `Principal`, or by a user's name. By default, those in the environment.
+    authenticate: gives the `Principal` of a request that has none of the tokens, or None to refuse it.
+        With neither this nor any token, an admin's token is made and printed.
+    session_options: options that an admin may set, besides the default ones.
     runner: who runs the sessions; by default, this process.
     """
     limits = limits or Limits()
-    tokens = dict(tokens_in(os.environ) if tokens is None else tokens) or {UNNAMED: _make_token()}
-    checked, grants = Tokens(tokens), Grants(engine, session_options)
-    for token in tokens.values():
+    given = (tokens_in(os.environ) if tokens is None else tokens) or ({} if authenticate else {UNNAMED: _make_token()})
+    held = {principal_named(one) if isinstance(one, str) else one: token for one, token in given.items()}
+    who, grants = Authenticator(held, authenticate), Grants(engine, session_options)
+    for token in held.values():
         engine.secrets.add(token)
     engine.resolver.options = DEFAULTS | engine.resolver.options
     read = Reads(READS_AT_ONCE)
@@ -101,7 +113,7 @@ def create_app(
         read=read,
         slowly=Reads(SLOW_READS_AT_ONCE),
     )
-    return Daemon(routes, checked, limits)
+    return Daemon(routes, who, limits)
 
 
 def _make_token() -> str:

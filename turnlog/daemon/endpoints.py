@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from starlette.requests import Request
 
+from turnlog.daemon.principals import Role
 from turnlog.daemon.problems import invalid
 from turnlog.events.content import encode
 from turnlog.events.errors import ConfigError, Refused
@@ -27,6 +28,10 @@ class Endpoint:
     body: Any = None  # a struct, or a union of them
     fails: tuple[int, ...] = ()  # besides the statuses that any request can get
     open: bool = False  # it needs no token
+    roles: tuple[Role, ...] = ()  # who may use it besides admins
+    scoped: bool = False  # it has no {id}, and keeps to `Access.scope`. If not, principals with a scope are refused
+    session_field: str = ""  # the field of the body that names a session
+    creates: bool = False  # the session that it names need not exist
 
     @property
     def name(self) -> str:
@@ -38,16 +43,21 @@ class Endpoint:
             self._check_session(arguments["id"])
         try:
             if self.query:
-                if len(request.query_params.multi_items()) > len(request.query_params):
-                    raise invalid("a query parameter is given twice")
-                arguments["query"] = msgspec.convert(dict(request.query_params), self.query, strict=False)
+                arguments["query"] = msgspec.convert(_query_of(request), self.query, strict=False)
             if self.body:
                 # The standard parser takes half a surrogate pair, which `encode` then replaces.
                 given = encode(json.loads(body.decode("utf-8-sig").strip() or "{}"))
                 arguments["body"] = msgspec.json.decode(given, type=self.body)
         except (ValueError, RecursionError) as error:
             raise invalid(f"bad {'body' if self.body else 'query'}: {error!s:.300} (see /openapi.json)") from None
+        if self.session_field and (id := self.session(arguments)):
+            self._check_session(id)
         return arguments
+
+    def session(self, arguments: dict[str, Any]) -> str | None:
+        """The session that a request names, in its path or in its body."""
+        id: str | None = getattr(arguments["body"], self.session_field) if self.session_field else arguments.get("id")
+        return id
 
     def _check_session(self, id: str) -> None:
         try:
@@ -56,6 +66,13 @@ class Endpoint:
             raise invalid(str(error)) from None
         if SUBAGENT_MARK in id and self.method != "GET":
             raise Refused(f"session {id} is a subagent's: act on {root_of(id)}")
+
+
+def _query_of(request: Request) -> dict[str, Any]:
+    given = request.query_params
+    if any(len(given.getlist(name)) > 1 for name in given if name != "label"):
+        raise invalid("a query parameter is given twice")
+    return {name: given.getlist(name) if name == "label" else given[name] for name in given}
 
 
 ENDPOINTS: list[Endpoint] = []

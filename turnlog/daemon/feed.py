@@ -1,5 +1,6 @@
 """The store's feed, a page at a time."""
 
+from functools import cache
 from itertools import islice
 from typing import Annotated
 
@@ -7,9 +8,11 @@ import msgspec
 from msgspec import Meta
 
 from turnlog.events.content import Json, contents_of, describe
-from turnlog.store import Log
+from turnlog.events.labels import Labels
+from turnlog.store import Damaged, Log
 
 PAGE_BYTES = 4 << 20  # of content; a page ends with the event that passes it
+SCAN_EVENTS_MAX = 10_000  # for one page, those of other sessions included
 
 
 class FeedQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -31,11 +34,24 @@ class Events(msgspec.Struct, frozen=True):
     damaged: Annotated[list[str], Meta(description="Why some sessions' events were left out.")]
 
 
-def page(log: Log, query: FeedQuery) -> Events:
+def page(log: Log, query: FeedQuery, labels: Labels) -> Events:
+    """Gives the events of the sessions that have `labels`. A page may be empty while its `next` moves on."""
     after = log.cursor() if query.after == "now" else query.after
     events, damaged, size = list[FedEvent](), list[str](), 0
-    for followed in islice(log.follow(after, wait=False, on_damage=lambda why: damaged.append(str(why))), query.limit):
-        events.append(FedEvent(followed.cursor, followed.session, describe(followed.event)))
-        if (size := size + sum(content.size for content in contents_of(followed.event))) > PAGE_BYTES:
-            break
-    return Events(events, events[-1].cursor if events else after, damaged)
+
+    @cache
+    def is_wanted(session: str) -> bool:
+        return not labels or labels.items() <= log.backend.labels(session).items()
+
+    def note(damage: Damaged) -> None:
+        if is_wanted(damage.session):
+            damaged.append(str(damage))
+
+    for followed in islice(log.follow(after, wait=False, on_damage=note), SCAN_EVENTS_MAX):
+        after = followed.cursor
+        if is_wanted(followed.session):
+            events.append(FedEvent(after, followed.session, describe(followed.event)))
+            size += sum(content.size for content in contents_of(followed.event))
+            if size > PAGE_BYTES or len(events) == query.limit:
+                break
+    return Events(events, after, damaged)

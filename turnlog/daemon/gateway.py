@@ -1,4 +1,4 @@
-"""What every request goes through: its token, the limits, its endpoint, and a line in the log."""
+"""What every request goes through: authentication, authorization, the limits, its endpoint, and a line in the log."""
 
 import asyncio
 import time
@@ -13,11 +13,13 @@ from starlette.routing import Match, Route
 from starlette.types import Receive, Scope, Send
 
 from turnlog.actors import logs
+from turnlog.daemon.access import Access
 from turnlog.daemon.endpoints import Endpoint
 from turnlog.daemon.limits import Limits
+from turnlog.daemon.principals import Principal
 from turnlog.daemon.problems import Problem, invalid
 from turnlog.daemon.routes import Routes
-from turnlog.daemon.tokens import Tokens
+from turnlog.daemon.tokens import Authenticator
 from turnlog.events.content import encode
 from turnlog.events.errors import EngineClosed, TurnlogError
 
@@ -25,16 +27,16 @@ _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 class Gateway:
-    def __init__(self, endpoints: Sequence[Endpoint], routes: Routes, tokens: Tokens, limits: Limits) -> None:
+    def __init__(self, endpoints: Sequence[Endpoint], routes: Routes, who: Authenticator, limits: Limits) -> None:
         self.stopping = False
         self._table = [(Route(one.path, one.handler, methods=[one.method]), one) for one in endpoints]
-        self._routes, self._tokens, self._limits = routes, tokens, limits
+        self._routes, self._who, self._limits = routes, who, limits
         self._requests = self._body_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, endpoint = time.monotonic(), self._match(scope)
         request = Request(scope, receive)
-        request.state.by = self._tokens.holder(request.headers.get("authorization", ""))
+        request.state.by = request.state.access = None
         try:
             response = await self._answer(request, endpoint)
         except Exception as error:
@@ -59,19 +61,33 @@ class Gateway:
         return HTTPException(405, headers={"allow": ", ".join(sorted(allowed))}) if allowed else HTTPException(404)
 
     async def _answer(self, request: Request, endpoint: Endpoint | HTTPException) -> Response:
-        if request.state.by is None and not (isinstance(endpoint, Endpoint) and endpoint.open):
-            headers = {"www-authenticate": "Bearer", "connection": "close"}
-            raise Problem(401, "unauthorized", "give the daemon's token as Authorization: Bearer TOKEN", headers)
         if isinstance(endpoint, HTTPException):
+            await self._authenticate(request)
             raise endpoint
+        access = None if endpoint.open else Access.granted(await self._authenticate(request), endpoint)
+        request.state.access = access
         if self.stopping:
             raise EngineClosed
         with self._counted(), ExitStack() as held:
             body = await self._body(request, held) if endpoint.body else b""
-            given = await endpoint.handler(self._routes, request, **endpoint.arguments(request, body))
+            routes, arguments = self._routes, endpoint.arguments(request, body)
+            if access and access.scope and (id := endpoint.session(arguments)):
+                await routes.read(access.check_session, routes.engine.log, id, may_be_new=endpoint.creates)
+            given = await endpoint.handler(routes, request, **arguments)
         if isinstance(given, Response):
             return given
         return Response(encode(given), endpoint.status, media_type="application/json")
+
+    async def _authenticate(self, request: Request) -> Principal:
+        try:
+            principal = await self._who.principal(request)
+        except Exception as error:  # the application's fault, whatever its type would mean from a route
+            raise RuntimeError("authenticate failed") from error
+        if principal is None:
+            headers = {"www-authenticate": "Bearer", "connection": "close"}
+            raise Problem(401, "unauthorized", "give a valid token as Authorization: Bearer TOKEN", headers)
+        request.state.by = principal.name
+        return principal
 
     @contextmanager
     def _counted(self) -> Iterator[None]:
@@ -84,7 +100,7 @@ class Gateway:
             self._requests -= 1
 
     async def _body(self, request: Request, held: ExitStack) -> bytes:
-        """Its bytes count against the shared limit until `held` closes."""
+        """Reads the body, whose bytes count against the shared limit until `held` closes."""
         limits, body = self._limits, bytearray()
         too_large = Problem(413, "too_large", f"the body is over the limit of {limits.body_bytes_max:,} bytes")
         if (length := request.headers.get("content-length", "")).isdecimal() and int(length) > limits.body_bytes_max:
@@ -110,7 +126,7 @@ class Gateway:
         self._body_bytes -= len(body)
 
     def _note(self, request: Request, endpoint: Endpoint | HTTPException, status: int, took_s: float) -> None:
-        """The path and the query stay out of the log, in case a client has put a token there."""
+        """Counts and logs a request, without its path and query, in case a client has put a token there."""
         name, metrics = endpoint.name if isinstance(endpoint, Endpoint) else "none", self._routes.metrics
         metrics.requests.labels(name, status).inc()
         metrics.latency.labels(name).observe(took_s)
@@ -121,10 +137,9 @@ class Gateway:
 
 
 def _failed(error: Exception, request: Request) -> Response:
-    problem = Problem.of(error)
+    access: Access | None = request.state.access
+    problem = access.problem(error) if access else Problem.of(error)
     if problem.status == 500 or problem.type == "store_failed":
         expected = isinstance(error, TurnlogError)
         logs.logger().error("request failed", error=str(error), exc_info=None if expected else error)
-    if request.state.by is None and problem.status >= 500:  # it may name the store's path
-        problem = Problem(problem.status, problem.type, "the daemon cannot serve just now")
-    return problem.response()
+    return (problem.without_detail() if access is None and problem.status >= 500 else problem).response()

@@ -6,20 +6,25 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any, get_args
 
-from turnlog import Pending
+from msgspec.structs import replace
+
+from turnlog import Pending, audit
 from turnlog.audit.catalog import title_of
 from turnlog.audit.history import History
 from turnlog.daemon import shapes
 from turnlog.events import types as ev
+from turnlog.events.labels import Labels
 from turnlog.events.state import Status
+from turnlog.events.usage import Usage
 from turnlog.results import Result
 from turnlog.store import Damaged, Head, Log, UnknownSession
+from turnlog.store.log import SUBAGENT_MARK
 
 _HEADS_AT_ONCE = 256
 # Messages that will set a session running. Until they do, a client that polls would take the last result for its own.
 _MOVERS: dict[str, tuple[type[ev.Event], ...]] = {
     "idle": (ev.InputReceived,),
-    "parked": (ev.ApprovalAnswered, ev.TurnUnparked, ev.InterruptRequested),
+    "parked": (ev.ApprovalAnswered, ev.CallResolved, ev.TurnUnparked, ev.InterruptRequested),
 }
 Position = tuple[float, str]
 
@@ -30,9 +35,9 @@ def roots(log: Log, status: str, before: Position | None = None) -> Iterator[Hea
         before = _position(heads[-1])
 
 
-def sessions(log: Log, query: shapes.SessionsQuery) -> shapes.Sessions:
+def sessions(log: Log, query: shapes.SessionsQuery, labels: Labels) -> shapes.Sessions:
     statuses = (query.status,) if query.status else get_args(Status)
-    heads, following = _page(_newest_first(log, statuses, query), query)
+    heads, following = _page(_newest_first(log, statuses, query, labels), query)
     return shapes.Sessions([shapes.Session(**_summary(History(log, head))) for head in heads], following)
 
 
@@ -67,9 +72,10 @@ def session(log: Log, id: str) -> shapes.SessionDetail:
     )
 
 
-def all_approvals(log: Log, query: shapes.PageQuery) -> shapes.Approvals:
-    """A page holds every question of `limit` sessions. One that is still running may have some."""
-    heads, following = _page((h for h in _newest_first(log, ("parked", "running"), query) if h.questions), query)
+def all_approvals(log: Log, query: shapes.PageQuery, labels: Labels) -> shapes.Approvals:
+    """Gives every question of `limit` sessions. A session that is still running may have some."""
+    open_turns = _newest_first(log, ("parked", "running"), query, labels)
+    heads, following = _page((head for head in open_turns if head.questions), query)
     found: list[shapes.Approval] = []
     for head in heads:
         with suppress(Damaged, UnknownSession):  # one bad session must not hide the others' questions
@@ -78,11 +84,33 @@ def all_approvals(log: Log, query: shapes.PageQuery) -> shapes.Approvals:
 
 
 def approvals(log: Log, id: str) -> shapes.Approvals:
-    requests = log.with_inbox(id, content=False).pending
-    history = History(log, id)
-    waiting = (Pending.of(id, history.load(request)) for request in requests)
-    same = ("session", "tool_use_id", "tool", "input", "since", "kind", "reason", "origin")
-    return shapes.Approvals([shapes.Approval(**{name: getattr(one, name) for name in same}) for one in waiting], None)
+    state = log.with_inbox(id, content=False)
+    if not state.pending:
+        return shapes.Approvals([], None)
+    history, labels = History(log, id), log.backend.labels(id)
+    load = history.load  # only what is shown: the conversation may be long
+    turn = state.turn and replace(state.turn, input=state.turn.input and load(state.turn.input))
+    queue = tuple(load(one) if one.received.blocks[0].content.seq else one for one in state.queue)
+    state = replace(state, turn=turn, queue=queue, logged_config=load(state.config))
+    return shapes.Approvals([_approval(Pending.of(id, load(one), state), labels) for one in state.pending], None)
+
+
+def _approval(pending: Pending, labels: dict[str, str]) -> shapes.Approval:
+    same = ("session", "tool_use_id", "tool", "input", "since", "kind", "reason", "origin", "by")
+    return shapes.Approval(
+        **{name: getattr(pending, name) for name in same},
+        expires_at=pending.expires_at or None,
+        queued=list(pending.queued),
+        labels=labels,
+    )
+
+
+def costs(log: Log, query: shapes.CostsQuery, labels: Labels) -> shapes.Costs:
+    def row(usage: Usage) -> shapes.Cost:
+        return shapes.Cost(**{name: getattr(usage, name) for name in shapes.Cost.__struct_fields__})
+
+    bill = audit.cost(log, by=query.by, since=query.since, labels=labels)
+    return shapes.Costs({key: row(usage) for key, usage in bill.rows.items()}, row(bill.total), list(bill.problems))
 
 
 def _summary(history: History) -> dict[str, Any]:
@@ -96,6 +124,7 @@ def _summary(history: History) -> dict[str, Any]:
         "wake_at": head.wake_at or None,
         "approvals": head.questions,
         "fork_of": head.fork_of or None,
+        "labels": history.log.backend.labels(head.session),
     }
 
 
@@ -103,9 +132,12 @@ def _position(head: Head) -> Position:
     return head.since, head.session
 
 
-def _newest_first(log: Log, statuses: tuple[str, ...], query: shapes.PageQuery) -> Iterator[Head]:
+def _newest_first(log: Log, statuses: tuple[str, ...], query: shapes.PageQuery, labels: Labels) -> Iterator[Head]:
     since, _, id = query.cursor.partition("_")
     before = (float(since), id) if query.cursor else None
+    if labels:  # the index of labels has no order by time, so a page costs all the sessions that have them
+        heads = (h for h in log.sessions(labels=labels) if h.status in statuses and SUBAGENT_MARK not in h.session)
+        return iter(sorted((h for h in heads if not before or _position(h) < before), key=_position, reverse=True))
     return iter(heapq.merge(*(roots(log, status, before) for status in statuses), key=_position, reverse=True))
 
 

@@ -15,8 +15,8 @@ from turnlog.events.content import Json
 _FAILURES = {
     400: "The request is malformed.",
     401: "The token is missing or wrong.",
-    403: "A token's holder may not set this option.",
-    404: "There is no such session, or it has been deleted.",
+    403: "The caller's roles or labels do not allow this.",
+    404: "There is no such session, or it has been deleted, or it is not the caller's.",
     408: "The body came too slowly.",
     409: "The session's state, or its owner, does not allow this now.",
     413: "The body is too large.",
@@ -31,7 +31,7 @@ def document(endpoints: Sequence[Endpoint], root_path: str) -> Json:
     used = (kind for one in endpoints for kind in (one.gives, one.body) if kind and not isinstance(kind, str))
     kinds = list(dict.fromkeys((Failure, Options, *used)))
     schemas, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
-    components["Options"]["description"] = "A session's own options. The daemon decides which a token may set."
+    components["Options"]["description"] = "A session's own options. The daemon decides which a caller may set."
     for option in components["Options"]["properties"].values():
         option.pop("default", None)  # the daemon's own flags say
     as_json = {kind: {"application/json": {"schema": schema}} for kind, schema in zip(kinds, schemas, strict=True)}
@@ -61,16 +61,18 @@ def _operation(one: Endpoint, as_json: dict[object, Json]) -> Json:
     if one.body:
         required = bool(get_args(one.body)) or any(field.required for field in msgspec.structs.fields(one.body))
         operation["requestBody"] = {"required": required, "content": as_json[one.body]}
-    return operation | ({"security": []} if one.open else {})
+    return operation | ({"security": []} if one.open else {"x-roles": [*one.roles, "admin"]})
 
 
 def _failures(one: Endpoint) -> list[int]:
     statuses = {500, 503, *one.fails}
     if not one.open:
-        statuses.add(401)
+        statuses |= {401, 403}
     if one.query or one.body:
         statuses |= {400, 408, 413} if one.body else {400}
-    if "{id}" in one.path:
+    if one.query and "label" in one.query.__struct_fields__:
+        statuses.add(422)
+    if "{id}" in one.path or one.session_field:
         statuses |= {400, 404} if one.method == "GET" else {400, 404, 409}
     return sorted(statuses)
 

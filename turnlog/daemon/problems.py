@@ -10,6 +10,7 @@ from turnlog import MissingTools
 from turnlog.daemon.shapes import Error, Failure
 from turnlog.events.content import encode
 from turnlog.events.errors import ConfigError, EngineClosed, KeyConflict, Refused, TurnlogError
+from turnlog.events.labels import LabelConflict
 from turnlog.store import Conflict, Damaged, SessionBusy, StoreError, UnknownSession
 
 RETRY_AFTER_S = 1
@@ -20,6 +21,7 @@ _MEANINGS: tuple[tuple[type[TurnlogError], int, str], ...] = (
     (Conflict, 409, "session_busy"),
     (MissingTools, 409, "missing_tools"),
     (KeyConflict, 409, "key_conflict"),
+    (LabelConflict, 409, "label_conflict"),
     (Refused, 409, "refused"),
     (ConfigError, 422, "bad_configuration"),
     (Damaged, 500, "damaged_log"),
@@ -50,6 +52,10 @@ class Problem(TurnlogError):
     def body(self) -> Failure:
         return Failure(Error(self.type, str(self)))
 
+    def without_detail(self) -> "Problem":
+        """Leaves out the message, which may name the store's path or another process."""
+        return Problem(self.status, self.type, "the daemon cannot serve this just now", self.headers)
+
     def response(self) -> Response:
         retry = {"retry-after": str(RETRY_AFTER_S)} if self.status in (429, 503) else {}
         return Response(encode(self.body), self.status, self.headers | retry, "application/json")
@@ -59,12 +65,16 @@ def invalid(message: str) -> Problem:
     return Problem(400, "invalid_request", message)
 
 
+def forbidden(message: str) -> Problem:
+    return Problem(403, "forbidden", message)
+
+
 @contextmanager
 def refusal_means(status: int, type: str) -> Iterator[None]:
-    """The engine has one error for all that it refuses; only the caller knows which was possible."""
+    """Gives the engine's `Refused` a status and a type, since only the route knows what it can mean there."""
     try:
         yield
-    except KeyConflict:
+    except (KeyConflict, LabelConflict):
         raise
     except Refused as refusal:
         raise Problem(status, type, str(refusal)) from None

@@ -5,17 +5,18 @@ import math
 from turnlog.daemon import shapes
 from turnlog.daemon.limits import Limits
 from turnlog.events.content import encode
+from turnlog.events.labels import Labels
 from turnlog.store import Log
 
 
-def answer(log: Log, asked: shapes.Query, limits: Limits) -> shapes.Rows:
+def answer(log: Log, asked: shapes.Query, labels: Labels, limits: Limits) -> shapes.Rows:
     from turnlog.audit.querying import opened, plain  # DuckDB is an extra
 
     with opened(
         asked.sql, asked.parameters, timeout_s=limits.query_timeout_s, memory_mb=limits.query_memory_mb
     ) as query:
         until = math.inf if asked.until is None else asked.until
-        query.load(log, session=asked.session, since=asked.since, until=until, partial=asked.partial)
+        query.load(log, session=asked.session, labels=labels, since=asked.since, until=until, partial=asked.partial)
         columns, found = query.run()
         rows, room = list[list[object]](), limits.query_bytes_max
         for row in found:

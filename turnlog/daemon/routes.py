@@ -1,5 +1,6 @@
 """The routes. They read the store and hand changes to the runner; none decides anything about a turn."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import msgspec
@@ -12,10 +13,12 @@ from turnlog.audit.deletion import Deleted
 from turnlog.audit.timing import Profile
 from turnlog.audit.verification import Verdict
 from turnlog.daemon import feed, listing, openapi, page, queries, shapes
+from turnlog.daemon.access import access_of
 from turnlog.daemon.endpoints import ENDPOINTS, endpoint
 from turnlog.daemon.grants import Grants, made_durable
 from turnlog.daemon.limits import Limits
 from turnlog.daemon.metrics import Metrics
+from turnlog.daemon.principals import Role
 from turnlog.daemon.problems import Problem, invalid, refusal_means
 from turnlog.daemon.reads import Reads
 from turnlog.daemon.runner import Runner
@@ -24,11 +27,15 @@ from turnlog.engine import Engine
 from turnlog.events import types as ev
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import Refused, TurnlogError
-from turnlog.store import secrets
+from turnlog.events.labels import Labels
+from turnlog.store import Head, secrets
 
 DELETE_WAIT_S = 2.0  # for a session that is just unloading
 SSE = "text/event-stream"
 _SESSION = "/v1/sessions/{id}"
+_READERS: tuple[Role, ...] = ("user", "auditor")
+_ASKED: tuple[Role, ...] = ("user", "approver", "auditor")
+_ANYONE: tuple[Role, ...] = (*_ASKED, "callback")
 
 
 @dataclass(kw_only=True)
@@ -43,15 +50,17 @@ class Routes:
     slowly: Reads  # for work that goes through a whole log or store, so that it holds up no other read
     _creating: set[str] = field(default_factory=set)
 
-    @endpoint("GET", "/v1/sessions", shapes.Sessions, query=shapes.SessionsQuery)
+    @endpoint("GET", "/v1/sessions", shapes.Sessions, query=shapes.SessionsQuery, roles=_READERS, scoped=True)
     async def list_sessions(self, request: Request, query: shapes.SessionsQuery) -> shapes.Sessions:
         """List sessions, the one whose turn last began, parked or ended first."""
-        return await self.read(listing.sessions, self.engine.log, query)
+        return await self.read(listing.sessions, self.engine.log, query, access_of(request).narrowed(query.labels))
 
-    @endpoint("POST", "/v1/sessions", shapes.SessionDetail, status=201, body=shapes.NewSession, fails=(403, 409, 422))
+    @endpoint("POST", "/v1/sessions", shapes.SessionDetail, status=201, body=shapes.NewSession, fails=(422,),
+              roles=("user",), scoped=True, session_field="id", creates=True)  # fmt: skip
     async def create_session(self, request: Request, body: shapes.NewSession) -> shapes.SessionDetail:
-        """Create a session with options of its own."""
-        id, options, log = _new_id(body.id or self.engine.ids()), await self.grants.check(body.options), self.engine.log
+        """Create a session with options and labels of its own."""
+        id, labels, log = body.id or self.engine.ids(), access_of(request).labels_for(body.labels), self.engine.log
+        options = await self._granted(request, body.options)
         taken = Problem(409, "session_exists", f"the id {id} is taken")
         if id in self._creating:
             raise taken
@@ -59,21 +68,36 @@ class Routes:
         try:
             if await self.read(log.backend.head, id):
                 raise taken
-            await self._configure(id, options)
+            await self._configure(id, options, labels)
         finally:
             self._creating.remove(id)
         return await self.read(listing.session, log, id)
 
-    @endpoint("GET", _SESSION, shapes.SessionDetail)
+    @endpoint("DELETE", "/v1/sessions", list[Deleted], query=shapes.LabelQuery, fails=(409,), scoped=True)
+    async def delete_sessions(self, request: Request, query: shapes.LabelQuery) -> list[Deleted]:
+        """Erase every session that has all the given labels, if none of them is running."""
+        if not query.label:
+            raise invalid("give at least one label, as ?label=NAME=VALUE")
+        access, engine = access_of(request), self.engine
+        labels = access.narrowed(query.labels)
+        await self._prepare_to_delete(await self.slowly(engine.sessions, labels=labels))
+        deleted = await self.slowly(
+            audit.delete_labelled, engine.log, labels, access.by, wait_s=DELETE_WAIT_S, clock=engine.clock
+        )
+        for one in deleted:
+            engine.resolver.forget(one.session)
+        return deleted
+
+    @endpoint("GET", _SESSION, shapes.SessionDetail, roles=_READERS)
     async def get_session(self, request: Request, id: str) -> shapes.SessionDetail:
         """A session's status, options and last result."""
         return await self.read(listing.session, self.engine.log, id)
 
-    @endpoint("PATCH", _SESSION, shapes.SessionDetail, body=shapes.Changes, fails=(403, 422))
+    @endpoint("PATCH", _SESSION, shapes.SessionDetail, body=shapes.Changes, fails=(422,))
     async def configure_session(self, request: Request, id: str, body: shapes.Changes) -> shapes.SessionDetail:
         """Replace some of a session's own options, at once."""
         await self.read(self.engine.log.head, id)
-        await self._configure(id, await self.grants.check(body.options))
+        await self._configure(id, await self._granted(request, body.options))
         return await self.read(listing.session, self.engine.log, id)
 
     @endpoint("DELETE", _SESSION, Deleted)
@@ -81,23 +105,24 @@ class Routes:
         """Erase a session that is not running, with its subagents."""
         engine = self.engine
         await self.slowly(engine.log.backend.finish_erasures)  # so that no 404 hides an earlier try's unfinished work
-        if (await self.read(engine.log.head, id)).status == "running":
-            raise Problem(409, "session_busy", f"session {id} is running: interrupt it first")
-        await self.runner.close(id)
+        await self._prepare_to_delete([await self.read(engine.log.head, id)])
         by = request.state.by
         [deleted] = await self.slowly(audit.delete, engine.log, id, by, wait_s=DELETE_WAIT_S, clock=engine.clock)
         engine.resolver.forget(id)
         return deleted
 
-    @endpoint("POST", f"{_SESSION}/messages", shapes.Accepted, status=202, body=shapes.Message, fails=(422, 429))
+    @endpoint("POST", f"{_SESSION}/messages", shapes.Accepted, status=202, body=shapes.Message, fails=(422, 429),
+              roles=("user",), creates=True)  # fmt: skip
     async def send_message(self, request: Request, id: str, body: shapes.Message) -> shapes.Accepted:
         """Queue input, creating the session if need be. The answer comes once it is on disk."""
+        access = access_of(request)
+        labels = access.labels_for(body.labels)
         with refusal_means(400, "invalid_request"):
-            event = messages.received(body.content, body.when, body.key or "", request.state.by)
+            event = access.input(body.content, body.when, body.key or "")
         with refusal_means(429, "queue_full"):
-            return shapes.Accepted(id, duplicate=not await self.runner.deliver(id, event))
+            return shapes.Accepted(id, duplicate=not await self.runner.deliver(id, event, labels))
 
-    @endpoint("GET", f"{_SESSION}/events", SSE, query=shapes.EventsQuery, fails=(409,))
+    @endpoint("GET", f"{_SESSION}/events", SSE, query=shapes.EventsQuery, fails=(409,), roles=_READERS)
     async def stream_events(self, request: Request, id: str, query: shapes.EventsQuery) -> Response:
         """The session's events, each with its number as its id, and provisional deltas with none."""
         try:
@@ -106,26 +131,33 @@ class Routes:
             raise invalid("Last-Event-ID must be the number of an event") from None
         if after > (last := (await self.read(self.engine.log.head, id)).seq):
             raise Refused(f"session {id} has events 1 to {last}, and no event {after}")
-        return self.streams.response(id, after, event_frame, follow=query.follow)
+        return self.streams.response(access_of(request), id, after, event_frame, follow=query.follow)
 
-    @endpoint("GET", "/v1/events", feed.Events, query=feed.FeedQuery, fails=(409,))
+    @endpoint("GET", "/v1/events", feed.Events, query=feed.FeedQuery, fails=(409,), roles=("auditor",), scoped=True)
     async def list_events(self, request: Request, query: feed.FeedQuery) -> feed.Events:
         """Every session's events after a cursor, each once and in its session's order."""
-        return await self.read(feed.page, self.engine.log, query)
+        return await self.read(feed.page, self.engine.log, query, access_of(request).scope)
 
-    @endpoint("GET", "/v1/approvals", shapes.Approvals, query=shapes.PageQuery)
+    @endpoint("GET", "/v1/costs", shapes.Costs, query=shapes.CostsQuery, fails=(409,), roles=_READERS, scoped=True)
+    async def list_costs(self, request: Request, query: shapes.CostsQuery) -> shapes.Costs:
+        """Tokens and dollars, by session, model, subagent, day or label:NAME."""
+        return await self.slowly(listing.costs, self.engine.log, query, access_of(request).narrowed(query.labels))
+
+    @endpoint("GET", "/v1/approvals", shapes.Approvals, query=shapes.PageQuery, roles=_ASKED, scoped=True)
     async def list_approvals(self, request: Request, query: shapes.PageQuery) -> shapes.Approvals:
         """The questions that wait in any session. `limit` counts sessions."""
-        return await self.read(listing.all_approvals, self.engine.log, query)
+        labels = access_of(request).narrowed(query.labels)
+        return await self.read(listing.all_approvals, self.engine.log, query, labels)
 
-    @endpoint("GET", f"{_SESSION}/approvals", shapes.Approvals)
+    @endpoint("GET", f"{_SESSION}/approvals", shapes.Approvals, roles=_ASKED)
     async def list_session_approvals(self, request: Request, id: str) -> shapes.Approvals:
         """The questions that wait in one session, its subagents' included."""
         return await self.read(listing.approvals, self.engine.log, id)
 
-    @endpoint("POST", f"{_SESSION}/approvals/{{tool_use_id:path}}", shapes.Done, body=shapes.Answer, fails=(422,))
+    @endpoint("POST", f"{_SESSION}/approvals/{{tool_use_id:path}}", shapes.Done, body=shapes.Answer, fails=(422,),
+              roles=("user", "approver"))  # fmt: skip
     async def answer_approval(self, request: Request, id: str, tool_use_id: str, body: shapes.Answer) -> shapes.Done:
-        """Allow or deny a waiting call."""
+        """Allow or deny a waiting call or plan, or answer a question."""
         with refusal_means(400, "invalid_request"):
             call, by = messages.label(tool_use_id, "a call's id"), request.state.by
         if isinstance(body, shapes.Denial):
@@ -134,9 +166,10 @@ class Routes:
             remark = Content.of(body.message) if body.message else None
             answer = msgspec.structs.replace(Allow(body.input, by).answer(call), message=remark)
         with refusal_means(409, "not_waiting"):
+            await self.read(access_of(request).check_answer, self.engine.log, id, call)
             return shapes.Done(id, await self.runner.deliver(id, answer))
 
-    @endpoint("POST", f"{_SESSION}/interrupt", shapes.Done, fails=(422,))
+    @endpoint("POST", f"{_SESSION}/interrupt", shapes.Done, fails=(422,), roles=("user",))
     async def interrupt_turn(self, request: Request, id: str) -> shapes.Done:
         """End the open turn."""
         await self.read(self.engine.log.head, id)
@@ -145,7 +178,7 @@ class Routes:
     @endpoint("POST", f"{_SESSION}/resume", shapes.Done, fails=(422,))
     async def resume_turn(self, request: Request, id: str) -> shapes.Done:
         """Restart a turn that is parked for a rate limit, or for crashing its process."""
-        parked = (await self.read(self.engine.log.head, id)).parked_for not in ("", "approval")
+        parked = (await self.read(self.engine.log.head, id)).parked_for not in ("", *ev.ANSWERABLE)
         return shapes.Done(id, parked and await self.runner.deliver(id, ev.TurnUnparked(by=request.state.by)))
 
     @endpoint("POST", f"{_SESSION}/close", shapes.Done)
@@ -164,28 +197,29 @@ class Routes:
         )
         return await self.read(listing.session, engine.log, new)
 
-    @endpoint("GET", f"{_SESSION}/verdict", Verdict)
+    @endpoint("GET", f"{_SESSION}/verdict", Verdict, roles=("auditor",))
     async def verify_session(self, request: Request, id: str) -> Verdict:
         """Check the chain, content, invariants and requests of the session and its subagents."""
         await self.read(self.engine.log.head, id)
         return await self.slowly(audit.verify, self.engine.log, id)
 
-    @endpoint("GET", f"{_SESSION}/profile", list[Profile])
+    @endpoint("GET", f"{_SESSION}/profile", list[Profile], roles=_READERS)
     async def profile_session(self, request: Request, id: str) -> list[Profile]:
         """Where each turn's time went."""
         return await self.slowly(lambda: list(audit.profile(self.engine.log, id)))
 
-    @endpoint("POST", "/v1/query", shapes.Rows, body=shapes.Query, fails=(404, 422))
+    @endpoint("POST", "/v1/query", shapes.Rows, body=shapes.Query, fails=(422,), roles=("auditor",), scoped=True,
+              session_field="session")  # fmt: skip
     async def run_query(self, request: Request, body: shapes.Query) -> shapes.Rows:
-        """Run SQL over the whole store. It reaches no file or network."""
+        """Run SQL over the sessions that the caller can reach. It reaches no file or network."""
         with refusal_means(400, "bad_query"):
-            return await self.slowly(queries.answer, self.engine.log, body, self.limits)
+            return await self.slowly(queries.answer, self.engine.log, body, access_of(request).scope, self.limits)
 
-    @endpoint("GET", f"{_SESSION}/view", SSE)
+    @endpoint("GET", f"{_SESSION}/view", SSE, roles=_READERS)
     async def stream_view(self, request: Request, id: str) -> Response:
         """What the daemon's own page shows. Its form may change in any release."""
         await self.read(self.engine.log.head, id)
-        return self.streams.response(id, 0, page.record_framer())
+        return self.streams.response(access_of(request), id, 0, page.record_framer())
 
     @endpoint("GET", "/", "text/html", open=True)
     async def get_page(self, request: Request) -> Response:
@@ -198,20 +232,37 @@ class Routes:
         await self.engine.acheck_health()
         return shapes.Health("ok")
 
-    @endpoint("GET", "/metrics", "text/plain")
+    @endpoint("GET", "/metrics", "text/plain", roles=("auditor",))
     async def get_metrics(self, request: Request) -> Response:
         """Prometheus metrics."""
         return Response(await self.read(generate_latest, self.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    @endpoint("GET", "/openapi.json", Json)
+    @endpoint("GET", "/v1/me", shapes.Caller, roles=_ANYONE, scoped=True)
+    async def get_caller(self, request: Request) -> shapes.Caller:
+        """The caller's name, roles and labels."""
+        principal = access_of(request).principal
+        return shapes.Caller(principal.name, sorted(principal.roles), dict(principal.labels))
+
+    @endpoint("GET", "/openapi.json", Json, roles=_ANYONE, scoped=True)
     async def get_openapi(self, request: Request) -> Json:
         """This document."""
         return openapi.document(ENDPOINTS, request.scope.get("root_path", ""))
 
-    async def _configure(self, id: str, options: Json) -> None:
+    async def _granted(self, request: Request, options: Json) -> Json:
+        access_of(request).check_options(options)
+        return await self.grants.check(options)
+
+    async def _prepare_to_delete(self, heads: Sequence[Head]) -> None:
+        for head in heads:
+            if head.status == "running":
+                raise Problem(409, "session_busy", f"session {head.session} is running: interrupt it first")
+        for head in heads:
+            await self.runner.close(head.session)
+
+    async def _configure(self, id: str, options: Json, labels: Labels | None = None) -> None:
         log = self.engine.log
         try:
-            await self.runner.configure(id, await self.read(made_durable, self.engine, id, options))
+            await self.runner.configure(id, await self.read(made_durable, self.engine, id, options), labels)
         except TurnlogError:
             if not await self.read(log.backend.head, id):  # no deletion would ever take its values
                 await self.read(secrets.discard, log, id)

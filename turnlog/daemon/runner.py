@@ -10,6 +10,7 @@ from turnlog.daemon.limits import Limits
 from turnlog.engine import Engine
 from turnlog.events import types as ev
 from turnlog.events.content import Json
+from turnlog.events.labels import Labels
 
 
 class Runner(Protocol):
@@ -20,14 +21,17 @@ class Runner(Protocol):
 
     async def stop(self) -> None: ...
 
-    async def deliver(self, session: str, event: ev.InputReceived | ev.ApprovalAnswered | ev.TurnUnparked) -> bool:
-        """Input creates the session. False if the event was a repeat or meant nothing; `Refused` as `admit` has it."""
+    async def deliver(self, session: str, event: ev.Event, labels: Labels | None = None) -> bool:
+        """Logs an event from outside. False if it was a repeat or meant nothing; raises `Refused` as `admit` does.
+
+        Input creates the session, with `labels`. If one that exists lacks them, this raises `LabelConflict`.
+        """
 
     async def interrupt(self, session: str, by: str) -> bool:
         """False if no turn is open."""
 
-    async def configure(self, session: str, options: Json) -> None:
-        """Change a session's own options, creating it if need be."""
+    async def configure(self, session: str, options: Json, labels: Labels | None = None) -> None:
+        """Change a session's own options, creating it if need be. `labels` are as for `deliver`."""
 
     async def close(self, session: str) -> None:
         """Run its SessionEnd hooks and end its MCP servers. It can be used again."""
@@ -44,14 +48,14 @@ class LocalRunner:
     async def stop(self) -> None:
         await self._engine.asweep(None)
 
-    async def deliver(self, session: str, event: ev.InputReceived | ev.ApprovalAnswered | ev.TurnUnparked) -> bool:
-        return await self._engine.session(session).adeliver(event)
+    async def deliver(self, session: str, event: ev.Event, labels: Labels | None = None) -> bool:
+        return await self._engine.session(session, labels=labels).adeliver(event)
 
     async def interrupt(self, session: str, by: str) -> bool:
         return await self._engine.session(session).ainterrupt(by=by)
 
-    async def configure(self, session: str, options: Json) -> None:
-        await self._engine.session(session).aconfigure(**options)
+    async def configure(self, session: str, options: Json, labels: Labels | None = None) -> None:
+        await self._engine.session(session, labels=labels).aconfigure(**options)
 
     async def close(self, session: str) -> None:
         await self._engine.session(session).aend()

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from turnlog.events.content import Json
+from turnlog.events.errors import ConfigError
+from turnlog.events.labels import LABELS_MAX, parse_label
 from turnlog.events.state import Status
 from turnlog.messages import LABEL_CHARS_MAX
 
@@ -15,6 +17,7 @@ RootId = Annotated[str, Meta(pattern=f"^{ROOT_ID}$")]
 Seq = Annotated[int, Meta(ge=0, le=2**32 - 1)]
 Seconds = Annotated[float, Meta(description="Seconds since the epoch.")]
 Next = Annotated[str | None, Meta(description="The cursor of the next page, if there is one.")]
+Labels = Annotated[dict[str, str], Meta(description="Given when the session is created. They never change.")]
 # The engine checks these two itself, so that each error is worded once.
 Options = Annotated[Json, Meta(extra_json_schema={"$ref": "#/components/schemas/Options"})]
 _KIND = {"type": {"enum": ["text", "image", "document", "search_result"]}}
@@ -28,7 +31,24 @@ class _Given(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     pass
 
 
-class PageQuery(_Given, frozen=True, kw_only=True):
+class LabelQuery(_Given, frozen=True, kw_only=True):
+    label: Annotated[
+        list[str], Meta(max_length=LABELS_MAX, description="NAME=VALUE. A session must have each that is given.")
+    ] = []
+
+    @property
+    def labels(self) -> dict[str, str]:
+        if len(labels := dict(map(parse_label, self.label))) < len(self.label):
+            raise ConfigError("a label is given twice, and a session has one value for each")
+        return labels
+
+
+class CostsQuery(LabelQuery, frozen=True, kw_only=True):
+    by: Annotated[str, Meta(pattern=r"^(session|model|subagent|day|label:.+)$")] = "session"
+    since: Seconds = 0.0
+
+
+class PageQuery(LabelQuery, frozen=True, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=PAGE_MAX)] = 100
     cursor: Annotated[
         str, Meta(pattern=rf"^([0-9]{{1,12}}\.[0-9]{{1,20}}_{ROOT_ID})?$", description="The last page's `next`.")
@@ -47,6 +67,7 @@ class EventsQuery(_Given, frozen=True, kw_only=True):
 class NewSession(_Given, frozen=True, kw_only=True):
     id: RootId | None = None
     options: Options = {}
+    labels: Labels = {}
 
 
 class Changes(_Given, frozen=True, kw_only=True):
@@ -74,6 +95,7 @@ class Message(_Given, frozen=True, kw_only=True):
     content: Annotated[str, Meta(min_length=1)] | Annotated[list[InputBlock], Meta(min_length=1)]
     key: Annotated[str, Meta(max_length=LABEL_CHARS_MAX, description="A repeat of a key is a no-op.")] | None = None
     when: Annotated[Literal["now", "next"], Meta(description="Between this turn's steps, or after it.")] = "next"
+    labels: Annotated[dict[str, str], Meta(description="A new session gets them; an old one must have them.")] = {}
 
 
 class Allowance(_Given, frozen=True, kw_only=True, tag_field="behavior", tag="allow"):
@@ -107,6 +129,7 @@ class Session(Struct, kw_only=True):
     created_at: Seconds
     updated_at: Seconds
     fork_of: str | None
+    labels: Labels
 
 
 class Outcome(Struct, kw_only=True):
@@ -137,9 +160,13 @@ class Approval(Struct, kw_only=True):
     tool: str
     input: Json
     since: Seconds
-    kind: Literal["permission", "elicitation"]
+    kind: Literal["permission", "elicitation", "result", "question", "plan"]
     reason: Annotated[str, Meta(description="The rule or the mode that asks.")]
     origin: Annotated[str, Meta(description="The subagent's session or the MCP server that asks.")]
+    by: Annotated[str, Meta(description="Who began the turn.")]
+    expires_at: Seconds | None
+    queued: Annotated[list[str], Meta(description="The text of each input that waits behind it.")]
+    labels: Labels
 
 
 class Approvals(Struct):
@@ -155,6 +182,26 @@ class Accepted(Struct):
 class Done(Struct):
     session: str
     changed: Annotated[bool, Meta(description="False if there was nothing to do.")]
+
+
+class Cost(Struct, kw_only=True):
+    cost_usd: Annotated[float | None, Meta(description="Null if a model's price is unknown.")]
+    input_tokens: int
+    output_tokens: int
+    cache_read_tokens: int
+    cache_write_tokens: int
+
+
+class Costs(Struct):
+    rows: dict[str, Cost]
+    total: Cost
+    problems: Annotated[list[str], Meta(description="The sessions that could not be read to their end.")]
+
+
+class Caller(Struct):
+    name: str
+    roles: list[str]
+    labels: dict[str, str]
 
 
 class Health(Struct):

@@ -6,6 +6,7 @@ from typing import Protocol, cast
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from turnlog.audit.subscription import PAGE_BYTES, Subscription, Update
+from turnlog.daemon.access import Access
 from turnlog.daemon.limits import Limits
 from turnlog.daemon.problems import Problem
 from turnlog.daemon.reads import Reads
@@ -46,12 +47,14 @@ class Streams:
     def __len__(self) -> int:
         return len(self._open)
 
-    def response(self, session: str, after: int, framer: Framer, *, follow: bool = True) -> EventSourceResponse:
+    def response(
+        self, access: Access, session: str, after: int, framer: Framer, *, follow: bool = True
+    ) -> EventSourceResponse:
         limits = self._limits
         if len(self) >= limits.subscribers_max:
             raise Problem(503, "too_many_subscribers", f"{len(self)} streams are open, which is the limit")
         return EventSourceResponse(
-            self._chunks(session, after, framer, follow),
+            self._chunks(access, session, after, framer, follow),
             ping=limits.heartbeat_s,
             ping_message_factory=lambda: ServerSentEvent(comment="alive", sep="\n"),
             send_timeout=limits.send_timeout_s,
@@ -61,7 +64,9 @@ class Streams:
         for subscription in self._open:
             subscription.fail(why)
 
-    async def _chunks(self, session: str, after: int, framer: Framer, follow: bool) -> AsyncIterator[bytes]:
+    async def _chunks(
+        self, access: Access, session: str, after: int, framer: Framer, follow: bool
+    ) -> AsyncIterator[bytes]:
         limits, live = self._limits, False
         subscription = self._engine.subscriptions.open(
             session, after, backlog_max=limits.backlog_items_max, poll_s=limits.poll_s
@@ -80,7 +85,7 @@ class Streams:
                 for chunk in await self._read(lambda: list(take())) if subscription.behind else take():
                     yield chunk
         except TurnlogError as error:
-            yield frame("error", encode({"type": "error", "error": Problem.of(error).body.error}))
+            yield frame("error", encode({"type": "error", "error": access.problem(error).body.error}))
         finally:
             self._open.remove(subscription)
             subscription.close()

@@ -1,28 +1,58 @@
-"""Bearer tokens, and the names that the log records for their holders."""
+"""Authentication: bearer tokens, the application's own function, and the principals that they give."""
 
+import asyncio
 import hmac
+import inspect
 import re
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from hashlib import sha256
 from pathlib import Path
 
-from turnlog.events.errors import ConfigError
-from turnlog.messages import label
+from starlette.requests import Request
 
+from turnlog.daemon.principals import Principal
+from turnlog.events.errors import ConfigError
+from turnlog.events.labels import parse_label
+
+Authenticate = Callable[[Request], Principal | Awaitable[Principal | None] | None]
 UNNAMED = "token"
-_VARIABLE = re.compile(r"TURNLOG_TOKEN(?:_(?!FILE$)(\w+?))?(_FILE)?")
+_TOKEN = re.compile(r"TURNLOG_TOKEN(?:_(?!FILE$)(\w+?))?(_FILE)?")
+_DETAIL = re.compile(r"TURNLOG_(ROLES|LABELS)_(\w+)")
 _SENDABLE = re.compile(r"[!-~]+")
 
 
-def tokens_in(environment: Mapping[str, str]) -> dict[str, str]:
-    """By name: TURNLOG_TOKEN and TURNLOG_TOKEN_<NAME>. Either, with _FILE added, names a file that holds one."""
+def principal_named(name: str) -> Principal:
+    return Principal(name, ["admin" if name == UNNAMED else "user"])
+
+
+def tokens_in(environment: Mapping[str, str]) -> dict[Principal, str]:
+    """Reads TURNLOG_TOKEN and TURNLOG_TOKEN_<NAME>, with TURNLOG_ROLES_<NAME> and TURNLOG_LABELS_<NAME>.
+
+    A token's variable, with _FILE added, names a file that holds it.
+    """
     tokens: dict[str, str] = {}
     for variable, value in environment.items():
-        if found := _VARIABLE.fullmatch(variable):
+        if found := _TOKEN.fullmatch(variable):
             if (name := (found[1] or UNNAMED).lower()) in tokens:
                 raise ConfigError(f"{variable} and another variable both give the token {name!r}")
             tokens[name] = (_text_of(variable, value) if found[2] else value).strip()
-    return tokens
+    details: dict[tuple[str, str], list[str]] = {}
+    for variable, value in environment.items():
+        if found := _DETAIL.fullmatch(variable):
+            if found[2].lower() not in tokens:  # a misspelt name would leave some token without its restriction
+                raise ConfigError(f"{variable} is set, but TURNLOG_TOKEN_{found[2]} is not")
+            if not (items := [item.strip() for item in value.split(",") if item.strip()]):
+                raise ConfigError(f"{variable} is empty")
+            details[found[1], found[2].lower()] = items
+
+    def principal(name: str) -> Principal:
+        roles = [role for item in details.get(("ROLES", name), ()) for role in item.lower().split()]
+        pairs = [parse_label(item) for item in details.get(("LABELS", name), ())]
+        if len(dict(pairs)) < len(pairs):
+            raise ConfigError(f"TURNLOG_LABELS_{name.upper()} gives a label twice")
+        return Principal(name, roles or principal_named(name).roles, dict(pairs))
+
+    return {principal(name): token for name, token in tokens.items()}
 
 
 def _text_of(variable: str, path: str) -> str:
@@ -32,20 +62,39 @@ def _text_of(variable: str, path: str) -> str:
         raise ConfigError(f"cannot read the file that {variable} names: {error.strerror}") from None
 
 
-class Tokens:
-    def __init__(self, by_name: Mapping[str, str]) -> None:
-        for name, token in by_name.items():
-            if not label(name, "a token's name"):
-                raise ConfigError("a token's name cannot be empty")
-            if not _SENDABLE.fullmatch(token):
-                raise ConfigError(f"the token {name!r} is empty, or has a space or a character outside ASCII")
-        self._names = {sha256(token.encode()).digest(): name for name, token in by_name.items()}
-        if len(self._names) < len(by_name):
-            raise ConfigError("two names have the same token, so the log could not tell who acted")
+class Authenticator:
+    """Finds a request's principal: by its token, or else by the application's function."""
 
-    def holder(self, authorization: str) -> str | None:
-        """Digests are compared, all of them and in constant time, so that not even a token's length shows."""
+    def __init__(self, tokens: Mapping[Principal, str], authenticate: Authenticate | None) -> None:
+        for principal, token in tokens.items():
+            if not _SENDABLE.fullmatch(token):
+                raise ConfigError(f"the token {principal.name!r} is empty, or has a space or a character outside ASCII")
+        self._principals = {sha256(token.encode()).digest(): principal for principal, token in tokens.items()}
+        if len(self._principals) < len(tokens):
+            raise ConfigError("two names have the same token, so the log could not tell who acted")
+        self._authenticate = authenticate
+
+    @property
+    def nobody_can_approve(self) -> bool:
+        roles = {role for principal in self._principals.values() for role in principal.roles}
+        return self._authenticate is None and roles.isdisjoint({"approver", "admin"})
+
+    async def principal(self, request: Request) -> Principal | None:
+        if (holder := self._holder(request.headers.get("authorization", ""))) or not self._authenticate:
+            return holder
+        found: object
+        if inspect.iscoroutinefunction(self._authenticate):
+            found = self._authenticate(request)
+        else:  # it may fetch an identity provider's keys
+            found = await asyncio.to_thread(self._authenticate, request)
+        found = await found if inspect.isawaitable(found) else found
+        if not isinstance(found, Principal | None):
+            raise TypeError(f"authenticate returned a {type(found).__name__}, and not a Principal or None")
+        return found
+
+    def _holder(self, authorization: str) -> Principal | None:
+        """Compares every digest, in constant time, so that not even a token's length shows."""
         scheme, _, token = authorization.partition(" ")
         given = sha256(token.strip().encode()).digest()
-        names = [name for digest, name in self._names.items() if hmac.compare_digest(digest, given)]
-        return names[0] if names and scheme.lower() == "bearer" else None
+        found = [principal for digest, principal in self._principals.items() if hmac.compare_digest(digest, given)]
+        return found[0] if found and scheme.lower() == "bearer" else None
