@@ -52,7 +52,7 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.ProcessStarted():
             wanted = event.owner in state.process_owners if event.owner else _is_working(state, event.call)
         case ev.HookRequested(held=ev.ToolFinished() as held) if _phase(state, held.call) not in _UNFINISHED:
-            return admit(state, held)
+            return event if state.result_for(held.result.id) else admit(state, held)  # a late result is wanted still
         case ev.ApprovalRequested():
             wanted = _is_working(state, event.call) and state.approval_for(event.call, event.source) is None
             event = replace(event, id=state.unused_approval_id(event.id))

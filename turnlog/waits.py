@@ -4,8 +4,6 @@ import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from msgspec.structs import asdict
-
 from turnlog.actors.executor.output import as_result
 from turnlog.events import cron as crons
 from turnlog.events import types as ev
@@ -60,7 +58,8 @@ def recurring(input: ev.InputReceived, name: str, cron: str, tz: str, fresh: boo
 
 
 def _timer(input: ev.InputReceived, **terms: object) -> ev.ScheduleSet:
-    return ev.ScheduleSet(**asdict(input) | terms)
+    shared = {name: getattr(input, name) for name in ("blocks", "when", "typed", "key", "by")}
+    return ev.ScheduleSet(**shared | terms)
 
 
 def schedule_name(name: str) -> str:

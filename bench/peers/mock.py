@@ -4,7 +4,7 @@ Each conversation gets `steps` replies of text plus one `work` call, then an end
 Its position travels in the tool_use id, so a reverse byte search finds it, whether
 the client sends the full history or only the new turn of a server-held thread.
 
-POST /_script {"steps", "deltas"} sets the script and clears the log.
+POST /_script {"steps", "deltas", "pace_s"} sets the script and clears the log.
 GET /_log returns one record per model request, timed on CLOCK_MONOTONIC.
 """
 
@@ -155,7 +155,9 @@ class Connection(asyncio.Protocol):
             now = time.monotonic()
             method, target, _ = self.head.split(b" ", 2)
             out = self.api.handle(target.partition(b"?")[0], b"".join(self.parts), now)
-            self.transport.write(out[: out.index(b"\r\n\r\n") + 4] if method == b"HEAD" else out)
+            if method == b"HEAD":
+                out = out[: out.index(b"\r\n\r\n") + 4]
+            self.send(re.split(rb"(?<=\n\n\r\n)(?!0\r\n\r\n$)", out)[::-1] if self.api.script.pace_s else [out])
             self.head, self.parts = b"", []
 
 
