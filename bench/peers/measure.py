@@ -79,8 +79,8 @@ class Subject:
     corpus: Path
     result_chars: int = 2048
 
-    def spawn(self, home, mode="run", steps=0, sessions=1, deltas=20, variant="") -> Run:
-        fetch(f"{self.url}/_script", json.dumps({"steps": steps, "deltas": deltas}).encode()).close()
+    def spawn(self, home, mode="run", steps=0, sessions=1, deltas=20, variant="", pace_s=0.0) -> Run:
+        fetch(f"{self.url}/_script", json.dumps({"steps": steps, "deltas": deltas, "pace_s": pace_s}).encode()).close()
         env = QUIET | {"PATH": os.defpath, "HOME": str(home), "TMPDIR": str(home), "ANTHROPIC_BASE_URL": self.url}
         env |= {"BENCH_CORPUS": str(self.corpus), "BENCH_RESULT_CHARS": str(self.result_chars)}
         driver = HERE / "drivers" / f"{self.driver}.py"
@@ -118,12 +118,13 @@ class Subject:
                 figures[f"replay_{variant}_steps"] = figures["reached"] / replay.seconds
             return figures
 
-    def deltas(self, count: int) -> dict:
-        """The whole process's CPU for a long reply, less that for a short one."""
+    def live(self, sessions: int) -> dict:
+        """CPU for deltas that come one by one, 40 a second. A second run, of one delta each, takes the start-up off."""
         with fresh_home() as one, fresh_home() as other:
-            short, long = self.spawn(one), self.spawn(other, deltas=count)
-        assert long.count == count, f"{self.driver} saw {long.count} of {count} deltas"
-        return {"delta_us": 1e6 * (long.seconds - short.seconds) / (count - 20)}
+            short = self.spawn(one, sessions=sessions, deltas=1, pace_s=0.025)
+            long = self.spawn(other, steps=5, sessions=sessions, deltas=100, pace_s=0.025)
+        assert long.count == 600 * sessions, f"{self.driver} saw {long.count} of {600 * sessions} deltas"
+        return {"delta_us": 1e6 * (long.cpu_s - short.cpu_s) / (long.count - sessions)}
 
     def crowd(self, sessions: int) -> dict:
         with fresh_home() as home:

@@ -32,6 +32,7 @@ USAGE = {"input_tokens": 100, "output_tokens": 30}
 class Script(msgspec.Struct):
     steps: int = 20
     deltas: int = 20
+    pace_s: float = 0.0  # between events, each then a write of its own, as from a live model
 
 
 class Record(msgspec.Struct):
@@ -159,6 +160,12 @@ class Connection(asyncio.Protocol):
                 out = out[: out.index(b"\r\n\r\n") + 4]
             self.send(re.split(rb"(?<=\n\n\r\n)(?!0\r\n\r\n$)", out)[::-1] if self.api.script.pace_s else [out])
             self.head, self.parts = b"", []
+
+    def send(self, stack: list[bytes]) -> None:
+        if not self.transport.is_closing():
+            self.transport.write(stack.pop())
+            if stack:
+                asyncio.get_running_loop().call_later(self.api.script.pace_s, self.send, stack)
 
 
 async def main() -> None:

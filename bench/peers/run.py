@@ -28,15 +28,14 @@ class Peer:
     python: str = sys.executable
     stores: bool = True
     crowd: int = 100
-    deltas: int = 50_000
     replays: tuple[str, ...] = ()
 
 
 SDK = ("anthropic==2.25.0",)
 LANGGRAPH = ("langgraph==1.3.6", "langchain==1.7.1", "langchain-anthropic==1.9.3", "langgraph-checkpoint-sqlite==3.2.0")
 PEERS = {
-    "turnlog": Peer("turnlog_engine", "async", deltas=500_000, replays=("envelopes", "content")),
-    "turnlog, plain function": Peer("turnlog_engine", "sync", deltas=500_000),
+    "turnlog": Peer("turnlog_engine", "async", replays=("envelopes", "content")),
+    "turnlog, plain function": Peer("turnlog_engine", "sync"),
     # One process a session, so ten of them.
     "claude-agent-sdk": Peer("claude_sdk", packages=("claude-agent-sdk==0.2.205",), venv="claude", crowd=10),
     "LangGraph, deltas": Peer("langgraph_agent", packages=LANGGRAPH, venv="langgraph"),
@@ -90,7 +89,7 @@ def measure(subjects: dict[str, Subject], lengths: list[int], repeats: int) -> d
                     continue  # these take minutes
                 print(f"{case}: {name}", file=sys.stderr)
                 if case == "deltas":
-                    figures = subject.deltas(peer.deltas)
+                    figures = subject.live(peer.crowd // 2)
                 elif case == "crowd":
                     figures = subject.crowd(peer.crowd)
                 else:
@@ -107,9 +106,9 @@ def columns(lengths: list[int]) -> dict[str, tuple[str, bool]]:
     return {
         **{f"ms a step at {steps:,}": (f"gap_ms {steps}", False) for steps in lengths},
         "steps a second, many sessions": ("steps_a_second", True),
-        "µs a delta": ("delta_us", False),
+        "µs a live delta": ("delta_us", False),
         "disk ÷ conversation": (f"disk_share {last}", False),
-        "events replayed a second": (f"replay_content {last}", True),
+        "steps replayed a second": (f"replay_content_steps {last}", True),
         "s to first request": (f"first_request_s {lengths[0]}", False),
     }
 
