@@ -24,6 +24,10 @@ class NoCredentials(MissingTools, ConfigError):
         super().__init__("no API key is set: export ANTHROPIC_API_KEY, or try `turnlog demo`, which needs none")
 
 
+class NewTurnRefused(MissingTools):
+    """This process lacks what the session had. No turn is open, so input is refused and not queued."""
+
+
 class ContextSource(Protocol):
     """The files around a session. The plain methods run on a thread, and may block."""
 
@@ -43,6 +47,8 @@ class ContextSource(Protocol):
 class SessionResources(SharedResources):
     tools: Mapping[str, "Tool"]  # the executor's
     context: ContextSource | None = None  # the context loader's
+    # From this session's state, a subagent's, and the subagent's new overrides.
+    for_subagent: Callable[[State, State, Json], "SessionResources"] | None = None
     releases: Sequence[Callable[[], None]] = ()  # called when the session unloads; they must not block
 
     def own_of(self, worker: str) -> object:

@@ -52,7 +52,7 @@ class Secrets:
     def __init__(self) -> None:
         self.variables: set[str] = set()  # to keep from child processes, beyond the model's and the daemon's
         self._credentials: tuple[str, ...] = ()
-        self._encoded: tuple[bytes, ...] = ()
+        self.encoded_credentials: tuple[bytes, ...] = ()
         self._rotating: dict[str, list[str]] = {}
         self._environment: dict[str, str] = {}
         self._inherited: frozenset[str] = frozenset()
@@ -67,7 +67,7 @@ class Secrets:
         """Take note of one of the engine's own credentials."""
         if isinstance(value, str) and len(value := value.strip()) >= CREDENTIAL_CHARS_MIN:
             self._credentials = tuple(sorted({*self._credentials, value}, key=len, reverse=True))
-            self._encoded = tuple(encode(secret)[1:-1] for secret in self._credentials)
+            self.encoded_credentials = tuple(encode(secret)[1:-1] for secret in self._credentials)
             self._maskers = {}
 
     def add_rotating(self, owner: str, value: str) -> None:
@@ -140,7 +140,7 @@ class Secrets:
 
     def mask(self, data: bytes) -> bytes:
         """Mask the engine's own credentials in JSON."""
-        for secret in self._encoded:
+        for secret in self.encoded_credentials:
             data = data.replace(secret, MASK.encode())
         return data
 

@@ -32,7 +32,7 @@ class SharedResources:
 
     config: Config
     policy: Policy
-    environment: Callable[[], dict[str, str]]  # for commands, hooks and servers: free of credentials
+    environment: Callable[[State], dict[str, str]]  # for that turn's commands and hooks: free of credentials
     hooks: Sequence[Hook] = ()  # in the order of `config.hooks`
     approver: Callable[..., Any] | None = None
     summariser: Callable[..., Any] | None = None

@@ -9,9 +9,9 @@ from msgspec.structs import replace
 
 from turnlog.actors.feeds import Feed, Quiescent
 from turnlog.actors.handle import Events, Receipt
-from turnlog.actors.resources import MissingTools, NoCredentials
+from turnlog.actors.resources import MissingTools, NewTurnRefused, NoCredentials
 from turnlog.actors.runtime import Runtime
-from turnlog.config.options import loggable
+from turnlog.config import loading
 from turnlog.events import types as ev
 from turnlog.events.admission import admit, check_room
 from turnlog.events.content import Content, Json
@@ -37,7 +37,7 @@ async def deliver(
         await check_repeat(runtime, session, event, receipt)
         return any(type(logged) is type(event) for logged in receipt.events)
     except (SessionBusy, MissingTools) as obstacle:
-        if isinstance(obstacle, NoCredentials) and isinstance(event, ev.InputReceived):
+        if isinstance(obstacle, NoCredentials | NewTurnRefused) and isinstance(event, ev.InputReceived):
             raise
         posted = await runtime.services.threads.run(post, runtime, session, event, overrides, labels)
         if posted and isinstance(obstacle, SessionBusy):
@@ -61,8 +61,7 @@ def post(
         if isinstance(event, ev.InputReceived):
             check_room(Settings(), [one for _, one in log.inbox(session) if isinstance(one, ev.InputReceived)], event)
     else:
-        logged = state.config.overrides.value if overrides and state.config.overrides else {}
-        if changed := [name for name, value in loggable(overrides or {}).items() if logged.get(name, {}) != value]:
+        if overrides and (changed := loading.changed_by(runtime.services, state, overrides)):
             raise Refused(f"session {session} is running elsewhere, so its {changed[0]} cannot be changed from here")
         if isinstance(event, ev.InterruptRequested) and state.turn:
             event = replace(event, turn=state.turn.started.turn)  # so that it cannot hit a later turn

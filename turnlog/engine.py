@@ -9,7 +9,8 @@ import uuid
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, Self, TypeVar
+from functools import partial
+from typing import Any, Self, TypeVar, Unpack
 
 from turnlog import messages as inputs
 from turnlog.actors.hooks.hook import hooks_from
@@ -19,6 +20,8 @@ from turnlog.actors.resources import NoCredentials, SessionResources
 from turnlog.actors.runtime import Runtime
 from turnlog.actors.services import Services
 from turnlog.audit.subscription import Subscriptions
+from turnlog.config.keywords import EngineKeywords, SessionKeywords
+from turnlog.config.loading import overrides_for_copy
 from turnlog.config.resolver import Resolver, ToolLike
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
@@ -71,7 +74,7 @@ class Engine:
         requests_max: int = 1000,
         key: Key = None,
         store_bytes_max: int | None = None,
-        **options: Any,
+        **options: Unpack[EngineKeywords],
     ) -> None:
         if requests_max < 1:
             raise ConfigError("requests_max must be 1 or more")
@@ -86,7 +89,13 @@ class Engine:
         async def start() -> Runtime:
             services = Services(self.log, clock)
             model = ModelClient(client, services.threads, services.secrets, requests_max)
-            return Runtime(services, lambda state, new, _: self.resolver.equip(self.runtime, state, new), model, ids)
+            return Runtime(
+                services,
+                lambda *args: self.resolver.resolve(services, model, *args),
+                model,
+                ids,
+                partial(overrides_for_copy, services),
+            )
 
         self.runtime: Runtime = self.call(start())
         self.secrets = self.runtime.services.secrets  # the values that are masked, and kept from child processes
@@ -96,7 +105,7 @@ class Engine:
 
     def session(
         self, id: str | None = None, *, messages: Sequence[Mapping[str, Any]] | None = None,
-        labels: Labels | None = None, **options: Any,
+        labels: Labels | None = None, **options: Unpack[SessionKeywords],
     ) -> Session:  # fmt: skip
         """Open a session, or create it with its first input. `options` are its own, and outlive the process.
 
@@ -105,7 +114,7 @@ class Engine:
         id = check_id(self.ids() if id is None else id)
         if (labels := checked_labels(labels)) and (head := self.log.backend.head(id)) and not head.deleted_by:
             require_labels(id, self.log.backend.labels(id), labels)
-        overrides = self.resolver.overrides(id, options) if options else {}
+        overrides = self.resolver.own_options(options) if options else {}
         return Session(self, id, overrides, inputs.seeded(messages) if messages else None, labels)
 
     def sessions(self, *, labels: Labels | None = None) -> list[Head]:
@@ -126,7 +135,7 @@ class Engine:
         """Reach MCP servers of type "sdk" through `send(server, message)`. Call it before a session loads."""
         from turnlog.tools.mcp import register_sdk_transport
 
-        register_sdk_transport(self.runtime, send)
+        register_sdk_transport(self.runtime.services, send)
 
     async def asweep(self, every_s: float | None) -> None:
         """From now on, carry on with every turn in the store that has no owner. None stops that."""
@@ -150,7 +159,9 @@ class Engine:
         """Resolves what a new session with no options of its own would get. Nothing is logged or left running."""
 
         async def resolve(blank: State) -> SessionResources:
-            resources = await self.resolver.equip(self.runtime, blank, {})
+            resources = await self.resolver.resolve(
+                self.runtime.services, self.runtime.model, blank, {}, True, preview=True
+            )
             resources.release()
             await self.lifecycle.end(self.runtime, blank.session, "other")
             return resources

@@ -1,10 +1,8 @@
 """A turn's result."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from turnlog.actors.executor.schema import from_json
 from turnlog.actors.hooks.approver import Pending
 from turnlog.events import types as ev
 from turnlog.events.content import Content, Json
@@ -50,16 +48,12 @@ class Result:
         return self.usage.cost_usd
 
     @classmethod
-    def of(cls, session: str, ended: ev.TurnEnded, output_type: Any = None, **changes: Any) -> "Result":
-        output = ended.output.value if ended.output else None
-        if output_type and ended.output:
-            with suppress(ValueError):  # an earlier turn's answer may have had another schema
-                output = from_json(output, output_type)
+    def of(cls, session: str, ended: ev.TurnEnded, **changes: Any) -> "Result":
         fields: Json = {
             "text": ended.text.value,
             "is_error": ended.is_error,
             "reason": ended.reason,
-            "output": output,
+            "output": ended.output.value if ended.output else None,
             "denials": tuple(block.content.value for block in ended.denials),
             "by_model": ended.usage,
         }
@@ -67,7 +61,7 @@ class Result:
         return cls(session_id=session, **{name: getattr(ended, name) for name in same} | fields | changes)
 
     @classmethod
-    def at_rest(cls, state: State, output_type: Any = None) -> "Result":
+    def at_rest(cls, state: State) -> "Result":
         """Of a session that is idle or parked."""
         parked = state.turn and state.turn.parked
         if parked:
@@ -76,5 +70,5 @@ class Result:
             changes = {"pending": pending, "parked_for": parked.reason, "retry_at": parked.until}
             return cls.of(state.session, so_far, reason="parked", is_error=parked.reason == "crash_loop", **changes)
         if state.last:
-            return cls.of(state.session, state.last, output_type)
+            return cls.of(state.session, state.last)
         return cls(session_id=state.session, text="", is_error=False, reason="completed")

@@ -1,8 +1,8 @@
 """A handle on one session. It holds nothing but an id: the session itself is its log."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
 from turnlog import control, messages, waits
 from turnlog.actors.handle import Events, Receipt
@@ -10,6 +10,7 @@ from turnlog.actors.hooks.approver import Allow, Deny, Pending
 from turnlog.actors.runtime import Runtime
 from turnlog.audit.history import History
 from turnlog.audit.subscription import Subscription, Subscriptions
+from turnlog.config.keywords import SessionKeywords
 from turnlog.config.resolver import Resolver
 from turnlog.events import types as ev
 from turnlog.events.content import Json
@@ -53,6 +54,7 @@ class Session:
         self.engine = engine
         self.id = id
         self._overrides, self._seed = overrides or None, seed  # until they are logged
+        self._this_run: Json = overrides.get("this_run", {})
         self._labels = labels  # checked at each submission, in case someone else creates the session first
 
     def __repr__(self) -> str:
@@ -160,12 +162,12 @@ class Session:
     async def adeny(self, call: str | Pending, message: str = "", *, interrupt: bool = False, by: str = "") -> None:
         await self.engine.acall(self._answer(call, Deny(message, interrupt, _author(by))))
 
-    def configure(self, **options: Any) -> State:
+    def configure(self, **options: Unpack[SessionKeywords]) -> State:
         """Change this session's own options at once, creating it if need be. They outlive the process."""
-        return self.engine.call(self._configure(options))
+        return self.engine.call(self._configure(self.engine.resolver.own_options(options)))
 
-    async def aconfigure(self, **options: Any) -> State:
-        return await self.engine.acall(self._configure(options))
+    async def aconfigure(self, **options: Unpack[SessionKeywords]) -> State:
+        return await self.engine.acall(self._configure(self.engine.resolver.own_options(options)))
 
     async def apreview(self) -> Config:
         """What its next turn would run under. Nothing is logged."""
@@ -179,12 +181,11 @@ class Session:
         return engine.session(fork(engine.log, self.id, at, id or engine.ids(), clock=engine.clock))
 
     def close(self, reason: str = "other") -> None:
-        """Run the SessionEnd hooks, and forget what the log does not hold. The session can be used again."""
+        """Run the SessionEnd hooks and end its MCP servers. The session can be used again."""
         self.engine.call(self.engine.lifecycle.end(self.engine.runtime, self.id, reason))
-        self.engine.resolver.forget(self.id)
 
     async def aend(self, reason: str = "other") -> None:
-        """Run the SessionEnd hooks and end its MCP servers. Unlike `close`, it keeps the session's Python objects."""
+        """As `close`, for async code."""
         await self.engine.acall(self.engine.lifecycle.end(self.engine.runtime, self.id, reason))
 
     @property
@@ -235,10 +236,16 @@ class Session:
 
         async def submit() -> tuple[Receipt, Any]:
             receipt = await self._submit(events)
-            return receipt, self.engine.resolver.output_type(self.id, receipt.state)
+            return receipt, self.engine.resolver.output_type(receipt.state)
 
         key = next((event.key for event in events if isinstance(event, ev.InputReceived)), "")
         return Stream(self.engine, subscribe, submit, self.interrupt, key)
+
+    def _new_options(self) -> Json | None:
+        """Another process may have used the session meanwhile, so each load is reminded of this one's `this_run`."""
+        if self._this_run and self.id not in self.engine.runtime.live:
+            return {"standing": self._this_run} | (self._overrides or {})
+        return self._overrides
 
     def _opening(self) -> Events:
         if SUBAGENT_MARK in self.id:
@@ -255,7 +262,7 @@ class Session:
         if not has_input and self.id not in runtime.live and await control.is_at_rest(runtime, self.id):
             return Receipt((), await runtime.services.threads.run(lambda: self.state))
         receipt = await runtime.submit(
-            self.id, [*opening, *events], overrides=self._overrides, create=has_input, labels=self._labels
+            self.id, [*opening, *events], overrides=self._new_options(), create=has_input, labels=self._labels
         )
         self._overrides = self._seed = None
         for event in events:
@@ -264,7 +271,7 @@ class Session:
 
     async def _deliver(self, event: ev.Event) -> bool:
         runtime, opening = self.engine.runtime, self._opening()
-        delivered = await control.deliver(runtime, self.id, event, opening, self._overrides, self._labels)
+        delivered = await control.deliver(runtime, self.id, event, opening, self._new_options(), self._labels)
         self._overrides = self._seed = None
         return delivered
 
@@ -296,15 +303,17 @@ class Session:
         if handle := runtime.live.get(self.id):
             return handle.state.config
         state = await runtime.services.threads.run(lambda: self.state)
-        resources = await self.engine.resolver.equip(runtime, state, self._overrides or {}, preview=True)
+        new = self._new_options() or {}
+        resources = await self.engine.resolver.resolve(runtime.services, runtime.model, state, new, True, preview=True)
         resources.release()
         return resources.config
 
-    async def _configure(self, options: Mapping[str, Any]) -> State:
+    async def _configure(self, options: Json) -> State:
         runtime, opening = self.engine.runtime, self._opening()
-        overrides = (self._overrides or {}) | self.engine.resolver.overrides(self.id, options)
+        overrides = (self._new_options() or {}) | options
         receipt = await runtime.submit(self.id, opening, overrides=overrides, create=True, labels=self._labels)
         self._overrides = self._seed = None
+        self._this_run = options.get("this_run", {k: v for k, v in self._this_run.items() if k not in options})
         for child in sorted(id for id in runtime.live if id.startswith(self.id + SUBAGENT_MARK)):
             await runtime.submit(child, overrides={}, load=False)
         return receipt.state

@@ -1,8 +1,12 @@
 """`Stream` follows one turn for its caller, from the submission to the result."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Protocol, TypeVar
 
+from turnlog.actors.executor.schema import from_json
 from turnlog.actors.feeds import Lagged, Quiescent
 from turnlog.actors.handle import Receipt
 from turnlog.audit.subscription import Subscription, Update
@@ -94,7 +98,10 @@ class Stream:
             try:
                 self._engine.call(self._begin(subscription))
                 while self._result is None and not self._closed:
-                    yield from self._until_result(subscription.session, subscription.take())
+                    items = self._until_result(subscription.session, subscription.take())
+                    if self._result and self._output_type:
+                        self._result = _typed(self._result, self._output_type)
+                    yield from items
             except KeyboardInterrupt:
                 self._interrupt()
                 raise
@@ -104,7 +111,10 @@ class Stream:
         with self._subscription as subscription:
             await self._engine.acall(self._begin(subscription))
             while self._result is None and not self._closed:
-                for item in self._until_result(subscription.session, await subscription.atake()):
+                items = self._until_result(subscription.session, await subscription.atake())
+                if self._result and self._output_type:  # this loop may be running other sessions' tools
+                    self._result = await asyncio.to_thread(_typed, self._result, self._output_type)
+                for item in items:
                     yield item
 
     async def _begin(self, subscription: Subscription) -> None:
@@ -127,7 +137,7 @@ class Stream:
                 passed.append(item)
             elif isinstance(item, Quiescent):
                 if item.state.seq >= self._submitted and not self._closed:
-                    self._result = Result.at_rest(item.state, self._output_type)
+                    self._result = Result.at_rest(item.state)
             elif not isinstance(item, Lagged):
                 passed.append(item)
                 if isinstance(item, ev.Event):
@@ -140,6 +150,14 @@ class Stream:
         if isinstance(event, ev.TurnStarted) and event.input == self._input:
             self._own_turn = True
         elif isinstance(event, ev.TurnEnded) and self._input in event.inputs:
-            self._result = Result.of(session, event, self._output_type)
+            self._result = Result.of(session, event)
         elif isinstance(event, ev.InputReturned) and event.input == self._input and not self._own_turn:
             self._result = Result(session_id=session, text=event.why.value, is_error=True, reason="prompt_blocked")
+
+
+def _typed(result: Result, output_type: Any) -> Result:
+    """Returns the result with its output as that type. The type's own validators run, and may be slow."""
+    if result.output is not None:
+        with suppress(ValueError):  # an earlier turn's answer may have had another schema
+            return replace(result, output=from_json(result.output, output_type))
+    return result

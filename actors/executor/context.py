@@ -71,7 +71,7 @@ class ToolContext:
     @property
     def env(self) -> dict[str, str]:
         """The session's environment, for child processes."""
-        return self._job.resources.environment()
+        return self._job.resources.environment(self._job.state)
 
     @cached_property
     def cancelled(self) -> threading.Event:

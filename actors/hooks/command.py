@@ -23,7 +23,7 @@ _SCRIPT = re.compile(r"\.(py|[cm]?[jt]s|(ba|z)?sh|rb|pl|php)$|hooks/")
 
 async def run_command(job: Job, hook: Hook, command: str, payload: Json) -> Ran:
     cwd = project = hook.project_dir or job.resources.policy.cwd
-    env = job.resources.environment() | {"CLAUDE_PROJECT_DIR": project}
+    env = job.resources.environment(job.state) | {"CLAUDE_PROJECT_DIR": project}
     if hook.args is None:
         argv = ["/bin/sh", "-c", command]
     else:

@@ -12,6 +12,8 @@ from collections import Counter, deque
 from collections.abc import Callable
 from itertools import count
 
+from msgspec.structs import replace
+
 from turnlog.actors.handle import Receipt
 from turnlog.actors.resources import MissingTools, SessionResources
 from turnlog.actors.runtime import effects as fx
@@ -107,13 +109,15 @@ class Host:
             request = self._requests[id].popleft()
             if not self._requests[id]:
                 del self._requests[id]
+            if parent := self._sessions.get(id.rpartition(SUBAGENT_MARK)[0]):
+                request = replace(request, parent=(parent.resources[-1], parent.state))
             if session:
                 self._read(fx.Refresh(request, session.state))
             elif not request.load:
                 self._reply(request.ticket, Receipt((), State()))
             elif self._closed:
                 self._refuse(request, EngineClosed())
-            elif SUBAGENT_MARK in id and id.rpartition(SUBAGENT_MARK)[0] not in self._sessions:
+            elif SUBAGENT_MARK in id and not parent:
                 self._refuse(request, MissingTools(f"session {id} is a subagent's, and runs only with its parent"))
             else:
                 root, cached = root_of(id), self._cache.get(id)

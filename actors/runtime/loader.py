@@ -4,7 +4,7 @@ import asyncio
 
 from turnlog.actors.handle import Events
 from turnlog.actors.model.client import ModelClient
-from turnlog.actors.resources import Resolve
+from turnlog.actors.resources import Resolve, SessionResources
 from turnlog.actors.runtime.effects import Load, Refresh
 from turnlog.actors.runtime.messages import Inbox, Loaded, ReadFailed, Refreshed
 from turnlog.actors.services import Services
@@ -36,7 +36,7 @@ class Loader:
         try:
             head, state, inbox = await self._in_thread(read)
             require_labels(request.session, state.labels, request.labels)
-            resources = await self._resolve(state, request.overrides or {}, request.caller is not None)
+            resources = await self._resources(load, state)
             if _will_call_model(state, [*(event for _, event in inbox), *request.events]):
                 await self._model.check_credentials(
                     has_key_helper=bool(resources.key_helper)
@@ -47,6 +47,12 @@ class Loader:
             return _failed(request.session, error, locked)
         takeover = head is not None and self._log.backend.last_writer_may_live(head)
         return Loaded(request.session, head, state, inbox, resources, takeover)
+
+    async def _resources(self, read: Load | Refresh, state: State) -> SessionResources:
+        overrides = read.request.overrides or {}
+        if read.request.parent and (derive := read.request.parent[0].for_subagent):
+            return derive(read.request.parent[1], state, overrides)
+        return await self._resolve(state, overrides, read.request.caller is not None)
 
     def _fold(self, load: Load) -> tuple[Head | None, State]:
         log, session = self._log, load.request.session
@@ -68,7 +74,7 @@ class Loader:
         try:
             require_labels(session, refresh.state.labels, refresh.request.labels)
             inbox = await self._in_thread(self._log.inbox, session)
-            resources = None if overrides is None else await self._resolve(refresh.state, overrides, True)
+            resources = None if overrides is None else await self._resources(refresh, refresh.state)
         except BaseException as error:
             return _failed(session, error)
         return Refreshed(session, inbox, resources)

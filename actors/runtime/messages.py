@@ -28,6 +28,7 @@ class Submit(msgspec.Struct, frozen=True):
     create: bool = False
     load: bool = True  # False: it is only for a session that is loaded
     after_fault: bool = False
+    parent: tuple[SessionResources, State] | None = None  # the host fills it in: what a subagent's config comes from
     labels: Labels | None = None  # a new session gets them, and one that exists must have them
 
 

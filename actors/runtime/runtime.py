@@ -30,7 +30,16 @@ from turnlog.store.log import root_of
 
 
 class Runtime:
-    def __init__(self, services: Services, resolve: Resolve, model: ModelClient, ids: Callable[[], str]) -> None:
+    def __init__(
+        self,
+        services: Services,
+        resolve: Resolve,
+        model: ModelClient,
+        ids: Callable[[], str],
+        overrides_of: Callable[[State], Json],
+    ) -> None:
+        """`overrides_of` gives a session's lasting options, for a new session like it."""
+        self._overrides_of = overrides_of
         self.services, self.model = services, model
         self.feeds = Feeds()
         self.closed = False
@@ -68,10 +77,9 @@ class Runtime:
 
     async def start_session(self, like: State, session: str, input: ev.InputReceived) -> None:
         """The input goes through the inbox, so that in a cluster the session runs wherever it is placed."""
-        overrides = like.config.overrides.value if like.config.overrides else {}
-        overrides.pop("this_run", None)
         if await self.services.threads.run(self.services.log.backend.head, session) is None:
-            await self.submit(session, overrides=overrides, create=True)
+            overrides = await self.services.threads.run(self._overrides_of, like)
+            await self.submit(session, overrides=overrides, create=True, labels=like.labels)
         await self.services.threads.run(self.services.post, session, input)
         self.recovery.wake(session)
 

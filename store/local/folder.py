@@ -38,6 +38,7 @@ from turnlog.store.local.lockfile import LockFile
 
 T = TypeVar("T")
 UPKEEP_S = 0.25
+FORK_WAIT_S = 10.0
 _RESERVE_BYTES = (64 << 10, 4 << 20)  # a 64th of the database, between these
 
 
@@ -45,11 +46,16 @@ class Folder:
     _open: ClassVar[dict[Path, "Folder"]] = {}
     _inherited: ClassVar[list["Folder"]] = []
     _registry_lock = threading.RLock()
+    _idle = threading.Condition()  # guards `_transactions`, and is held across a fork
+    _transactions = 0
+    forked_busy = False
 
     @classmethod
     def open(cls, path: Path, master: MasterKey, bytes_max: int | None, progress: Progress | None) -> "Folder":
         with cls._registry_lock, translated_errors(path, "open"):
             while cls._inherited:  # LMDB opens a file only once in a process
+                if cls._inherited[-1].forked_busy:
+                    raise StoreError("this process forked in the middle of a transaction: fork before opening a store")
                 cls._inherited.pop().db.close()
             make_folder(path)
             path = path.resolve()
@@ -112,17 +118,26 @@ class Folder:
                 self.locks.close()
 
     @classmethod
+    def _before_fork(cls) -> None:
+        """Waits until no thread is inside LMDB. The child would wait for such a thread for ever."""
+        cls._idle.acquire()
+        cls._idle.wait_for(lambda: not cls._transactions, FORK_WAIT_S)
+
+    @classmethod
     def _after_fork(cls) -> None:
         """A child must not keep its parent's sessions locked once the parent is dead, nor use its LMDB handles."""
         cls._registry_lock = threading.RLock()
         while cls._open:
             _, folder = cls._open.popitem()
-            folder.forked = True
+            folder.forked, folder.forked_busy = True, cls._transactions > 0
             folder.locks.close()
             cls._inherited.append(folder)
+        cls._idle, cls._transactions = threading.Condition(), 0
 
     def transact(self, work: Callable[[Any, Generation], T], *, write: bool = False, erasing: bool = False) -> T:
         """An erasure is not held to the store's size, and may use the disk space that was held back for it."""
+        with Folder._idle:
+            Folder._transactions += 1
         try:
             if not write:
                 with self._reading() as txn:
@@ -138,6 +153,10 @@ class Folder:
                 return self._write(work, erasing)
         except (lmdb.Error, OSError) as error:
             raise store_error(self.path, "write" if write else "read", error) from error
+        finally:
+            with Folder._idle:
+                Folder._transactions -= 1
+                Folder._idle.notify_all()
 
     def _reading(self) -> Any:
         try:
@@ -199,7 +218,9 @@ class Folder:
             yield
 
 
-os.register_at_fork(after_in_child=Folder._after_fork)
+os.register_at_fork(
+    before=Folder._before_fork, after_in_parent=lambda: Folder._idle.release(), after_in_child=Folder._after_fork
+)
 
 
 def _is_leftover(name: str) -> bool:

@@ -87,13 +87,11 @@ def test_a_session_does_not_run_without_its_environment(start, store, monkeypatc
 
 def test_options_that_cannot_work_leave_nothing_behind(start, store):
     daemon = start(**SHELL)
-    server = {"x": {"type": "http", "url": "http://127.0.0.1:9", "headers": {"authorization": "Bearer literal"}}}
     for options, cause in (
         ({"cwd": "/no/such/folder", "env": {"A": "literal"}}, "not a folder"),
         ({"env": {"A": "literal", "B": "${TURNLOG_TOKEN}"}}, "is not set"),
         ({"env": {"A=B": "literal"}}, "name of an environment variable"),
         ({"env": {"A": "\0"}}, "NUL"),
-        ({"mcp_servers": server}, "would not survive a restart"),
     ):
         response = daemon.post("/v1/sessions", json={"id": "s", "options": options})
         assert failure(response) == (422, "bad_configuration") and cause in response.text

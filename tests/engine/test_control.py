@@ -236,25 +236,16 @@ def test_an_interrupt_withdraws_the_question(api, make_engine, refund):
         session.approve(pending)
 
 
-@pytest.mark.parametrize(
-    ("engine_options", "session_options", "named"),
-    [
-        ({"hooks": {"PreToolUse": [lambda _: None]}}, {}, "PreToolUse"),
-        ({}, {"env": {"TENANT": "acme"}}, "TENANT"),
-        ({}, {"settings": {"env": {"STAGE": "test"}}}, "STAGE"),
-    ],
-)
-def test_an_open_turn_is_not_finished_without_its_guard_or_its_environment(
-    api, make_engine, engine_options, session_options, named
-):
+def test_an_open_turn_is_not_finished_without_its_guard(api, make_engine):
     api.add(Stall(), "Done.")
-    first = make_engine(**engine_options)
-    first.session("s", **session_options).send("Go")
+    hooks = {"PreToolUse": [lambda _: None]}
+    first = make_engine(hooks=hooks)
+    first.session("s").send("Go")
     api.wait_for(1)
     first.close()
-    with pytest.raises(MissingTools, match=named):
+    with pytest.raises(MissingTools, match="PreToolUse"):
         make_engine().session("s").resume()
-    assert make_engine(**engine_options).session("s", **session_options).resume().text == "Done."
+    assert make_engine(hooks=hooks).session("s").resume().text == "Done."
 
 
 def test_an_engine_without_the_built_in_that_waits_runs_nothing_either(api, make_engine, tmp_path):

@@ -59,13 +59,3 @@ def test_env_and_headers_under_this_run_are_not_logged(api, make_engine):
     session = make_engine().session(this_run={"env": {"DB_PASSWORD": "hunter2-hunter2"}})
     session.run("Hi")
     assert "hunter2" not in str([ev.describe(event) for event in session.events()])
-
-
-def test_a_session_that_has_been_closed_leaves_nothing_in_the_engine(api, make_engine):
-    api.script = "7"
-    engine = make_engine()
-    for _ in range(20):
-        session = engine.session(output_schema=int, env={"TOKEN": "value"})
-        session.run("Hi")
-        session.close()
-    assert len(engine.resolver._unlogged) == 0

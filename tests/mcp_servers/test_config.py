@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from turnlog import ConfigError, MissingTools
+from turnlog import ConfigError
 from turnlog.config import servers
 from turnlog.events.content import describe
 from turnlog.testing import call
@@ -148,8 +148,10 @@ def test_credentials_in_args_and_url_are_used_but_never_logged(api, make_engine,
         api.script = [call("mcp__rough__act")]
         assert session.run("go").pending
         assert "open-sesame" not in json.dumps(describe(tuple(session.events())))
-    with pytest.raises(MissingTools, match=r"credentials of MCP servers .*: echo, rough, shop"):
-        make_engine().session("s").resume()
+    later = make_engine().session("s")
+    later.interrupt()
+    assert use(later, "mcp__shop__price", item="tea") == "tea: 250"
+    assert "open-sesame" not in json.dumps(describe(tuple(later.events())))
 
 
 def test_a_credential_that_a_server_echoes_is_masked(connect, use, rough):

@@ -11,7 +11,7 @@ from support import of_type, result_texts
 from turnlog import ToolProgress
 from turnlog.events import types as ev
 from turnlog.testing import call
-from turnlog.tools.mcp import content, names, register_sdk_transport
+from turnlog.tools.mcp import content, names
 
 
 @pytest.mark.parametrize("kind", ["stdio", "http", "modern http", "sse"])
@@ -153,7 +153,7 @@ def test_a_server_inside_the_driving_program_is_reached_through_its_transport(co
         )
 
     session = connect({"calc": {"type": "sdk", "name": "calc", "timeout": 300}})
-    register_sdk_transport(session.engine.runtime, send)
+    session.engine.host_mcp_servers(send)
     assert use(session, "mcp__calc__add", terms=[1, 2]) == "3"
     assert heard == [
         ("calc", method) for method in ("initialize", "notifications/initialized", "tools/list", "tools/call")
@@ -238,5 +238,5 @@ def test_a_server_may_answer_the_handshake_with_the_newer_protocol(connect, use,
         return {"error": {"code": -32601, "message": "No such method."}}
 
     session = connect({"new": {"type": "sdk"}})
-    register_sdk_transport(session.engine.runtime, send)
+    session.engine.host_mcp_servers(send)
     assert use(session, "mcp__new__which") == f"modern: {discovers}"

@@ -226,7 +226,9 @@ class Connection:
     async def _carry_on(self) -> None:
         """Resumes the open turn by loading its session. It keeps its options, but its questions now come here."""
         launch = self._launch
-        changes = {"this_run": launch.in_force | {"on_ask": launch.this_run["on_ask"]}} if launch.unfinished else {}
+        changes: Json = (
+            {"this_run": launch.in_force | {"on_ask": launch.this_run["on_ask"]}} if launch.unfinished else {}
+        )
         try:
             await self._session.aconfigure(**changes)
         except SessionBusy as busy:

@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from turnlog.session import Session
     from turnlog.store import Head, Log
 
-_ONE_RUN = ("on_ask", "output_schema", "max_turns", "max_budget_usd")
 _PAGE_EVENTS = 256
 _ONLY_GROW = ("deny", "ask")
 
@@ -59,7 +58,7 @@ class Launch:
         """Call it once what was unfinished has ended, so that an earlier run's options end with it."""
         if self.unfinished:
             self.in_force, self.unfinished = self.this_run, False
-            self.session.configure(this_run=self.this_run)
+            self.session.configure(**self.changing())
 
     def changing(self, **options: Any) -> Json:
         """What to give `session.configure` for these options, so that one run's still end with it."""
@@ -102,6 +101,7 @@ def open_session(
         # A program's session gains none of the command line's tools and settings by being opened here.
         defaults = {} if state.logged_config and state.config.options else DEFAULT_OPTIONS
         engine = stack.enter_context(Engine(log, inherit=True, **defaults, **live))
+        engine.resolver.stands_in = "hooks" not in live  # an SDK client is the session's own program
         if args.fork_session:
             fork = engine.session(id, labels=labels).fork(
                 _fork_point(log, id, args.resume_session_at), id=args.session_id
@@ -118,20 +118,26 @@ def open_session(
             earlier.pop("permission_mode", None)
         limits = {name: value for name, value in this_run.items() if name != "output_schema"}  # that is for our prompt
         in_force = merged(earlier, limits) if unfinished and (state.status == "parked" or not takes_over) else ours
-        session = engine.session(id, labels=labels, **lasting, this_run=in_force)
+        lasting["this_run"] = in_force
+        session = engine.session(id, labels=labels, **lasting)
         yield Launch(engine, session, state, unfinished, ours, in_force, {"labels": labels, **lasting})
 
 
 def own_options(state: "State") -> Json:
     """Those that the session was given, as they are logged."""
-    logged = state.logged_config and state.config.overrides
-    return dict(logged.value) if logged and logged.available else {}
+    from turnlog.config import layers
+
+    return layers.logged(state).own
 
 
 def split_off_this_run(options: Json) -> tuple[Json, Json]:
     """The options that last, and those that belong to this run."""
+    from turnlog.config.options import having
+    from turnlog.events.traits import Trait
+
     lasting = dict(options)
-    this_run = dict(lasting.pop("this_run", {})) | {name: lasting.pop(name) for name in _ONE_RUN if name in lasting}
+    this_run = dict(lasting.pop("this_run", {}))
+    this_run |= {name: lasting.pop(name) for name in options if name in having(Trait.ONE_RUN)}
     if lasting.get("permission_mode") == "bypassPermissions":
         this_run["permission_mode"] = lasting.pop("permission_mode")
     servers = lasting.get("mcp_servers", {})

@@ -49,7 +49,7 @@ def mcp_command(args: argparse.Namespace) -> int:
 
 def _launch(args: argparse.Namespace) -> "Launch":
     from turnlog.actors.secrets import Secrets
-    from turnlog.config.builder import expand
+    from turnlog.config.environment import expand
     from turnlog.events.errors import ConfigError
     from turnlog.tools.mcp import config
 

@@ -116,7 +116,7 @@ def _engine_from_flags(store: str | None, options: Json) -> "Engine":
             return ours
         return merged(logged, {name: ours[name] for name in ("deny", "ask", "inherit_env", "sandbox") if name in ours})
 
-    engine.resolver.options_for = options_for
+    engine.resolver.options_for, engine.resolver.stands_in = options_for, True
     return engine
 
 

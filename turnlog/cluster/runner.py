@@ -139,7 +139,7 @@ class ClusterRunner:
 
     async def _create(self, session: str, options: Json, labels: Labels | None) -> None:
         """Creates the session on this node, so that its caller hears of any error. No turn begins."""
-        overrides = self._engine.resolver.overrides(session, options) if options else None
+        overrides = self._engine.resolver.own_options(options) if options else None
         await self._runtime.submit(session, overrides=overrides, create=True, labels=labels)
 
     async def _place(self, session: str) -> None:

@@ -49,13 +49,14 @@ def _unknowns(builder: ConfigBuilder, name: str, agent: AgentDefinition) -> Iter
         yield f"the agent {name} names a model that turnlog does not know, and it is sent as written: {agent.model}"
 
 
-def for_child(parent: ConfigBuilder, state: State, brief: Json) -> ConfigBuilder:
+def for_child(parent: ConfigBuilder, mode: Mode, state: State, brief: Json) -> ConfigBuilder:
+    """`mode` is the parent's as it is logged now, which may have changed since its options were resolved."""
     agent = parent.agents.get(brief["type"])
     if agent is None:
         raise ConfigError(f"the agent {brief['type']} is no longer defined")
     skills = [parent.skills[name]() for name in agent.skills if name in parent.skills]
     model = brief["model"] or agent.model
-    modes = (parent.options.permission_mode, agent.permission_mode or parent.options.permission_mode)
+    modes = (mode, agent.permission_mode or mode)
     given = parent.given | {
         **IN_SUBAGENT,
         "subagent": brief,

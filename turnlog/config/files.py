@@ -5,6 +5,7 @@ from functools import partial, reduce
 
 import msgspec
 
+from turnlog.actors.model.client import ModelClient
 from turnlog.config import models
 from turnlog.config.builder import ConfigBuilder
 from turnlog.config.options import AgentDefinition, merged
@@ -29,7 +30,7 @@ from turnlog.project.trust import Trust
 WARNINGS_MAX = 50
 
 
-def apply_files(builder: ConfigBuilder) -> None:
+def apply_files(builder: ConfigBuilder, model: ModelClient) -> None:
     options, layout = builder.options, Layout.of(builder.options.cwd)
     sources = options.setting_sources
     trust = None if options.trust_project or not {"project", "local"} & set(sources) else Trust.load()
@@ -40,7 +41,7 @@ def apply_files(builder: ConfigBuilder) -> None:
         saved=trust.saved_rules(layout) if trust else (),
         given=options.settings,
     )
-    _add_settings(builder, survey)
+    _add_settings(builder, survey, model)
     _add_rules(builder, survey)
     _add_servers(builder, survey)
     templates = survey.templates()
@@ -58,10 +59,10 @@ def apply_files(builder: ConfigBuilder) -> None:
     builder.warnings += _warnings(survey, bool(trust and trust.covering(layout)))
 
 
-def _add_settings(builder: ConfigBuilder, survey: Survey) -> None:
+def _add_settings(builder: ConfigBuilder, survey: Survey, model: ModelClient) -> None:
     layers, warnings, cwd = survey.layers, survey.findings.warnings, builder.options.cwd
     options = reduce(merged, (options_in(file, cwd, warnings) for file in layers.files), Json())
-    builder.fall_back_on(options | models.options_in_settings(options.get("env", {}), builder.runtime.model))
+    builder.fall_back_on(options | models.options_in_settings(options.get("env", {}), model))
     for file in layers.files:
         forbids = file.values.permissions.disable_bypass_permissions_mode
         if forbids and builder.options.permission_mode == "bypassPermissions":

@@ -77,13 +77,15 @@ class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     # a session's options that hold for this process, and for whoever finishes a turn it left open
     this_run: Annotated[Json, Trait.INTERNAL, Trait.HARMLESS] = {}
     subagent: Annotated[Json | None, Trait.INTERNAL] = None  # set by the Agent tool
+    run: Annotated[str, Trait.INTERNAL, Trait.HARMLESS] = ""  # which engine `this_run` was given to
+    output_type: Annotated[str, Trait.INTERNAL, Trait.HARMLESS] = ""  # the Python type that `output_schema` came from
+    kept: Annotated[str, Trait.INTERNAL, Trait.HARMLESS] = ""  # where the store keeps the values that the log lacks
 
 
 _TYPES = get_type_hints(Options, include_extras=True)
 _DECLARED = {name: getattr(kind, "__metadata__", ()) for name, kind in _TYPES.items()}
 IN_SUBAGENT = {name: one.value for name, said in _DECLARED.items() for one in said if isinstance(one, InSubagent)}
 _RESERVED_BODY = {"model", "messages", "system", "tools", "stream", "max_tokens"}
-_REFERENCES_ONLY = re.compile(r"(Bearer |Basic |Token )?(\$\{\w+\}[:/]?)+")
 
 
 @cache
@@ -92,9 +94,12 @@ def having(trait: Trait) -> frozenset[str]:
     return frozenset(name for name, said in _DECLARED.items() if trait in said)
 
 
+GIVEN = _TYPES.keys() - having(Trait.INTERNAL) | {"this_run"}  # what a caller may give
+
+
 def checked(given: Mapping[str, Any]) -> Json:
     """One layer of options as plain JSON data, with its paths absolute. Raises `ConfigError`."""
-    options = dict(given)
+    options = {name: dict(value) if isinstance(value, Mapping) else value for name, value in given.items()}
     if "fallback_model" in options:
         one = options.pop("fallback_model")
         options["fallback_models"] = [one] if isinstance(one, str) else one or []
@@ -104,8 +109,8 @@ def checked(given: Mapping[str, Any]) -> Json:
         raise ConfigError(f"there is no option {name}: set ANTHROPIC_{name.upper()}, or give the engine a client=")
     if isinstance(tools := options.get("tools"), list | tuple) and any(map(callable, tools)):
         raise ConfigError("a session's tools can only be names of built-in ones: give functions to Engine(tools=...)")
-    for name in options.keys() - Options.__struct_fields__:
-        close = difflib.get_close_matches(name, Options.__struct_fields__, n=1)
+    for name in options.keys() - GIVEN:
+        close = difflib.get_close_matches(name, GIVEN, n=1)
         raise ConfigError(f"there is no option {name}" + (f"; did you mean {close[0]}?" if close else ""))
     for name in options.keys() & having(Trait.PATH):
         options[name] = _absolute(options[name])
@@ -178,48 +183,6 @@ def merged(lower: Json, upper: Json) -> Json:
     return result
 
 
-def loggable(options: Json) -> Json:
-    """Leaves out the values of variables and headers, and masks credentials in MCP entries. References stay."""
-    scrubbed = {name: _scrubbed(options[name], name) for name in having(Trait.SECRET) if name in options}
-    return options | scrubbed | ({"this_run": loggable(options["this_run"])} if "this_run" in options else {})
-
-
-def _scrubbed(value: Any, key: str) -> Any:
-    if isinstance(value, list):
-        return [_scrubbed(item, "") for item in value]
-    if not isinstance(value, dict):
-        return value
-    if key in ("mcp_servers", "mcpServers"):
-        from turnlog.tools.mcp import credentials
-
-        value = {name: credentials.masked(entry) for name, entry in value.items()}
-    if key in ("env", "headers"):
-        return {name: given if _REFERENCES_ONLY.fullmatch(str(given)) else None for name, given in value.items()}
-    return {name: _scrubbed(item, name) for name, item in value.items()}
-
-
-def secret_names(options: Json) -> set[str]:
-    """Of the variables and headers in them, however deep."""
-
-    def names(value: Any, key: str) -> set[str]:
-        if not isinstance(value, dict):
-            return set()
-        return set(value) if key in ("env", "headers") else {n for k, item in value.items() for n in names(item, k)}
-
-    found = names({name: options[name] for name in having(Trait.SECRET) if name in options}, "")
-    return found | secret_names(options["this_run"]) if "this_run" in options else found
-
-
-def masked_servers(options: Json) -> set[str]:
-    """Names the MCP servers whose entries came from the log, which lacks the credentials in them."""
-    found = masked_servers(options["this_run"]) if "this_run" in options else set()
-    if servers := options.get("mcp_servers"):
-        from turnlog.tools.mcp import credentials
-
-        found |= {name for name, entry in servers.items() if credentials.was_masked(entry)}
-    return found
-
-
 def revived(logged: Json) -> Json:
     """Logged options, less the values that were left out of them."""
 
@@ -230,5 +193,4 @@ def revived(logged: Json) -> Json:
         return {name: known(item, name) for name, item in value.items() if not (secret and item is None)}
 
     usable = {name: value for name, value in logged.items() if name in Options.__struct_fields__}
-    usable |= {"this_run": revived(usable["this_run"])} if "this_run" in usable else {}
     return usable | {name: known(usable[name], name) for name in having(Trait.SECRET) if name in usable}

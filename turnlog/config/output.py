@@ -2,15 +2,39 @@
 
 import re
 from collections.abc import Callable
+from hashlib import sha256
+from itertools import islice
 from typing import Any
 
 import msgspec
 
 from turnlog.actors.executor.schema import from_json, schema_of
-from turnlog.events.content import Json
+from turnlog.events.content import Json, encode
 from turnlog.events.errors import ConfigError
 
 _FENCED = re.compile(r"```(?:json)?\s*\n(.*)\n\s*```", re.DOTALL)
+TYPES_MAX = 10_000  # past it the oldest is forgotten, and its sessions are refused until it is given again
+
+
+class OutputTypes:
+    """The output types that a program has given its engine, under the names that the log knows them by."""
+
+    def __init__(self) -> None:
+        self._types: dict[str, Any] = {}
+
+    def add(self, kind: Any, schema: Json, *, shared: bool) -> str:
+        """Returns the name, which is the same in every process unless it could mean two types."""
+        name = f"{kind.__module__}.{kind.__qualname__}" if isinstance(kind, type) else repr(kind)
+        name += "#" + sha256(encode(schema)).hexdigest()[:8]
+        if self._types.get(name, kind) != kind or ("<locals>" in name and not shared):
+            name += f"-{id(kind):x}"
+        self._types[name] = kind
+        if len(self._types) > TYPES_MAX:
+            self._types.pop(next(islice(self._types, 1, None)), None)  # the first may be the engine's own
+        return name
+
+    def get(self, name: str) -> Any:
+        return self._types.get(name)
 
 
 def schema_for(given: Any) -> Json:

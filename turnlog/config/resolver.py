@@ -1,25 +1,31 @@
-"""Equips each session as it loads, from three layers of options: files, then the engine's, then its own."""
+"""Resolves a session's config as it loads: it gathers what needs I/O, and then calls the pure parts.
+
+    layers ─► needs ─► files, environment, MCP servers ─► assembly ─► private values are kept
+
+It remembers nothing about any session. What a session needs is in the store, or it is refused by name.
+"""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 from turnlog.actors import logs
 from turnlog.actors.executor.tool import Tool
 from turnlog.actors.hooks.hook import Hook
+from turnlog.actors.model.client import ModelClient
 from turnlog.actors.resources import MissingTools, SessionResources
-from turnlog.actors.runtime import Runtime
-from turnlog.config import agents, models, output
+from turnlog.actors.services import Services
+from turnlog.config import agents, environment, layers, loading, models, needs, output, private
 from turnlog.config.builder import ConfigBuilder
-from turnlog.config.options import checked, having, loggable, masked_servers, merged, parse, revived, secret_names
-from turnlog.events.content import Content, Json
+from turnlog.config.layers import Layers
+from turnlog.config.options import checked, parse
+from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import check_rule, policy_of
-from turnlog.events.permissions.types import NARROW_MODES
 from turnlog.events.rules.hooks import GUARDS
 from turnlog.events.settings import FORMER_NAMES
 from turnlog.events.state import State
-from turnlog.events.traits import Trait
 from turnlog.store.log import SUBAGENT_MARK
 from turnlog.tools.builtin import builtin
 from turnlog.tools.functions import FunctionTool
@@ -43,190 +49,128 @@ class Resolver:
             raise ConfigError("approver and summariser must be functions")
         names = list(dict.fromkeys(FORMER_NAMES.get(name, name) for name in tools if isinstance(name, str)))
         self._functions = _by_name([_as_tool(tool) for tool in tools if not isinstance(tool, str)], names)
-        self.options, self._output_type = self._layer({**models.options_from(os.environ), **options, "tools": names})
+        self._types = output.OutputTypes()
+        self.options = self._layer({**models.options_from(os.environ), **options, "tools": names}, shared=True)
         self._hooks, self._approver, self._summariser = list(hooks), approver, summariser
         # From the engine options that a session was logged with, to those that it gets now.
-        self.options_for: Callable[[Json], Json] | None = (lambda logged: self.options | logged) if inherit else None
+        self.options_for: Callable[[Json], Json] | None = self._inherited if inherit else None
         self._guards = tuple(sorted({hook.spec.point for hook in hooks if hook.spec.point in GUARDS}))
         self._cwd = os.getcwd()
-        self._unlogged: dict[str, tuple[Json, Any]] = {}  # by session: secrets and types, which the log cannot hold
-        self._runs: dict[str, Json] = {}  # by session: the `this_run` that was given here
-        self._kits: dict[str, ConfigBuilder] = {}  # of live sessions, for their subagents
+        self._run = os.urandom(8).hex()
+        self.stands_in = False  # it is the command line's or a daemon's, and so no session's own program
 
-    def _layer(self, given: Mapping[str, Any]) -> tuple[Json, Any]:
-        schema = given.get("output_schema")
-        options = checked(given if schema is None else {**given, "output_schema": output.schema_for(schema)})
+    @property
+    def has_python(self) -> bool:
+        return bool(self._functions or self._guards or "output_type" in self.options)
+
+    def own_options(self, given: Mapping[str, Any]) -> Json:
+        """Checks a session's own options, and returns them as plain data. It may run a type's own code."""
+        options = self._layer(given)
+        if "output_schema" in options:
+            options.setdefault("output_type", "")  # it replaces an earlier one
+        return options | {"this_run": self._layer(given["this_run"])} if "this_run" in options else options
+
+    def _layer(self, given: Mapping[str, Any], shared: bool = False) -> Json:
+        kind = given.get("output_schema")
+        options = checked(given if kind is None else {**given, "output_schema": output.schema_for(kind)})
         for behavior in ("allow", "ask", "deny"):
             for rule in options.get(behavior, ()):
                 for warning in check_rule(rule, behavior, self._functions):
                     logs.logger().warning(warning)
         if (cwd := options.get("cwd")) and not os.path.isdir(cwd):
             raise ConfigError(f"cwd is not a folder: {cwd}")
-        return options, None if isinstance(schema, dict) else schema
-
-    def overrides(self, session: str, given: Mapping[str, Any]) -> Json:
-        """Check a session's own options, and keep here what its log will not."""
-        options, kind = self._layer(given)
-        if "this_run" in options:
-            options["this_run"] = self._layer(given["this_run"])[0]
-            self._runs[session] = options["this_run"]
-        elif session in self._runs:
-            self._runs[session] = {name: value for name, value in self._runs[session].items() if name not in options}
-        logged = loggable(options)
-        secrets, old_kind = self._unlogged.pop(session, ({}, None))
-        secrets = {name: value for name, value in secrets.items() if name not in options}
-        secrets |= {name: value for name, value in options.items() if value != logged[name] and name != "this_run"}
-        kind = kind if "output_schema" in options else old_kind
-        if secrets or kind:
-            self._unlogged[session] = (secrets, kind)
+        if not isinstance(kind, dict | None):
+            options["output_type"] = self._types.add(kind, options["output_schema"], shared=shared)
         return options
 
-    def forget(self, session: str) -> None:
-        self._unlogged.pop(session, None)
-        self._runs.pop(session, None)
+    def _inherited(self, logged: Json) -> Json:
+        """The logged options win, but this engine supplies their private values where it has the same ones."""
+        ours = private.loggable(self.options)
+        return self.options | {name: value for name, value in logged.items() if (name, value) not in ours.items()}
 
-    def output_type(self, session: str, state: State) -> Any:
-        return self._output_type_under(session, _value(state.config.overrides if state.logged_config else None))
+    def output_type(self, state: State) -> Any:
+        """Returns the type of the session's answers, or None if they are plain JSON."""
+        logged = layers.logged(state)
+        if self.stands_in:
+            return self._types.get(logged.output_type)
+        return self._output_type(state, self._layers(logged, logged.own), logged)
 
-    def _output_type_under(self, session: str, overrides: Json) -> Any:
-        if "output_schema" in overrides.get("this_run", ()):
-            return None
-        return self._unlogged.get(session, ({}, None))[1] if "output_schema" in overrides else self._output_type
+    def _output_type(self, state: State, now: Layers, logged: Layers) -> Any:
+        named = any("output_schema" in layer for layer in (now.engine, now.own, now.own.get("this_run", ())))
+        name = now.output_type if named else Layers(logged.engine, {}).output_type
+        if (kind := self._types.get(name)) is None and name:
+            remedy = "open it in a program that gives output_schema again, or None"
+            needs.refuse_without(state, [f"the output type {name.rpartition('#')[0]}"], remedy)
+        return kind
 
-    def _lasting(self, state: State, new: Json) -> Json:
-        """The overrides from before that still hold."""
-        earlier = _value(state.config.overrides if state.logged_config else None)
-        run = earlier.pop("this_run", {})
-        own = self._runs.get(state.session, {})
-        if state.status == "idle" or state.forked or run == loggable(own):
-            run = own
-        run = {name: value for name, value in run.items() if name not in new}
-        return earlier | {"this_run": run} if run else earlier
+    def _layers(self, logged: Layers, own: Json, reopened: bool = True) -> Layers:
+        return Layers(self.options_for(logged.engine) if self.options_for and reopened else self.options, own)
 
-    async def equip(self, runtime: Runtime, state: State, new: Json, *, preview: bool = False) -> SessionResources:
-        session, logged = state.session, state.logged_config
-        lasting = self._lasting(state, new)
-        logged_overrides = loggable(lasting | new)
-        overrides = revived(lasting) | self._unlogged.get(session, ({}, None))[0] | new
-        ours = self.options
-        if self.options_for and logged:
-            ours = self.options_for(revived(_value(logged.options)))
-        _check_variables(state, logged_overrides, overrides)
+    async def resolve(
+        self, services: Services, model: ModelClient, state: State, new: Json, asked: bool, *, preview: bool = False
+    ) -> SessionResources:
+        """`new` are the session's new options. `asked` is false for recovery. A preview keeps nothing."""
+        session, in_thread = state.session, services.threads.run
         if SUBAGENT_MARK in session:
-            parent = self._kits.get(session.rpartition(SUBAGENT_MARK)[0])
-            if parent is None:
-                raise MissingTools(f"session {session} is a subagent's, and runs only with its parent")
-            builder = agents.for_child(parent, state, overrides["subagent"])
-        else:
-            output_type = self._output_type_under(session, overrides)
-            run = overrides.pop("this_run", {})
-            builder = await self._gather(runtime, state, merged(merged(ours, overrides), run), output_type)
-        builder.releases.append(lambda: self._drop_kit(session, builder))
+            raise MissingTools(f"session {session} is a subagent's, and runs only with its parent")
+        logged, run = layers.logged(state), f"{self._run}/{session}"
+        earlier = (
+            await in_thread(private.restored, services, session, logged.own) if "kept" in logged.own else logged.own
+        )
+        if "env" in new:  # no command ever gets the engine's own credentials, so they are not missed later
+            new = new | {"env": services.secrets.without(new["env"])}
+        now = self._layers(logged, layers.own_layer(state, earlier, new, run), state.logged_config is not None)
+        opener: needs.Opener = "stand-in" if self.stands_in else "program" if asked else "sweep"
+        builder = self._begin(services, model, state, now, opener, run)
         try:
-            resources = builder.assemble(loggable(ours), logged_overrides)
+            await loading.read_files(builder, services, model)
+            here = cache(partial(environment.current, services, session, builder.options))
+            resumed = await loading.resumed_environment(builder, services, here, new)
+            if builder.has_servers:
+                from turnlog.config import servers
+
+                await servers.contribute(builder, services, here() if resumed is None else resumed)
+            agents.contribute(builder)
+            needs.check_calls(state, opener, builder.tools, bool(self._functions))
+            own = now.own if preview else await loading.keep(builder, services, now.own, earlier, here, resumed)
+            resources = loading.resources_of(
+                builder, services, Layers(*map(private.loggable, (now.engine, own))), here, resumed
+            )
         except BaseException:
-            _release(builder)
+            for release in builder.releases:
+                release()
             raise
-        if not preview:
-            self._kits[session] = builder
         return resources
 
-    async def _gather(self, runtime: Runtime, state: State, given: Json, output_type: Any) -> ConfigBuilder:
-        before = policy_of(state.config.policy) if state.logged_config else None
-        given = given | {"cwd": given.get("cwd") or (before.cwd if before else self._cwd)}
-        if before and before.mode in NARROW_MODES:  # only saying so widens it
-            given.setdefault("permission_mode", before.mode)
-        if given.get("setting_sources"):  # a project's own commands work, so the built-in ones do too
-            given.setdefault("slash_commands", True)
-        self._check_program(state)
+    def _begin(
+        self, services: Services, model: ModelClient, state: State, now: Layers, opener: needs.Opener, run: str
+    ) -> ConfigBuilder:
+        """Refuses a session that this process cannot run, before anything is read or started for it."""
+        needs.check_program(state, opener, self._functions, self._guards)
+        given = now.given(state, self._cwd)
+        needs.refuse_without(state, private.absent(given), "give those options again")
+        if now.own.get("run") != run:
+            servers = now.own.get("this_run", {}).get("mcp_servers", ())
+            needs.refuse_without(state, (f"the MCP server {name}" for name in servers), "open it in their client")
         options = parse(given)
         builder = ConfigBuilder(
-            runtime=runtime,
             state=state,
             given=given,
             options=options,
+            aliases=model.aliases,
+            platform=model.platform,
+            store_folder=services.log.backend.folder,
             tools={name: builtin(name) for name in options.tools if name not in ("Agent", "Skill")} | self._functions,
             hooks=list(self._hooks),
             approver=self._approver,
             summariser=self._summariser,
-            output_type=output_type,
+            output_type=self._output_type(state, now, layers.logged(state)),
             program_guards=self._guards,
         )
-        if before and state.turn:  # a turn that has begun keeps its limits, whoever finishes it
+        if state.turn:  # a turn that has begun keeps its limits, whoever finishes it
+            before = policy_of(state.config.policy)
             builder.rules["deny"] += [rule for rule in before.deny if rule.text not in options.deny]
-        try:
-            if any(given.get(name) for name in having(Trait.READS_FILES)):
-                from turnlog.config.files import apply_files
-
-                await runtime.services.threads.run(apply_files, builder)
-            if builder.mcp_servers or builder.options.mcp_servers or builder.options.mcp_config:
-                from turnlog.config import servers
-
-                await servers.contribute(builder)
-            agents.contribute(builder)
-            _check_tools(state, builder)
-            if builder.options.sandbox:
-                from turnlog.tools.builtin.sandbox import check_sandbox
-
-                await runtime.services.threads.run(check_sandbox)
-            if builder.options.env:
-                builder.environment()  # a reference to nothing fails now, and not in the middle of a turn
-        except BaseException:
-            _release(builder)
-            raise
         return builder
-
-    def _check_program(self, state: State) -> None:
-        """An open turn is finished only by a program that has what it began with."""
-        turn = state.turn
-        if turn is None or turn.stopping:
-            return
-        functions = [spec.name for spec in state.config.tools if spec.source == "function"]
-        if functions and not self._functions:
-            raise _lacking(state, "tools", functions)
-        if guards := set(state.config.program_guards) - set(self._guards):
-            raise _lacking(state, "hooks", guards)
-        in_process = _value(state.config.overrides).get("this_run", {}).get("mcp_servers")
-        if servers := set(in_process or ()) - set(self._runs.get(state.session, {}).get("mcp_servers", ())):
-            raise _lacking(state, "MCP servers", servers)
-
-    def _drop_kit(self, session: str, builder: ConfigBuilder) -> None:
-        if self._kits.get(session) is builder:
-            del self._kits[session]
-
-
-def _check_tools(state: State, builder: ConfigBuilder) -> None:
-    """A newer version of the same program may have dropped a tool, so long as the open turn does not need it."""
-    if (turn := state.turn) and not turn.stopping:
-        missing = {spec.name for spec in state.config.tools} - builder.tools.keys() - {"Recall", "ToolSearch"}
-        needed = {call.block.name for call in turn.calls if call.phase != "done"}
-        if missing & needed or (missing and not builder.tools):
-            raise _lacking(state, "tools", missing)
-
-
-def _check_variables(state: State, logged: Json, known: Json) -> None:
-    """A turn must not be finished without the environment that it began with."""
-    if state.status == "idle" or (state.turn and state.turn.stopping):
-        return
-    if missing := secret_names(logged) - secret_names(known):
-        raise _lacking(state, "variables or headers", missing)
-    if missing := masked_servers(known):
-        raise _lacking(state, "credentials of MCP servers", missing)
-
-
-def _lacking(state: State, kind: str, names: Iterable[str]) -> MissingTools:
-    listed = ", ".join(sorted(names))
-    return MissingTools(f"the open turn of session {state.session} needs {kind} that are not here: {listed}")
-
-
-def _release(builder: ConfigBuilder) -> None:
-    for release in builder.releases:
-        release()
-
-
-def _value(content: Content | None) -> Json:
-    value: Json = content.value if content and content.available else {}
-    return value
 
 
 def _as_tool(given: Tool | Callable[..., Any]) -> Tool:

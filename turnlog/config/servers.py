@@ -7,7 +7,9 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from turnlog.actors import logs
-from turnlog.config.builder import ConfigBuilder, expand
+from turnlog.actors.services import Services
+from turnlog.config.builder import ConfigBuilder
+from turnlog.config.environment import Variables, expand
 from turnlog.events.content import Json, clean
 from turnlog.events.errors import ConfigError
 from turnlog.events.state import State
@@ -22,10 +24,10 @@ _INSTRUCTIONS = '<mcp-server-instructions tools="{}*">\n{}\n</mcp-server-instruc
 _imported = False
 
 
-async def contribute(builder: ConfigBuilder) -> None:
-    entries = await _entries(builder)
+async def contribute(builder: ConfigBuilder, services: Services, env: Variables) -> None:
+    entries = await _entries(builder, services)
     enabled = {name: entry for name, entry in entries.items() if not entry.disabled}
-    servers = await _connect(builder, enabled) if enabled else {}
+    servers = await _connect(builder, services, env, enabled) if enabled else {}
     if servers:
         _offer(builder, servers)
         _warn(builder, servers)
@@ -34,12 +36,12 @@ async def contribute(builder: ConfigBuilder) -> None:
         builder.servers.append({"name": name, "status": status})
 
 
-async def _entries(builder: ConfigBuilder) -> dict[str, config.Entry]:
+async def _entries(builder: ConfigBuilder, services: Services) -> dict[str, config.Entry]:
     """Sorted by name. Options outrank the files that they name, and those outrank the files that were found."""
     options = builder.options
     entries = {} if options.strict_mcp_config else _parsed(builder.mcp_servers)
     for path in options.mcp_config:
-        entries |= await builder.runtime.services.threads.run(config.read_servers, path)
+        entries |= await services.threads.run(config.read_servers, path)
     entries |= _parsed(options.mcp_servers)
     return {clean(name): entries[name] for name in sorted(entries)}
 
@@ -48,12 +50,14 @@ def _parsed(servers: dict[str, Json]) -> dict[str, config.Entry]:
     return {name: config.parse_entry(name, given) for name, given in servers.items()}
 
 
-async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> dict[str, "Server"]:
+async def _connect(
+    builder: ConfigBuilder, services: Services, env: Variables, entries: dict[str, config.Entry]
+) -> dict[str, "Server"]:
     if not _imported:
-        await builder.runtime.services.threads.run(import_client)
+        await services.threads.run(import_client)
     from turnlog.tools.mcp.pool import Pool
 
-    pool, env, prefixes = Pool.of(builder.runtime), builder.environment(), names.prefixes(entries)
+    pool, prefixes = Pool.of(services), names.prefixes(entries)
     servers: dict[str, Server] = {}
     for name, entry in entries.items():
         launch = config.launch_of(name, entry, builder.options.cwd, env, partial(expand, variables=env))
@@ -62,7 +66,7 @@ async def _connect(builder: ConfigBuilder, entries: dict[str, config.Entry]) -> 
             continue
         servers[name] = pool.hold(builder.state.session, launch, prefixes[name])
         builder.releases.append(partial(pool.release, servers[name]))
-        builder.releases.append(builder.runtime.services.secrets.register(builder.state.session, launch.credentials))
+        builder.releases.append(services.secrets.register(builder.state.session, launch.credentials))
     if due := [server.refresh() for server in servers.values() if not server.is_current]:
         await asyncio.gather(*due)
     return servers

@@ -101,6 +101,7 @@ def create_app(
     for token in held.values():
         engine.secrets.add(token)
     engine.resolver.options = DEFAULTS | engine.resolver.options
+    engine.resolver.stands_in = not engine.resolver.has_python
     read = Reads(READS_AT_ONCE)
     streams = Streams(engine, limits, read)
     routes = Routes(

@@ -5,37 +5,23 @@ where the holder could run any command anyway. The operator's deny rules, hooks,
 """
 
 import asyncio
-import os
 from collections.abc import Collection
 
-from turnlog.config.builder import expand
-from turnlog.config.options import Options, checked, loggable
+from turnlog.config.options import Options, checked, having
 from turnlog.daemon.problems import Problem
 from turnlog.engine import Engine
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import hides
-from turnlog.store import secrets
-
-ORDINARY = frozenset({
-    "model", "fallback_models", "max_tokens", "thinking", "thinking_display", "effort", "cache_ttl", "context_window",
-    "max_turns", "max_budget_usd", "task_budget", "token_budget", "approval_timeout_s", "output_schema", "context",
-    "tools", "deny", "ask",
-})  # fmt: skip
-WITH_A_SHELL = frozenset({
-    "cwd", "add_dirs", "env", "inherit_env", "allow", "permission_mode", "on_ask", "system_prompt",
-    "append_system_prompt", "agents", "mcp_servers", "memory_dir",
-})  # fmt: skip
-_CEILINGS = ("max_turns", "max_budget_usd", "approval_timeout_s")
-_NEVER = ("this_run", "subagent")
+from turnlog.events.traits import Trait
 
 
 class Grants:
     def __init__(self, engine: Engine, also: Collection[str]) -> None:
         for name in also:
-            if name in _NEVER or name not in Options.__struct_fields__:
+            if name in having(Trait.INTERNAL) or name not in Options.__struct_fields__:
                 raise ConfigError(f"{name} is not an option that a session can be given")
-        self._engine, self._granted = engine, ORDINARY | set(also)
+        self._engine, self._granted = engine, having(Trait.ANY_TOKEN) | set(also)
         self._shell: bool | None = None
         self._looking = asyncio.Lock()
 
@@ -45,9 +31,9 @@ class Grants:
             raise ConfigError("a path or an environment variable cannot hold a NUL")
         options, ours = checked(given), self._engine.resolver.options
         for name in sorted(options.keys() - self._granted):
-            if name not in WITH_A_SHELL or not await self._has_shell():
+            if name not in having(Trait.SHELL_TOKEN) or not await self._has_shell():
                 raise _forbidden(f"set {name}, unless the daemon is started with --session-options {name}")
-        for name in _CEILINGS:
+        for name in sorted(having(Trait.CEILING)):
             if name in options and ours.get(name) and not 0 < (options[name] or 0) <= ours[name]:
                 raise _forbidden(f"raise {name} above the daemon's {ours[name]}")
         for tool in sorted(set(options.get("tools", ())) - set(ours["tools"])):
@@ -71,24 +57,10 @@ class Grants:
         return policy.mode == "bypassPermissions" or (holders_answer and policy.mode in ("default", "acceptEdits"))
 
 
-def made_durable(engine: Engine, session: str, options: Json) -> Json:
-    """Returns the options, having kept beside the log the `env` values that it will not hold. It blocks."""
-    logged = loggable(options).get("env", {})
-    ours = engine.secrets.without(os.environ)
-    literal = {name: expand(options["env"][name], ours) for name, value in logged.items() if value is None}
-    return options | {"env": logged | secrets.keep(engine.log, session, literal)} if literal else options
-
-
 def _check_values(options: Json) -> None:
     for name in options.get("env", ()):
         if not name or "=" in name:
             raise ConfigError(f"{name!r:.80} cannot be the name of an environment variable")
-    for name, value in loggable(options).items():
-        if name != "env" and value != options[name]:
-            raise ConfigError(
-                f"{name} has an env or header value or a credential, which would not survive a restart: "
-                "put it in the session's env, and refer to it here as ${NAME}"
-            )
 
 
 def _system_texts(given: Json) -> list[str]:

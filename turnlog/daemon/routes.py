@@ -15,7 +15,7 @@ from turnlog.audit.verification import Verdict
 from turnlog.daemon import feed, listing, openapi, page, queries, shapes
 from turnlog.daemon.access import access_of
 from turnlog.daemon.endpoints import ENDPOINTS, endpoint
-from turnlog.daemon.grants import Grants, made_durable
+from turnlog.daemon.grants import Grants
 from turnlog.daemon.limits import Limits
 from turnlog.daemon.metrics import Metrics
 from turnlog.daemon.principals import Role
@@ -26,9 +26,8 @@ from turnlog.daemon.streams import Streams, event_frame
 from turnlog.engine import Engine
 from turnlog.events import types as ev
 from turnlog.events.content import Content, Json
-from turnlog.events.errors import Refused, TurnlogError
-from turnlog.events.labels import Labels
-from turnlog.store import Head, secrets
+from turnlog.events.errors import Refused
+from turnlog.store import Head
 
 DELETE_WAIT_S = 2.0  # for a session that is just unloading
 SSE = "text/event-stream"
@@ -68,7 +67,7 @@ class Routes:
         try:
             if await self.read(log.backend.head, id):
                 raise taken
-            await self._configure(id, options, labels)
+            await self.runner.configure(id, options, labels)
         finally:
             self._creating.remove(id)
         return await self.read(listing.session, log, id)
@@ -97,7 +96,7 @@ class Routes:
     async def configure_session(self, request: Request, id: str, body: shapes.Changes) -> shapes.SessionDetail:
         """Replace some of a session's own options, at once."""
         await self.read(self.engine.log.head, id)
-        await self._configure(id, await self._granted(request, body.options))
+        await self.runner.configure(id, await self._granted(request, body.options))
         return await self.read(listing.session, self.engine.log, id)
 
     @endpoint("DELETE", _SESSION, Deleted)
@@ -108,7 +107,6 @@ class Routes:
         await self._prepare_to_delete([await self.read(engine.log.head, id)])
         by = request.state.by
         [deleted] = await self.slowly(audit.delete, engine.log, id, by, wait_s=DELETE_WAIT_S, clock=engine.clock)
-        engine.resolver.forget(id)
         return deleted
 
     @endpoint("POST", f"{_SESSION}/messages", shapes.Accepted, status=202, body=shapes.Message, fails=(422, 429),
@@ -258,15 +256,6 @@ class Routes:
                 raise Problem(409, "session_busy", f"session {head.session} is running: interrupt it first")
         for head in heads:
             await self.runner.close(head.session)
-
-    async def _configure(self, id: str, options: Json, labels: Labels | None = None) -> None:
-        log = self.engine.log
-        try:
-            await self.runner.configure(id, await self.read(made_durable, self.engine, id, options), labels)
-        except TurnlogError:
-            if not await self.read(log.backend.head, id):  # no deletion would ever take its values
-                await self.read(secrets.discard, log, id)
-            raise
 
 
 def _new_id(id: str) -> str:

@@ -89,13 +89,17 @@ class Harness:
             if isinstance(engine, Engine):
                 engine.close(0)
             raise ConfigError("make_engine must return an Engine that is made with the options it is given")
-        resolve = engine.resolver.equip
+        resolve = engine.resolver.resolve
+
+        def watched(resources: SessionResources) -> SessionResources:
+            tools = {name: self._watched(tool) for name, tool in resources.tools.items()}
+            derive = resources.for_subagent
+            return replace(resources, tools=tools, for_subagent=derive and (lambda *args: watched(derive(*args))))
 
         async def instrumented(*args: Any, **kwargs: Any) -> SessionResources:
-            resources = await resolve(*args, **kwargs)
-            return replace(resources, tools={name: self._watched(tool) for name, tool in resources.tools.items()})
+            return watched(await resolve(*args, **kwargs))
 
-        engine.resolver.equip = instrumented  # type: ignore[method-assign]
+        engine.resolver.resolve = instrumented  # type: ignore[method-assign]
         return engine
 
     def reach(self, when: Literal["before", "after", "in"], names: Sequence[str]) -> bool:

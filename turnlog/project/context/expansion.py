@@ -124,7 +124,7 @@ async def _run(command: str, job: Job, deadline: float) -> str:
     if timeout_s <= 0:
         return prompts.command_not_run(command, prompts.COMMAND_TOO_LATE)
     cwd, output = job.resources.policy.cwd, Capture(job.state.settings.result_chars_max)
-    env = shell_environment(job.resources.environment(), cwd)
+    env = shell_environment(job.resources.environment(job.state), cwd)
     try:
         async with shell(command, cwd, env, output, job) as argv:
             exit = await run_recorded(job, argv, cwd, env, output, None, timeout_s=timeout_s, end_leftovers=True)

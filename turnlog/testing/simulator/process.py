@@ -154,7 +154,7 @@ class Process:
     def _resolve(self, state: State) -> SessionResources:
         self._resources += 1
         config = self._world.config_for(state)
-        return SessionResources(config=config, policy=policy_of(config.policy), tools={}, environment=dict)
+        return SessionResources(config=config, policy=policy_of(config.policy), tools={}, environment=lambda _: {})
 
     def _finish_commit(self) -> None:
         assert self._commit

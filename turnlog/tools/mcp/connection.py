@@ -23,7 +23,7 @@ from pydantic import ValidationError
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.output import explain
 from turnlog.actors.executor.tool import Interrupted, ToolError
-from turnlog.actors.runtime import Runtime
+from turnlog.actors.services import Services
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.tools.mcp import catalog, oauth
@@ -45,9 +45,11 @@ class NotSent(ToolError):
 
 
 class Connection:
-    def __init__(self, launch: Launch, prefix: str, runtime: Runtime, place: AbstractAsyncContextManager[Any]) -> None:
+    def __init__(
+        self, launch: Launch, prefix: str, services: Services, place: AbstractAsyncContextManager[Any]
+    ) -> None:
         """It starts at once, as soon as it has its `place` among the engine's connections."""
-        self._launch, self._prefix, self._runtime = launch, prefix, runtime
+        self._launch, self._prefix, self._services = launch, prefix, services
         self.catalog: Catalog | None = None
         self.outdated = False  # the server says that its tools have changed
         self.usable = True
@@ -103,7 +105,7 @@ class Connection:
 
     def _new_client(self, mode: str) -> Client:
         return Client(
-            transport(self._launch, self._runtime, self._ended),
+            transport(self._launch, self._services, self._ended),
             mode=mode,
             client_info=types.Implementation(name="turnlog", version=version("turnlog")),
             elicitation_callback=self._elicit,
@@ -161,7 +163,7 @@ class Connection:
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
-        offers, dropped = await self._runtime.services.threads.run(catalog.screen, result["tools"])
+        offers, dropped = await self._services.threads.run(catalog.screen, result["tools"])
         self._screened.append((offers, dropped))
         return result | {"tools": [{"name": offer.remote, "inputSchema": offer.original} for offer in offers]}
 

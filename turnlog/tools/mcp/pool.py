@@ -10,7 +10,7 @@ from mcp import Client
 
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Interrupted, ToolError
-from turnlog.actors.runtime import Runtime
+from turnlog.actors.services import Services
 from turnlog.events.errors import EngineClosed
 from turnlog.tools.mcp.catalog import Catalog
 from turnlog.tools.mcp.config import Launch
@@ -23,7 +23,7 @@ CONNECTIONS_MAX = 256  # past this, a server waits for a place, and fails if its
 RETRY_EVERY_S = 10.0  # how often a load tries a server that failed. A call always does
 RETRY_WAIT_S = 2.0  # and how long the load waits for it
 
-_pools: dict[Runtime, "Pool"] = {}
+_pools: dict[Services, "Pool"] = {}
 
 
 class Server:
@@ -102,22 +102,22 @@ class Server:
 
 
 class Pool:
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, services: Services) -> None:
+        self._services = services
         self._servers: dict[str, dict[str, Server]] = {}  # by session, then by name
         self._idle: dict[Server, asyncio.TimerHandle] = {}  # oldest first
         self._connections: set[Connection] = set()
         self._places = asyncio.Semaphore(CONNECTIONS_MAX)
         self._waiting = 0
         self._closed = False
-        runtime.services.on_session_end.append(self._end_session)
-        runtime.services.on_close.append(self._close)
+        services.on_session_end.append(self._end_session)
+        services.on_close.append(self._close)
 
     @staticmethod
-    def of(runtime: Runtime) -> "Pool":
-        if runtime not in _pools:
-            _pools[runtime] = Pool(runtime)
-        return _pools[runtime]
+    def of(services: Services) -> "Pool":
+        if services not in _pools:
+            _pools[services] = Pool(services)
+        return _pools[services]
 
     def hold(self, session: str, launch: Launch, prefix: str) -> Server:
         """It stays up until `release`."""
@@ -155,7 +155,7 @@ class Pool:
     def open(self, server: Server) -> Connection:
         if self._closed:
             raise EngineClosed
-        self._connections.add(connection := Connection(server.launch, server.prefix, self._runtime, self._place()))
+        self._connections.add(connection := Connection(server.launch, server.prefix, self._services, self._place()))
         connection.task.add_done_callback(lambda _: self._connections.discard(connection))
         return connection
 
@@ -179,7 +179,7 @@ class Pool:
 
     async def _close(self) -> None:
         self._closed = True
-        del _pools[self._runtime]
+        del _pools[self._services]
         for timer in self._idle.values():
             timer.cancel()
         for connection in self._connections:

@@ -13,7 +13,7 @@ from mcp.shared.message import SessionMessage
 from mcp_types import CONNECTION_CLOSED, JSONRPCRequest
 
 from turnlog.actors.executor.output import explain
-from turnlog.actors.runtime import Runtime
+from turnlog.actors.services import Services
 from turnlog.events.errors import ConfigError
 from turnlog.tools.mcp import hosted, oauth
 from turnlog.tools.mcp.config import MESSAGE_BYTES_MAX, Launch
@@ -25,25 +25,25 @@ NO_ANSWER = "turnlog: no answer"  # marks an error that we made up, in place of 
 
 
 @asynccontextmanager
-async def transport(launch: Launch, runtime: Runtime, ended: Ended) -> AsyncIterator[tuple[Any, Any]]:
+async def transport(launch: Launch, services: Services, ended: Ended) -> AsyncIterator[tuple[Any, Any]]:
     """`ended` is called once the server can send no more, and before that with the reason, if one is known."""
     async with AsyncExitStack() as stack:
         streams: tuple[Any, Any]
         if launch.kind == "stdio":
-            streams = await stack.enter_async_context(stdio_transport(launch, runtime.services.threads, ended))
+            streams = await stack.enter_async_context(stdio_transport(launch, services.threads, ended))
         elif launch.kind == "sdk":
-            if runtime not in hosted.senders:
+            if services not in hosted.senders:
                 raise ConfigError("it is of type sdk, and no SDK client is attached")
-            streams = await stack.enter_async_context(_relay(launch.name, hosted.senders[runtime]))
+            streams = await stack.enter_async_context(_relay(launch.name, hosted.senders[services]))
         elif launch.kind == "http":
-            http = await stack.enter_async_context(await _http_client(launch, runtime))
+            http = await stack.enter_async_context(await _http_client(launch, services))
             streams = await stack.enter_async_context(
                 streamable_http_client(
                     launch.url, http_client=http, max_sse_event_size=MESSAGE_BYTES_MAX, keep_open_on_network_error=True
                 )
             )
         elif launch.kind == "sse":
-            http = await _http_client(launch, runtime)
+            http = await _http_client(launch, services)
             streams = await stack.enter_async_context(
                 sse_client(launch.url, httpx_client_factory=lambda *_, **__: http, max_sse_event_size=MESSAGE_BYTES_MAX)
             )
@@ -52,16 +52,16 @@ async def transport(launch: Launch, runtime: Runtime, ended: Ended) -> AsyncIter
         yield _Watched(streams[0], ended), streams[1]
 
 
-async def _http_client(launch: Launch, runtime: Runtime) -> httpx2.AsyncClient:
+async def _http_client(launch: Launch, services: Services) -> httpx2.AsyncClient:
     """Reads have no limit, since a person may take days over a question."""
     make = partial(
         httpx2.AsyncClient,
         headers=launch.headers,
-        auth=await oauth.auth_for(launch, runtime.services.secrets),
+        auth=await oauth.auth_for(launch, services.secrets),
         timeout=httpx2.Timeout(launch.startup_timeout_s, read=None),
         event_hooks={"response": [_note_status]},
     )
-    return await runtime.services.threads.run(make)  # it blocks, to load certificates
+    return await services.threads.run(make)  # it blocks, to load certificates
 
 
 async def _note_status(response: httpx2.Response) -> None:
