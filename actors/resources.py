@@ -28,6 +28,10 @@ class NewTurnRefused(MissingTools):
     """This process lacks what the session had. No turn is open, so input is refused and not queued."""
 
 
+class MissingValues(NewTurnRefused, ConfigError):
+    """The store lacks values of variables or headers that the session was given."""
+
+
 class ContextSource(Protocol):
     """The files around a session. The plain methods run on a thread, and may block."""
 

@@ -7,10 +7,12 @@ import threading
 
 import msgspec
 import pytest
+from starlette.testclient import TestClient
 
 from turnlog import MissingTools, audit, open_log, tool
 from turnlog.actors.runtime.messages import Submit
 from turnlog.cli import main
+from turnlog.daemon import create_app
 from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.content import describe
@@ -129,6 +131,16 @@ def test_the_command_line_and_a_sweep_refuse_a_programs_session(api, make_engine
         engine.call(engine.runtime.recovery._submit(Submit("s")))
     assert len(api.requests) == 1
     assert not make_engine(**program).session("s").resume().is_error and len(api.requests) == 2
+
+
+@pytest.mark.parametrize(("program", "named"), PROGRAMS)
+def test_a_daemon_without_the_app_refuses_its_session(api, make_engine, program, named):
+    api.script = '{"ok": true}'
+    make_engine(**program).session("s").run("Go")
+    with TestClient(create_app(make_engine(), tokens={"ana": "t" * 32})) as daemon:
+        daemon.headers["authorization"] = f"Bearer {'t' * 32}"
+        response = daemon.post("/v1/sessions/s/messages", json={"content": "Again"})
+    assert (response.status_code, named in response.text, len(api.requests)) == (409, True, 1)
 
 
 def test_a_program_may_change_its_tools_and_guards_and_the_log_says_so(api, make_engine):

@@ -25,7 +25,7 @@ from turnlog.store.backend import Put
 def overrides_for_copy(services: Services, state: State) -> Json:
     """Returns a session's lasting options, private values included, to give to a new session. It blocks."""
     own = private.restored(services, state.session, layers.logged(state).own)
-    needs.refuse_without(state, private.absent(own), "give those options again")
+    needs.check_values(state, private.absent(own))
     own |= {"env": secrets.resolved(services.log, state.session, own["env"])} if "env" in own else {}
     return {name: value for name, value in own.items() if name not in ("this_run", "run", "kept")}
 

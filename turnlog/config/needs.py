@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from turnlog.actors.resources import MissingTools, NewTurnRefused
+from turnlog.actors.resources import MissingTools, MissingValues, NewTurnRefused
 from turnlog.events.state import State
 
 # "program": a caller has asked a program for the session. "sweep": the program has found it unasked.
@@ -42,6 +42,11 @@ def refuse_without(state: State, lacking: Iterable[str], remedy: str) -> None:
     if listed := ", ".join(dict.fromkeys(lacking)):
         kind = MissingTools if state.turn else NewTurnRefused
         raise kind(f"session {state.session} needs what this process lacks ({listed}): {remedy}")
+
+
+def check_values(state: State, absent: Iterable[str]) -> None:
+    if listed := ", ".join(dict.fromkeys(absent)):
+        raise MissingValues(f"session {state.session} needs what is not in this store ({listed}): give it again")
 
 
 def _named(kind: str, names: Iterable[str]) -> list[str]:

@@ -148,7 +148,7 @@ class Resolver:
         """Refuses a session that this process cannot run, before anything is read or started for it."""
         needs.check_program(state, opener, self._functions, self._guards)
         given = now.given(state, self._cwd)
-        needs.refuse_without(state, private.absent(given), "give those options again")
+        needs.check_values(state, private.absent(given))
         if now.own.get("run") != run:
             servers = now.own.get("this_run", {}).get("mcp_servers", ())
             needs.refuse_without(state, (f"the MCP server {name}" for name in servers), "open it in their client")

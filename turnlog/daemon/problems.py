@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
-from turnlog import MissingTools
+from turnlog import MissingTools, MissingValues
 from turnlog.daemon.shapes import Error, Failure
 from turnlog.events.content import encode
 from turnlog.events.errors import ConfigError, EngineClosed, KeyConflict, Refused, TurnlogError
@@ -19,6 +19,7 @@ _MEANINGS: tuple[tuple[type[TurnlogError], int, str], ...] = (
     (UnknownSession, 404, "unknown_session"),
     (SessionBusy, 409, "session_busy"),
     (Conflict, 409, "session_busy"),
+    (MissingValues, 422, "bad_configuration"),
     (MissingTools, 409, "missing_tools"),
     (KeyConflict, 409, "key_conflict"),
     (LabelConflict, 409, "label_conflict"),

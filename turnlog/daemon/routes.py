@@ -80,12 +80,9 @@ class Routes:
         access, engine = access_of(request), self.engine
         labels = access.narrowed(query.labels)
         await self._prepare_to_delete(await self.slowly(engine.sessions, labels=labels))
-        deleted = await self.slowly(
+        return await self.slowly(
             audit.delete_labelled, engine.log, labels, access.by, wait_s=DELETE_WAIT_S, clock=engine.clock
         )
-        for one in deleted:
-            engine.resolver.forget(one.session)
-        return deleted
 
     @endpoint("GET", _SESSION, shapes.SessionDetail, roles=_READERS)
     async def get_session(self, request: Request, id: str) -> shapes.SessionDetail:
