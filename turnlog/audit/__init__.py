@@ -1,5 +1,6 @@
-"""Reading, proving, branching, moving and erasing sessions. Each call takes a `Log`, and none calls a model.
+"""Reading, proving, branching, moving and erasing sessions.
 
+Each call takes a `Log`, and only `compare` calls a model.
 Names load when they are first used, so that a command pays only for its own.
 """
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from turnlog.audit.checkpoints.proofs import prove_consistency as prove_consistency
     from turnlog.audit.checkpoints.proofs import verify_consistency as verify_consistency
     from turnlog.audit.checkpoints.signing import checkpoint as checkpoint
+    from turnlog.audit.comparing import compare as compare
+    from turnlog.audit.comparing import comparison_page as comparison_page
+    from turnlog.audit.comparing.results import Compared as Compared
     from turnlog.audit.costs import Bill as Bill
     from turnlog.audit.costs import cost as cost
     from turnlog.audit.deletion import Deleted as Deleted
@@ -70,6 +74,8 @@ _MODULES = {
     "checkpoints.proofs": ("prove_consistency", "verify_consistency"),
     "checkpoints.signing": ("checkpoint",),
     "holds": ("Held", "Hold", "hold", "list_holds", "release_hold"),
+    "comparing": ("compare", "comparison_page"),
+    "comparing.results": ("Compared",),
     "costs": ("Bill", "cost"),
     "deletion": ("Deleted", "delete", "delete_labelled", "delete_older", "older_than"),
     "exporting": ("export",),

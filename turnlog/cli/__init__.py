@@ -28,6 +28,7 @@ COMMANDS = {
     "verify": ("verify", "Check the store, a session or an export"),
     "checkpoint": ("checkpoints", "Sign the whole store, in one short note"),
     "replay": ("verify", "Run today's rules over a recorded session"),
+    "compare": ("compare", "Run recorded sessions under another prompt, model or rules"),
     "report": ("report", "Write a session as one HTML page"),
     "fork": ("branch", "Branch a session at any event"),
     "rewind": ("branch", "Branch, and put back the files that the agent edited"),

@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from turnlog.cli.apps import load_app
@@ -61,21 +62,16 @@ async def _compare(args: argparse.Namespace) -> "list[Compared]":
         ids = args.sessions or sorted(head.session for head in engine.sessions(labels=args.labels))
         if not ids:
             raise Refused("no session has those labels")
-        page = None
         if args.html:  # a path that cannot be written is found before anything is paid for
-            page = stack.enter_context(open(args.html, "wb", opener=_as_private_as_the_store))  # noqa: SIM115
+            os.close(os.open(args.html, os.O_WRONLY | os.O_CREAT, 0o600))  # as private as the store
         how = {"budget_usd": args.budget, "parallel": args.parallel, "run_hooks": args.run_hooks}
         with metered() as meter:
             results = await asyncio.to_thread(
                 audit.compare, engine.log, ids, engine, progress=meter, **options_from(args) | how
             )
-        if page:
-            page.write(audit.comparison_page(results).encode())
+        if args.html:
+            Path(args.html).write_bytes(audit.comparison_page(results).encode())
         return results
-
-
-def _as_private_as_the_store(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _print_table(results: "Sequence[Compared]") -> None:

@@ -2,10 +2,10 @@
 
 import argparse
 import os
-import sys
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
+from turnlog.cli.apps import load_app
 from turnlog.cli.flags import DEFAULT_OPTIONS, Json, add_engine_flags, options_from
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import split_rules
@@ -72,7 +72,7 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
     host, port = listener.getsockname()[:2]
     _check_tokens(host)
     async with AsyncExitStack() as stack:
-        engine = await _users_engine(args, stack) if args.app else _engine_from_flags(args.store, options)
+        engine = await load_app(args.app, args.store, stack) if args.app else _engine_from_flags(args.store, options)
         stack.push_async_callback(engine.aclose, args.grace)
         await engine.awarm_up()
         runner = None
@@ -118,48 +118,6 @@ def _engine_from_flags(store: str | None, options: Json) -> "Engine":
 
     engine.resolver.options_for, engine.resolver.stands_in = options_for, True
     return engine
-
-
-async def _users_engine(args: argparse.Namespace, stack: AsyncExitStack) -> "Engine":
-    import inspect
-    import pkgutil
-
-    from turnlog.engine import Engine
-
-    if args.store:
-        os.environ["TURNLOG_STORE"] = args.store
-    sys.path.insert(0, os.getcwd())
-    form = "--app takes MODULE:NAME, such as shop:engine for `engine` in shop.py"
-    try:
-        found: Any = pkgutil.resolve_name(args.app)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"cannot load {args.app}: {error} ({form})") from None
-    if inspect.ismodule(found):
-        raise ConfigError(f"{args.app} is a module: {form}")
-    if inspect.isfunction(found):
-        try:
-            inspect.signature(found).bind()
-        except TypeError as error:
-            raise ConfigError(f"{args.app} is called with no arguments, so it is {error}") from None
-    found = found() if callable(found) else found
-    if inspect.isawaitable(found):  # what it made belongs to this loop, so its async tools run here
-        found = await found
-        found = await stack.enter_async_context(found) if isinstance(found, Engine) else found
-    if not isinstance(found, Engine):
-        raise ConfigError(f"{args.app} is neither an Engine nor a function that returns one")
-    if args.store and _location(args.store) != found.log.backend.location:
-        raise ConfigError(f"{args.app} names a store of its own, so --store cannot be used")
-    return found
-
-
-def _location(store: str) -> str | None:
-    from turnlog.store import StoreError, open_log
-
-    try:
-        with open_log(store, create=False) as log:
-            return log.backend.location
-    except StoreError:
-        return None
 
 
 def _bounded(kind: type[int] | type[float], least: int, most: int) -> Any:

@@ -1,7 +1,8 @@
 """Runs recorded sessions' inputs under another prompt, model or rules, with a real model and recorded tool results.
 
 recording  a session as turns of inputs and calls, read through the views
-trial      runs those inputs again on a scratch store, with stand-ins for all that could act
+standins   tools, an approver and hooks that answer from the recording
+trial      runs those inputs again on a scratch store, with the stand-ins
 results    what callers get, and how two runs are compared
 """
 
@@ -53,7 +54,7 @@ def compare(
     ids = list(dict.fromkeys([sessions] if isinstance(sessions, str) else sessions))
     for id in ids:  # a slip in the last id should not be found after the others have been paid for
         log.head(check_root(id, "compare"))
-    options, budget = engine.resolver.checked(options), SharedBudget(budget_usd)
+    options, budget = engine.resolver.own_options(options), SharedBudget(budget_usd)
 
     def run(id: str) -> Compared:
         try:

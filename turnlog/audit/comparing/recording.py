@@ -57,6 +57,7 @@ def exchanges(records: Iterable[Record]) -> list[Exchange]:
 
 @dataclass
 class Recording:
+    log: Log
     session: str
     labels: Labels
     exchanges: list[Exchange] = field(default_factory=list)  # those whose input reached the agent
@@ -66,7 +67,7 @@ class Recording:
 
     @classmethod
     def of(cls, log: Log, session: str) -> Self:
-        recording = cls(session, log.backend.labels(session))
+        recording = cls(log, session, log.backend.labels(session))
         found = exchanges(read(recording._noting(History(log, session).events())))
         recording.exchanges = [exchange for exchange in found if exchange.inputs]
         if not recording.exchanges:

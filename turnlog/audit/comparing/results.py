@@ -129,7 +129,9 @@ def _difference(turn: ComparedTurn, *, stopped: bool) -> CallDifference | None:
 
     def differ(old: int | None, new: int | None) -> CallDifference:
         was, became = None if old is None else recorded[old], None if new is None else now[new]
-        return CallDifference(turn=turn.turn, summary=_summary(was, became), recorded=was, now=became, places=(old, new))
+        return CallDifference(
+            turn=turn.turn, summary=_summary(was, became), recorded=was, now=became, places=(old, new)
+        )
 
     due = list(range(len(recorded)))
     for place, action in enumerate(now):

@@ -1,5 +1,6 @@
 """Runs one recording's inputs again, in a runtime of its own that borrows the engine's options and model client."""
 
+import copy
 import tempfile
 import threading
 import time
@@ -19,12 +20,12 @@ from turnlog.actors.runtime import Runtime
 from turnlog.actors.services import Services
 from turnlog.audit.comparing.recording import Exchange, Recording, exchanges
 from turnlog.audit.comparing.standins import StandIns
-from turnlog.config.options import merged, revived
+from turnlog.config import private
+from turnlog.config.options import merged
 from turnlog.engine import Engine
 from turnlog.events import types as ev
 from turnlog.events.content import Json, copied
 from turnlog.events.errors import Refused, TurnlogError
-from turnlog.events.rules import commands
 from turnlog.events.state import State
 from turnlog.events.usage import Usage
 from turnlog.lifecycle import LifecycleHooks
@@ -102,7 +103,8 @@ class Trial:
     async def _run(self, log: Log) -> None:
         engine, services = self._engine, Services(log, lambda: time.time() + self._offset_s)
         services.secrets, services.user_code.loop = engine.secrets, engine.runtime.services.user_code.loop
-        self._runtime = Runtime(services, self._resolve, cast(ModelClient, _Borrowed(engine.runtime.model)), engine.ids)
+        model = cast(ModelClient, _Borrowed(engine.runtime.model))
+        self._runtime = Runtime(services, self._resolve, model, engine.ids, lambda _: {})  # it has no schedules
         self._runtime.observers.append(self._observe)
         self._runtime.feeds.add(self._recording.session, self._feed)
         self._budget.watch(self._feed, True)
@@ -136,7 +138,13 @@ class Trial:
         upto = next((request.seq for request in self._exchange.requests if request.seq > seq), float("inf"))
         due = [input for input in self._waiting if input.end_seq < upto]
         del self._waiting[: len(due)]
-        return [replace(copied(self._recording.received[input.seq]), at=0.0, key="") for input in due]
+        return [self._again(input) for input in due]
+
+    def _again(self, input: Input) -> ev.InputReceived:
+        """A slash keeps its meaning only where the engine answered it, so that no project command is expanded."""
+        received = copied(self._recording.received[input.seq])
+        harmless = bool(self._exchange.turn.started.command) or not _first_word(input).startswith("/")
+        return replace(received, at=0.0, key="", typed=received.typed and harmless)
 
     async def _steer(self, recorded: Call, context: CallContext) -> None:
         for input in self._take_inputs(recorded.seq) if recorded.turn == self._exchange.turn.turn else ():
@@ -144,9 +152,7 @@ class Trial:
 
     async def _submit(self, events: Events) -> None:
         """Returns when the session is idle or parked."""
-        own = revived(self._recording.overrides[self._exchange.turn.turn])
-        this_run = own.pop("this_run", {})
-        overrides = merged(merged(own, this_run), self._options)
+        overrides = merged(await self._runtime.services.threads.run(self._own_options), self._options)
         recording, opening = self._recording, [self._lifecycle.start]
         receipt = await self._runtime.submit(
             recording.session, [*opening, *events], overrides=overrides, create=True, labels=recording.labels
@@ -160,12 +166,21 @@ class Trial:
                 if isinstance(item, Exception) and not self._has_ended():
                     raise item
 
+    def _own_options(self) -> Json:
+        """Returns the options that the recorded turn had from its session, as one layer. It blocks."""
+        recording, source = self._recording, copy.copy(self._runtime.services)
+        source.log = recording.log
+        own = private.restored(source, recording.session, recording.overrides[self._exchange.turn.turn])
+        lasting = {name: value for name, value in own.items() if name not in ("this_run", "run", "kept")}
+        return merged(lasting, own.get("this_run", {}))
+
     def _has_ended(self) -> bool:
         handle = self._runtime.live.get(self._recording.session)
         return self._reading.turn is None and (handle is None or handle.state.status == "idle")
 
     async def _resolve(self, state: State, overrides: Json, _asked: bool) -> SessionResources:
-        real = await self._engine.resolver.equip(self._runtime, state, overrides, preview=True)
+        services, model = self._runtime.services, self._runtime.model
+        real = await self._engine.resolver.resolve(services, model, state, overrides, True, preview=True)
         if problem := self._why_it_would_act(real):
             real.release()
             raise Refused(problem)
@@ -178,12 +193,10 @@ class Trial:
     def _why_it_would_act(self, resources: SessionResources) -> str:
         if "mcp_servers" in (value_of(resources.config.extra_body) or {}):
             return "the API would call the MCP servers in extra_body itself, and they could act"
-        for input in self._exchange.inputs if resources.context else ():
-            received = self._recording.received[input.seq]
-            if received.typed and received.blocks[0].text.lstrip().startswith("/") and not commands.parse(received)[0]:
-                name = received.blocks[0].text.split()[0][1:]
-                if name.lower() in map(str.lower, value_of(resources.config.commands) or {}):
-                    return f"turn {self._exchange.turn.turn} has the command /{name}, and expanding it could act"
+        commands = {f"/{name}".lower() for name in value_of(resources.config.commands) or {}}
+        for input in self._exchange.inputs:
+            if self._recording.received[input.seq].typed and (word := _first_word(input)) in commands:
+                return f"turn {input.turn} has the command {word}, and expanding it could run shell commands"
         return ""
 
     def _observe(self, _session: str, items: Sequence[Item]) -> None:
@@ -199,6 +212,10 @@ class Trial:
                 elif isinstance(record, Request) and record.end_seq == event.seq:
                     for usage in record.usage:
                         self._budget.charge(usage)
+
+
+def _first_word(input: Input) -> str:
+    return "".join(input.blocks[0].text.split(maxsplit=1)[:1]).lower()
 
 
 class _Borrowed:
