@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from turnlog.actors.hooks.approver import Pending as Pending
     from turnlog.actors.hooks.hook import Hook as Hook
     from turnlog.actors.resources import MissingTools as MissingTools
+    from turnlog.actors.resources import MissingValues as MissingValues
     from turnlog.actors.resources import NoCredentials as NoCredentials
     from turnlog.engine import Engine as Engine
     from turnlog.events.errors import ConfigError as ConfigError
@@ -40,7 +41,7 @@ if TYPE_CHECKING:
     from turnlog.waits import Schedule as Schedule
 
 _MODULES = {
-    "actors.resources": ("MissingTools", "NoCredentials"),
+    "actors.resources": ("MissingTools", "MissingValues", "NoCredentials"),
     "actors.hooks.approver": ("Allow", "Deny", "Pending"),
     "actors.hooks.hook": ("Hook",),
     "actors.executor.tool": ("Defer", "OutcomeUnknown", "ToolError"),
