@@ -155,6 +155,30 @@ def test_a_client_converses_approves_interrupts_and_changes_model_and_mode(optio
         assert (log.head(session).turns, log.head(session).status) == (6, "idle")
 
 
+def test_questions_and_plans_go_to_can_use_tool(options, api, tmp_path):
+    asked = []
+
+    async def can_use_tool(name, given, _context):
+        asked.append(name)
+        if name == "AskUserQuestion":
+            return sdk.PermissionResultAllow(updated_input=given | {"answers": {"Which colour?": "Teal"}})
+        if name == "ExitPlanMode":
+            return sdk.PermissionResultAllow(updated_input=given | {"plan": "Paint it twice.", "seen": True})
+        return sdk.PermissionResultDeny()
+
+    async def story():
+        async with sdk.ClaudeSDKClient(options(can_use_tool=can_use_tool, permission_mode="plan")) as client:
+            return await turn(client, "paint")
+
+    api.add(call("AskUserQuestion", questions=[{"question": "Which colour?", "options": [{"label": "Teal"}]}]))
+    api.add(call("ExitPlanMode", plan="Paint it."), call("ExitPlanMode", plan="Paint it twice.", mode="acceptEdits"))
+    api.add(call("Write", file_path=str(tmp_path / "wall"), content="teal"), "Done.")
+    messages = asyncio.run(story())
+    assert asked == ["AskUserQuestion", "ExitPlanMode", "ExitPlanMode", "Write"]
+    assert ("Teal" in result_texts(api.requests[1])[0], "twice" in result_texts(api.requests[2])[0]) == (True, True)
+    assert [m.data["permissionMode"] for m in of(sdk.SystemMessage, messages)] == ["plan", "default"]
+
+
 def test_resume_fork_and_budget(options, api, make_engine):
     api.add("One.", "Two.", "Three.", call("Glob", pattern="*"))
     with make_engine(tools=["Glob"]) as engine:

@@ -43,8 +43,21 @@ class Approver:
         self._wire = wire
 
     async def ask(self, pending: Pending) -> Allow | Deny | None:
-        if pending.kind != "permission":
-            return Deny("This client cannot be asked for values.", by=_BY)
+        """Permissions, questions and plans go to `can_use_tool`. A deferred result comes from elsewhere."""
+        if pending.kind == "result":
+            return None
+        with suppress(ClientGone):
+            return await (self._elicit if pending.kind == "elicitation" else self._ask_about_call)(pending)
+        return None
+
+    async def _elicit(self, pending: Pending) -> Allow | Deny:
+        asked = {"message": pending.input["message"], "requested_schema": pending.input["schema"], "mode": "form"}
+        answer = await self._wire.ask({"subtype": "elicitation", "mcp_server_name": pending.origin, **asked})
+        if answer.get("action") != "accept":
+            return Deny(by="client")
+        return Allow(answer.get("content") or {}, "client")
+
+    async def _ask_about_call(self, pending: Pending) -> Allow | Deny:
         session = self.launch.session
         state = await asyncio.to_thread(lambda: session.state)
         request = {
@@ -56,13 +69,16 @@ class Approver:
             "decision_reason": pending.reason,
             "agent_id": pending.origin or None,
         }
-        try:
-            verdict = shaped(await self._wire.ask(request), _Verdict, "answer to can_use_tool")
-        except ClientGone:
-            return None
+        if pending.kind != "permission":
+            request["requires_user_interaction"] = True
+        verdict = shaped(await self._wire.ask(request), _Verdict, "answer to can_use_tool")
         if verdict.behavior == "deny":
             return Deny(verdict.message, verdict.interrupt, _BY)
         given = None if verdict.updated_input == pending.input else verdict.updated_input
+        if pending.kind == "plan":  # its input is the model's, so only a permission update chooses the next mode
+            if given and given.get("plan") not in (None, pending.input["plan"]):
+                return Deny(f"The user rewrote the plan. Propose theirs:\n\n{given['plan']}", by=_BY)
+            given = None
         if verdict.updated_permissions:
             await asyncio.shield(self._allow_and_update(pending, given, verdict.updated_permissions))
         return Allow(given, _BY)

@@ -10,6 +10,7 @@ from itertools import count
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Json
+from turnlog.events.permissions import policy_of
 from turnlog.events.rules import calls, hooks
 from turnlog.events.signals import RawStreamEvent
 from turnlog.events.state import Call, State, Turn
@@ -116,6 +117,8 @@ class Translator:
                 trigger = "manual" if event.reason == "manual" else "auto"
                 metadata = {"trigger": trigger, "pre_tokens": event.tokens_before, "layer": event.reason}
                 return {"subtype": "compact_boundary", "compact_metadata": metadata}
+            case ev.Configured() if step.before.turn and (mode := _mode(step.after)) != _mode(step.before):
+                return {"subtype": "status", "status": None, "permissionMode": mode}
             case ev.ResponseDiscarded() if extras.partial and _is_main(step.before, event.request):
                 return {"subtype": "response_discarded", "reason": event.reason}
             case ev.TaskStarted():
@@ -133,6 +136,10 @@ def result_of(step: Step) -> Result | None:
     if isinstance(step.event, ev.TurnEnded):
         return Result.of(step.after.session, step.event)
     return Result.at_rest(step.after) if isinstance(step.event, ev.TurnParked) else None
+
+
+def _mode(state: State) -> str:
+    return policy_of(state.config.policy).mode
 
 
 def _is_main(state: State, request: int) -> bool:

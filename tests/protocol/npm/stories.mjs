@@ -77,6 +77,20 @@ const stories = {
     return seen;
   },
 
+  async questions() {
+    const asked = [];
+    async function canUseTool(tool, input) {
+      asked.push(tool);
+      if (tool === "AskUserQuestion") return { behavior: "allow", updatedInput: { ...input, answers: { "Which colour?": "Teal" } } };
+      return { behavior: "allow", updatedPermissions: [{ type: "setMode", mode: "acceptEdits", destination: "session" }] };
+    }
+    const onElicitation = async ({ message }) => (asked.push(message), { action: "accept", content: JSON.parse(process.env.VALUES) });
+    const mcpServers = JSON.parse(process.env.SERVERS);
+    const options = { ...base, canUseTool, onElicitation, mcpServers, allowedTools: ["mcp__shop"], permissionMode: "plan" };
+    await Array.fromAsync(query({ prompt: "paint", options }));
+    return { asked };
+  },
+
   async provider() {
     const { generateText, Output, streamText } = await import("ai");
     const { claudeCode } = await import("ai-sdk-provider-claude-code");
