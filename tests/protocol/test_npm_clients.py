@@ -77,6 +77,16 @@ def test_controls_change_a_session_that_is_open(story, api, tmp_path):
     assert of("conversation_reset", seen["clear"])
 
 
+def test_questions_plans_and_forms_reach_the_callbacks(story, api, tmp_path, monkeypatch):
+    shop = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "mcp_servers/shop_server.py")]}
+    monkeypatch.setenv("SERVERS", json.dumps({"shop": shop}))
+    api.add(call("AskUserQuestion", questions=[{"question": "Which colour?"}]), call("ExitPlanMode", plan="Paint."))
+    api.add([call("Write", file_path=str(tmp_path / "wall"), content="teal"), call("mcp__shop__ship")], "Done.")
+    assert story("questions")["asked"] == ["AskUserQuestion", "ExitPlanMode", "Where to?"]
+    assert ("Teal" in result_texts(api.requests[1])[0], (tmp_path / "wall").read_text()) == (True, "teal")
+    assert "to Oslo" in result_texts(api.requests[3])[1]
+
+
 def test_the_ai_sdks_provider_generates_and_streams(story, api):
     api.add("Hello.", call("Bash", command="echo ran"), "It ran.", '{"sum": 5}')
     seen = story("provider")

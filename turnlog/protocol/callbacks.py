@@ -43,9 +43,7 @@ class Approver:
         self._wire = wire
 
     async def ask(self, pending: Pending) -> Allow | Deny | None:
-        """Permissions, questions and plans go to `can_use_tool`. A deferred result comes from elsewhere."""
-        if pending.kind == "result":
-            return None
+        """Permissions, questions and plans go to `can_use_tool`, and an MCP server's form to `onElicitation`."""
         with suppress(ClientGone):
             return await (self._elicit if pending.kind == "elicitation" else self._ask_about_call)(pending)
         return None

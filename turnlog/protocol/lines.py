@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
 
+from turnlog.actors.hooks.responses import as_response
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Json
@@ -153,26 +154,11 @@ def _user(blocks: Sequence[Block], as_text: bool = False) -> Json:
 
 
 def _structured_result(state: State, call: Call) -> object:
-    """Returns `tool_use_result`: those of the SDK's fields for this tool that the log has, or else the content."""
+    """Returns `tool_use_result`, in the shape that hooks get as `tool_response`."""
     result, spec = call.result.content.value, state.spec(call)
-    if result.get("is_error"):
+    if result.get("is_error") or spec is None:
         return f"Error: {call.result.text}"
-    given, text = call.input, call.result.text
-    match call.block.name if spec and spec.source == "builtin" else "":
-        case "Bash":
-            task = {"backgroundTaskId": str(call.number)} if call.finished and call.finished.detached else {}
-            return {"stdout": text, "stderr": "", "interrupted": False} | task
-        case "Edit":
-            strings = {"oldString": given.get("old_string"), "newString": given.get("new_string")}
-            return {"filePath": given.get("file_path"), "replaceAll": bool(given.get("replace_all")), **strings}
-        case "Write":
-            return {"filePath": given.get("file_path"), "content": given.get("content")}
-        case "TodoWrite":
-            todos = state.workspace.todos
-            return {"oldTodos": todos.value if todos else [], "newTodos": given.get("todos")}
-        case "Agent" if not (call.finished and call.finished.detached):
-            return {"status": "completed", "prompt": given.get("prompt"), "content": [{"type": "text", "text": text}]}
-    return result.get("content", "")
+    return as_response(spec, call.input, result.get("content", ""))
 
 
 def _kept_response(step: Step) -> Json | None:

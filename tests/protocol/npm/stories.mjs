@@ -84,7 +84,7 @@ const stories = {
       if (tool === "AskUserQuestion") return { behavior: "allow", updatedInput: { ...input, answers: { "Which colour?": "Teal" } } };
       return { behavior: "allow", updatedPermissions: [{ type: "setMode", mode: "acceptEdits", destination: "session" }] };
     }
-    const onElicitation = async ({ message }) => (asked.push(message), { action: "accept", content: JSON.parse(process.env.VALUES) });
+    const onElicitation = async ({ message }) => (asked.push(message), { action: "accept", content: { city: "Oslo" } });
     const mcpServers = JSON.parse(process.env.SERVERS);
     const options = { ...base, canUseTool, onElicitation, mcpServers, allowedTools: ["mcp__shop"], permissionMode: "plan" };
     await Array.fromAsync(query({ prompt: "paint", options }));

@@ -73,6 +73,8 @@ class Workers:
             yield from self._delegate(state, call)
         elif spec and spec.name == "Bash":
             yield ev.ProcessStarted(call=call.number, pid=call.number, identity="simulated")
+        elif spec and spec.name == "look" and call.number % 3 == 0:
+            yield from self._search(state, call)
         if spec and not spec.repeatable:
             self.effects[call.number] += 1
             yield None
@@ -82,6 +84,13 @@ class Workers:
             yield ev.TaskFinished(call=call.number, outcome="ok", notice=notice("It finished.", "task"))
         else:
             yield self._finished(call, "error" if random.random() < 0.1 else "ok")
+
+    def _search(self, state: State, call: Call) -> Steps:
+        """As a web tool does, it logs a side request and waits for the outcome."""
+        model, asked = state.settings.side_model, (text_block("Search.", "notice"),)
+        yield ev.SideRequested(request=0, model=model, max_tokens=1000, upto=0, extra=asked, call=call.number)
+        while not any(one.request.call == call.number and one.outcome for one in self._committed().background):
+            yield None
 
     def _delegate(self, state: State, call: Call) -> Steps:
         """The child has a log of its own, so it carries on from where it was."""
