@@ -58,7 +58,7 @@ class Approver:
     async def _ask_about_call(self, pending: Pending) -> Allow | Deny:
         session = self.launch.session
         state = await asyncio.to_thread(lambda: session.state)
-        request = {
+        request: Json = {
             "subtype": "can_use_tool",
             "tool_name": pending.tool,
             "input": pending.input,

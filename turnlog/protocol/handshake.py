@@ -71,7 +71,7 @@ async def initialize(conversation: Conversation, request: Initialize) -> Json:
     if request.skills is not None and (unwanted := sorted(set(found.get("skills", ())) - set(request.skills))):
         config = await conversation.configure(this_run={"deny": [f"Skill({name})" for name in unwanted]})
     listed = sorted((commands.HELP | (config.commands.value if config.commands else {})).items())
-    answer = {
+    answer: Json = {
         "commands": [{"name": name, "description": text, "argumentHint": ""} for name, text in listed],
         "agents": [{"name": name, **found.get("agent_details", {}).get(name, {})} for name in found.get("agents", ())],
         "models": models(config),

@@ -26,7 +26,15 @@ from turnlog.testing.simulator.store import Store
 from turnlog.testing.simulator.workers import Outcome, Steps
 
 Answered = Callable[[Receipt | BaseException], None]
-_INTERIM = (ev.BlocksReceived, ev.ProcessStarted, ev.SubagentSpent, ev.ApprovalRequested, ev.TurnParked, ev.TurnTraced)
+_INTERIM = (
+    ev.BlocksReceived,
+    ev.SideRequested,
+    ev.ProcessStarted,
+    ev.SubagentSpent,
+    ev.ApprovalRequested,
+    ev.TurnParked,
+    ev.TurnTraced,
+)
 
 
 class World(Protocol):
