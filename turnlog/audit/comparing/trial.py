@@ -126,7 +126,7 @@ class Trial:
         self._offset_s = exchange.turn.at - time.time()  # the model is told the date
         self._waiting = sorted(exchange.inputs, key=lambda input: input.end_seq)
         self._turns_before.append(self._state.turns)
-        events: Events = [] if self._state.seq else copied(self._recording.seed)
+        events: Events = [] if self._state.seq else [copied(event) for event in self._recording.seed]
         while self._waiting and not self._state.turn:
             await self._submit([*events, *self._take_inputs(self._waiting[0].end_seq)])
             events = []
