@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from turnlog.actors.resources import MissingValues as MissingValues
     from turnlog.actors.resources import NoCredentials as NoCredentials
     from turnlog.engine import Engine as Engine
+    from turnlog.events.budgets import Budget as Budget
     from turnlog.events.errors import ConfigError as ConfigError
     from turnlog.events.errors import EngineClosed as EngineClosed
     from turnlog.events.errors import KeyConflict as KeyConflict
@@ -48,6 +49,7 @@ _MODULES = {
     "actors.executor.context": ("ToolContext",),
     "tools.functions": ("tool",),
     "engine": ("Engine",),
+    "events.budgets": ("Budget",),
     "events.errors": ("ConfigError", "EngineClosed", "KeyConflict", "Refused", "TurnlogError"),
     "events.labels": ("LabelConflict",),
     "events.signals": ("SubagentEvent", "TextDelta", "ThinkingDelta", "ToolProgress"),

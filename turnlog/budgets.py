@@ -16,6 +16,14 @@ from turnlog.store.log import SUBAGENT_MARK, os_user
 _PAGE = 1000
 
 
+def checked_budgets(budgets: Sequence[Budget]) -> Sequence[Budget]:
+    if not isinstance(budgets, list | tuple) or not all(isinstance(budget, Budget) for budget in budgets):
+        raise ConfigError('budgets must be a list such as [Budget(label="tenant", usd=50, per="day")]')
+    if len({(budget.label, budget.value, budget.per) for budget in budgets}) < len(budgets):
+        raise ConfigError("two of the budgets have the same label, value and period")
+    return budgets
+
+
 class Budgets:
     """Budgets are kept in the store, so a change holds at once for every process. These methods block."""
 
@@ -53,11 +61,7 @@ class Budgets:
 
     def declare(self, budgets: Sequence[Budget]) -> None:
         """Stores a program's budgets. One that it gave before keeps any amount that `set` has given it since."""
-        if not isinstance(budgets, list | tuple) or not all(isinstance(budget, Budget) for budget in budgets):
-            raise ConfigError('budgets must be a list such as [Budget(label="tenant", usd=50, per="day")]')
-        if len({(budget.label, budget.value, budget.per) for budget in budgets}) < len(budgets):
-            raise ConfigError("two of the budgets have the same label, value and period")
-        if budgets and self._log.budgets.declare(budgets):
+        if self._log.budgets.declare(budgets):
             self._unpark_all("")
 
     def attach(self, runtime: Runtime, call_soon: Callable[..., object]) -> None:

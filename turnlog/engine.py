@@ -20,9 +20,11 @@ from turnlog.actors.resources import NoCredentials, SessionResources
 from turnlog.actors.runtime import Runtime
 from turnlog.actors.services import Services
 from turnlog.audit.subscription import Subscriptions
+from turnlog.budgets import Budgets, checked_budgets
 from turnlog.config.keywords import EngineKeywords, SessionKeywords
 from turnlog.config.loading import overrides_for_copy
 from turnlog.config.resolver import Resolver, ToolLike
+from turnlog.events.budgets import Budget
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, EngineClosed, TurnlogError
 from turnlog.events.labels import Labels, checked_labels, require_labels
@@ -31,6 +33,7 @@ from turnlog.lifecycle import LifecycleHooks
 from turnlog.session import Session
 from turnlog.store import Head, Key, Location, Log, open_log
 from turnlog.store.log import SUBAGENT_MARK, check_id
+from turnlog.tracing import EngineTracer
 
 T = TypeVar("T")
 CLOSE_GRACE_S = 3.0
@@ -39,7 +42,7 @@ _DORMANT = ContextVar("dormant", default=False)
 
 @contextmanager
 def dormant() -> Iterator[None]:
-    """Engines that are made inside it ignore `recover`, so that loading a program to test it resumes no session."""
+    """Engines that are made inside it ignore `recover` and `budgets`, so that loading a program changes no store."""
     token = _DORMANT.set(True)
     try:
         yield
@@ -54,6 +57,8 @@ class Engine:
     approver: called with a `Pending` for each call that needs approval.
     client: a configured anthropic SDK client, blocking or async.
     key: the store's master key: the path of its file, or its bytes. By default, `TURNLOG_KEY_FILE` names it.
+    budgets: what each value of a label may spend. They are added to the store's, which every process obeys.
+    tracer_provider: an OpenTelemetry provider; by default the global one, if it has been set.
     recover: carry on with every session in the store that has work and no owner, as the daemon does.
     inherit: a reopened session keeps the options that it was logged with, in place of this engine's.
     """
@@ -71,6 +76,8 @@ class Engine:
         ids: Callable[[], str] = lambda: str(uuid.uuid4()),
         inherit: bool = False,
         recover: bool = False,
+        budgets: Sequence[Budget] = (),
+        tracer_provider: Any = None,
         requests_max: int = 1000,
         key: Key = None,
         store_bytes_max: int | None = None,
@@ -79,16 +86,21 @@ class Engine:
         if requests_max < 1:
             raise ConfigError("requests_max must be 1 or more")
         self.resolver = Resolver(options, tools, hooks_from(hooks), approver, summariser, inherit)
+        self.tracer, budgets = EngineTracer(tracer_provider), checked_budgets(budgets)
         self.log = store if isinstance(store, Log) else open_log(store, key=key, bytes_max=store_bytes_max)
         self.clock, self.ids, self.lifecycle = clock, ids, LifecycleHooks()
         self._owns_log = self.log is not store
+        self.budgets = Budgets(self.log, clock)
+        if budgets and not _DORMANT.get():
+            self.budgets.declare(budgets)
         self._closing, self._scheduling = threading.Lock(), threading.Lock()
         self._closed, self._pid = False, os.getpid()
         self._thread = LoopThread("turnlog")
 
         async def start() -> Runtime:
-            services = Services(self.log, clock)
+            services = Services(self.log, clock, self.tracer)
             model = ModelClient(client, services.threads, services.secrets, requests_max)
+            self.tracer.platform = model.platform
             return Runtime(
                 services,
                 lambda *args: self.resolver.resolve(services, model, *args),
@@ -100,6 +112,7 @@ class Engine:
         self.runtime: Runtime = self.call(start())
         self.secrets = self.runtime.services.secrets  # the values that are masked, and kept from child processes
         self.subscriptions = Subscriptions(self.log, self.runtime.feeds, self.runtime.live)
+        self.budgets.attach(self.runtime, self._thread.loop.call_soon_threadsafe)
         if recover and not _DORMANT.get():
             self._thread.loop.call_soon_threadsafe(self.runtime.recovery.sweep)
 

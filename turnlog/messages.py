@@ -11,6 +11,7 @@ from turnlog.events.content import Json, clean, encode
 from turnlog.events.errors import Refused
 from turnlog.events.rules.repair import paired
 from turnlog.events.types import InputReceived, MessagesSeeded
+from turnlog.propagation import current_traceparent
 
 Input = str | Sequence[Mapping[str, Any]]
 When = Literal["now", "next"]
@@ -60,7 +61,8 @@ def received(content: Input, when: When = "next", key: str = "", by: str = "") -
     typed = isinstance(content, str | TypedWithData)
     if typed and _COMMAND.match(blocks[0].text):
         when = "next"
-    return InputReceived(blocks=blocks, when=when, typed=typed, key=label(key, "key"), by=label(by, "by"))
+    key, by = label(key, "key"), label(by, "by")
+    return InputReceived(blocks=blocks, when=when, typed=typed, key=key, by=by, traceparent=current_traceparent())
 
 
 def seeded(messages: Sequence[Mapping[str, Any]]) -> MessagesSeeded:

@@ -23,6 +23,7 @@ COMMANDS = {
     "show": ("inspect", "Print a session's events"),
     "state": ("inspect", "Print a session's state at any event"),
     "cost": ("inspect", "Total tokens and dollars"),
+    "budget": ("budget", "Show, set and raise budgets by label"),
     "query": ("query", "Run SQL over sessions, turns, requests, calls and approvals"),
     "request": ("verify", "Print a model request, to the byte"),
     "verify": ("verify", "Check the store, a session or an export"),

@@ -15,10 +15,10 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from turnlog.actors.handle import SessionHandle
 from turnlog.events import types as ev
 from turnlog.events.usage import Usage, total
+from turnlog.propagation import traceparent_of
 from turnlog.store.log import SUBAGENT_MARK
 from turnlog.tracing import attributes
 from turnlog.tracing.attributes import Attributes, Values
-from turnlog.tracing.propagation import traceparent_of
 from turnlog.version import __version__
 from turnlog.views import Approval, Call, Input, Reading, Record, Request, Wait
 

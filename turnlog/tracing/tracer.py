@@ -11,8 +11,8 @@ from turnlog.actors.handle import SessionHandle
 from turnlog.actors.tracer import Tracer
 from turnlog.events.errors import ConfigError
 from turnlog.events.types import Event
+from turnlog.propagation import current_traceparent, global_provider
 from turnlog.store.log import SUBAGENT_MARK
-from turnlog.tracing.propagation import current_traceparent, global_provider
 
 if TYPE_CHECKING:
     from turnlog.tracing.spans import SessionSpans
