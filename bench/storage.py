@@ -72,7 +72,10 @@ def disk(store, sessions: int, steps: int, at_once: int) -> list[str]:
         asyncio.run(run(api))
     assert len(conversation) == sessions
     name = f"{sessions:,} of {steps:,} steps" + (f", {at_once} at once" if at_once > 1 else "")
-    return [name, f"{sum(conversation) / 1e6:.1f} MB", f"{size_of(store) / sum(conversation):.2f}"]
+    sizes = [size_of(store)]
+    with open_log(store) as log:
+        sizes.append(log.backend.files.transact(lambda txn, db: db.used_bytes(txn)))
+    return [name, f"{sum(conversation) / 1e6:.1f} MB", *(f"{size / sum(conversation):.2f}" for size in sizes)]
 
 
 def finished(id: str, text: str, clock=time.time) -> Batch:
@@ -203,9 +206,9 @@ def main() -> None:
     with sealed() as folder:
         os.chdir(folder)
         if "disk" in wanted:
-            shapes = [(1, 1000, 1), (100, 20, 1), (500, 20, 100), (500, 3, 1)]
+            shapes = [(1, 1000, 1), (500, 20, 1), (300, 20, 100), (500, 3, 1)]
             rows = [disk(folder / f"disk{number}", *shape) for number, shape in enumerate(shapes)]
-            table(["Sessions", "Conversation", "Store over conversation"], rows)
+            table(["Sessions", "Conversation", "Files ÷ conversation", "Pages in use ÷ conversation"], rows)
         if "erasure" in wanted:
             sessions = fill(folder / "large", args.gigabytes)
             large = f"{size_of(folder / 'large') / 1e9:.1f} GB, {sessions:,} sessions"

@@ -16,10 +16,10 @@ from turnlog.store.keys import Cipher
 from turnlog.store.runs import Run
 from turnlog.store.tables import Tables
 
-HOT_BYTES = 64 << 10  # a running session is packed when it has this much, and so are all that rest when they do
+HOT_BYTES = 128 << 10  # a running session is packed when it has this much, and so are all that rest when they do
 REST_S = 1.0  # less than that waits this long
 _CLOSING_BYTES = 16 << 10  # less than this is not worth a commit on the way out, and is left to the next process
-_SMALL_RUN_BYTES = 40 << 10  # a packed run below this is packed again with what follows it
+_SMALL_RUN_BYTES = 12 << 10  # a packed run below this is packed again with what follows it
 _READ_RECORDS = 2048
 _COMMIT_BYTES = 1 << 20  # writers wait for each commit
 
