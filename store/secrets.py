@@ -43,7 +43,8 @@ def drop(log: Log, session: str, env: Mapping[str, str]) -> None:
 
 def discard(log: Log, session: str) -> None:
     """Remove all of the session's sets."""
-    _remove(log, session, log.backend.items(KEPT, root_of(session)))
+    while sets := list(log.backend.items(KEPT, root_of(session))):  # again, if one has changed meanwhile
+        _remove(log, session, sets)
     log.backend.finish_erasures()  # a session that never began has lost its key with them
 
 

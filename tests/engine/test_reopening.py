@@ -12,7 +12,7 @@ from starlette.testclient import TestClient
 from turnlog import MissingTools, audit, open_log, tool
 from turnlog.actors.runtime.messages import Submit
 from turnlog.cli import main
-from turnlog.daemon import create_app
+from turnlog.daemon import Principal, create_app
 from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.content import describe
@@ -137,7 +137,7 @@ def test_the_command_line_and_a_sweep_refuse_a_programs_session(api, make_engine
 def test_a_daemon_without_the_app_refuses_its_session(api, make_engine, program, named):
     api.script = '{"ok": true}'
     make_engine(**program).session("s").run("Go")
-    with TestClient(create_app(make_engine(), tokens={"ana": "t" * 32})) as daemon:
+    with TestClient(create_app(make_engine(), tokens={Principal("ana", ["admin"]): "t" * 32})) as daemon:
         daemon.headers["authorization"] = f"Bearer {'t' * 32}"
         response = daemon.post("/v1/sessions/s/messages", json={"content": "Again"})
     assert (response.status_code, named in response.text, len(api.requests)) == (409, True, 1)

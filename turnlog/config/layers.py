@@ -19,6 +19,11 @@ class Layers(NamedTuple):
         layers = (self.own.get("this_run", {}), self.own, self.engine)
         return next((layer.get("output_type", "") for layer in layers if "output_schema" in layer), "")
 
+    @property
+    def run_servers(self) -> set[str]:
+        """Names the MCP servers that live in one run's client."""
+        return set(self.own.get("this_run", {}).get("mcp_servers", ()))
+
     def given(self, state: State, cwd: str) -> Json:
         """Returns the options in force, with what a session keeps from its log where no layer speaks."""
         own = dict(self.own)

@@ -149,9 +149,10 @@ class Resolver:
         needs.check_program(state, opener, self._functions, self._guards)
         given = now.given(state, self._cwd)
         needs.check_values(state, private.absent(given))
-        if now.own.get("run") != run:
-            servers = now.own.get("this_run", {}).get("mcp_servers", ())
-            needs.refuse_without(state, (f"the MCP server {name}" for name in servers), "open it in their client")
+        logged = layers.logged(state)
+        if state.turn and not state.turn.stopping and logged.own.get("run") != run:
+            gone = logged.run_servers - (now.run_servers if now.own.get("run") == run else set())
+            needs.refuse_without(state, (f"the MCP server {name}" for name in sorted(gone)), "open it in their client")
         options = parse(given)
         builder = ConfigBuilder(
             state=state,
@@ -164,7 +165,7 @@ class Resolver:
             hooks=list(self._hooks),
             approver=self._approver,
             summariser=self._summariser,
-            output_type=self._output_type(state, now, layers.logged(state)),
+            output_type=self._output_type(state, now, logged),
             program_guards=self._guards,
         )
         if state.turn:  # a turn that has begun keeps its limits, whoever finishes it
