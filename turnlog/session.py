@@ -11,6 +11,7 @@ from turnlog.actors.runtime import Runtime
 from turnlog.audit.history import History
 from turnlog.audit.subscription import Subscription, Subscriptions
 from turnlog.config.keywords import SessionKeywords
+from turnlog.config.loading import overrides_for_copy
 from turnlog.config.resolver import Resolver
 from turnlog.events import types as ev
 from turnlog.events.content import Json
@@ -168,6 +169,10 @@ class Session:
 
     async def aconfigure(self, **options: Unpack[SessionKeywords]) -> State:
         return await self.engine.acall(self._configure(self.engine.resolver.own_options(options)))
+
+    def lasting_options(self) -> Json:
+        """Returns this session's own options, with the private values that its log leaves out."""
+        return overrides_for_copy(self.engine.runtime.services, self.state)
 
     async def apreview(self) -> Config:
         """What its next turn would run under. Nothing is logged."""

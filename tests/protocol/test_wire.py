@@ -204,6 +204,8 @@ def test_settings_change_key_by_key_and_a_bad_change_leaves_them_as_they_were(co
         assert client.control("apply_flag_settings", settings=bad)["subtype"] == "error"
     client.write(user("go"))
     assert (len(client.until("result")["permission_denials"]), list(tmp_path.iterdir())) == (2, [])
+    client.finish()
+    client = connect("--continue", "--dangerously-skip-permissions")
     client.control("apply_flag_settings", settings={"permissions": None, "effortLevel": "low"})
     client.write(user("again"))
     client.until("result")

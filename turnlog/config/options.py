@@ -181,16 +181,3 @@ def merged(lower: Json, upper: Json) -> Json:
         elif name in having(Trait.KEYED):
             result[name] = lower[name] | upper[name]
     return result
-
-
-def revived(logged: Json) -> Json:
-    """Logged options, less the values that were left out of them."""
-
-    def known(value: Any, key: str) -> Any:
-        if not isinstance(value, dict):
-            return value
-        secret = key in ("env", "headers")
-        return {name: known(item, name) for name, item in value.items() if not (secret and item is None)}
-
-    usable = {name: value for name, value in logged.items() if name in Options.__struct_fields__}
-    return usable | {name: known(usable[name], name) for name in having(Trait.SECRET) if name in usable}

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from turnlog.cli.launch import own_options
-from turnlog.config.options import revived
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused, TurnlogError
@@ -86,19 +85,14 @@ async def _apply_flag_settings(conversation: Conversation, request: Json) -> Jso
         raise Refused(f"turnlog does not support the setting {', '.join(unsupported)}")
     options = {name: changes.pop(key) or cleared for key, (name, cleared) in _AS_OPTIONS.items() if key in changes}
     if changes:
-        settings = _option(conversation, "settings") or {}
+        settings = conversation.launch.given.get("settings")
+        if settings is None:
+            settings = (await asyncio.to_thread(conversation.session.lasting_options)).get("settings") or {}
         if isinstance(settings, str):
             raise Refused(f"the given settings are a file, so change them there: {settings}")
         options["settings"] = {key: value for key, value in (settings | changes).items() if value is not None}
     await conversation.configure(**options)
     return {}
-
-
-def _option(conversation: Conversation, name: str) -> Json | None:
-    """Returns an option as this run gave it, secrets included, or else as an earlier run left it."""
-    launch = conversation.launch
-    found: Json | None = (revived(own_options(launch.state)) | launch.given).get(name)
-    return found
 
 
 async def _mcp_status(conversation: Conversation, _request: Json) -> Json:
@@ -109,7 +103,9 @@ async def _mcp_status(conversation: Conversation, _request: Json) -> Json:
 async def _set_mcp_servers(conversation: Conversation, request: Json) -> Json:
     """Replaces the servers that were given as options. Those from settings files stay."""
     handshake.check_servers(servers := shaped(request.get("servers"), dict[str, Json], "servers"))
-    before = {*(_option(conversation, "mcp_servers") or ()), *conversation.launch.in_force.get("mcp_servers", ())}
+    launch = conversation.launch
+    layers = (own_options(launch.state) | launch.given, launch.in_force)
+    before = {name for layer in layers for name in layer.get("mcp_servers", ())}
     found = summaries.inventory(await conversation.configure(mcp_servers=servers, this_run={"mcp_servers": {}}))
     up = {server["name"] for server in found.get("mcp_servers", ()) if server["status"] != "failed"}
     errors = {

@@ -77,7 +77,6 @@ class Conversation:
                 self.config = (await self.session.aconfigure(**changes)).config
         except TurnlogError:
             launch.this_run, launch.in_force = before
-            launch.engine.session(self.session.id, **launch.given | launch.changing())  # the engine remembers some
             raise
         launch.given |= changes
         return self.config
