@@ -109,6 +109,8 @@ def _verify_file(
             verdicts = audit.verify_export(
                 chain([first], file), anchors=anchors, checkpoint=checkpoint, public_key=args.public_key, progress=meter
             )
+            if args.public_key is None and b'"proof"' in first:
+                note("The export carries a proof, which is checked only with --public-key.")
             return _tell(verdicts, args)
         if checkpoint is None or args.public_key is None:
             raise Refused(f"{args.what} proves that one checkpoint extends another: give --checkpoint and --public-key")
