@@ -92,7 +92,9 @@ def main() -> None:
         step("Holding a session", lambda: audit.hold(log, "s1"), "hold s1")
         step("Holding a tenant", lambda: audit.hold(log, labels={"tenant": "t2"}), "hold --label tenant=t2")
         step("Deleting another tenant", lambda: audit.delete_labelled(log, TENANT), "delete --label tenant=t7")
-        step("Finding all that is old and not held", lambda: audit.older_than(log, 0), "delete --older-than 0s --dry-run")
+        step(
+            "Finding all that is old and not held", lambda: audit.older_than(log, 0), "delete --older-than 0s --dry-run"
+        )
     shown = [[name, f"{took:,.0f}", f"{took / rows[0][1]:,.2f}", command] for name, took, command in rows]
     table([f"{sessions:,} sessions", "Library, CPU ms", "To listing", "Command, CPU ms"], shown)
 

@@ -36,8 +36,10 @@ def live(log):
     return [head.session for head in log.sessions()]
 
 
+@pytest.mark.parametrize("few", [0, 200])
 @pytest.mark.parametrize("target", [{"session": "parent"}, {"session": "fork"}, {"labels": ACME}], ids=str)
-def test_no_erasure_touches_a_held_session_or_what_it_needs(log, target):
+def test_no_erasure_touches_a_held_session_or_what_it_needs(log, target, few, monkeypatch):
+    monkeypatch.setattr("turnlog.audit.holds._FEW", few)
     audit.hold(log, **target, reason="case 17", by="counsel")
     before = {id: exported(log, id) for id in ("parent", "fork", "other")}
     for erase in ERASURES.values():

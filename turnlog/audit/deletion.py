@@ -104,8 +104,9 @@ def older_than(
     before, waiting = clock() - age_s, set(log.backend.sessions_with_inbox())
     heads = log.sessions(labels=labels)
     roots = (head for head in heads if SUBAGENT_MARK not in head.session and head.session not in waiting)
-    guard = Guard(log)
-    return [head for head in roots if head.updated_at < before and head.status == "idle" and not guard.keeping(head)]
+    old = [head for head in roots if head.updated_at < before and head.status == "idle"]
+    held = Guard(log).held(old)
+    return [head for head in old if head.session not in held]
 
 
 def _delete(

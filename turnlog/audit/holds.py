@@ -19,11 +19,12 @@ from turnlog.events.errors import Refused
 from turnlog.events.labels import Labels, checked_labels, format_labels
 from turnlog.messages import label
 from turnlog.store import Conflict, Head, Log, Put, StoreError, locks
-from turnlog.store.log import check_id, root_of
+from turnlog.store.log import SUBAGENT_MARK, check_id, root_of
 
 ERASED = "[erased]"  # stands for a label's value once its hold has been released
 _COUNT, _ENTRIES, _BY_LABEL, _BY_SESSION = "holds/count", "holds/on/", "holds/on/labels/", "holds/on/session/"
 _VALUES = "labels"
+_FEW = 200  # sessions, which are asked about one by one
 
 
 class Hold(msgspec.Struct, frozen=True, kw_only=True):
@@ -129,11 +130,22 @@ class Guard:
         return self._families[family].get(root, [])
 
     def held(self, heads: Iterable[Head]) -> dict[str, Hold]:
+        """Gives a hold for each of these sessions that is kept."""
+        heads = list(heads)
+        if self._any and len(heads) > _FEW:  # it is quicker to go from the holds to their families
+            families = {head.family for head in self._covered()}
+            heads = [head for head in heads if head.family in families or SUBAGENT_MARK in head.session]
         return {head.session: found[0] for head in heads if (found := self.keeping(head))}
 
     def check(self, heads: Iterable[Head]) -> None:
         if held := self.held(heads):
             raise Held(held)
+
+    def _covered(self) -> Iterator[Head]:
+        log = self._log
+        yield from filter(None, (log.backend.head(one.session) for one in _in_force(_read(log, _BY_SESSION))))
+        for one in self._by_label:
+            yield from log.sessions(labels=one.labels)
 
     def _kept_in(self, family: str) -> dict[str, list[Hold]]:
         members = {head.session: head for head in self._log.backend.family(family)}

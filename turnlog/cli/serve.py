@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from turnlog.cli.apps import load_app
 from turnlog.cli.flags import DEFAULT_OPTIONS, Json, add_engine_flags, options_from
+from turnlog.cli.printing import age
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import split_rules
 
@@ -31,6 +32,9 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
          help="more options that an admin may set")  # fmt: skip
     flag("--model-requests-max", type=_bounded(int, 1, 10**6), metavar="N", help="at once (default: 1000)")
     flag("--inherit-env", action="store_true", help="give sessions this process's environment")
+    flag("--signing-key", metavar="FILE", help="sign checkpoints with this key, from `turnlog keygen --signing`")
+    flag("--checkpoints", metavar="DIR", help="with --signing-key: the folder to write them to")
+    flag("--checkpoint-every", type=age, metavar="AGE", help="such as 10min (default: 1h)")
     flag("--temporal", metavar="HOST:PORT", help="be one node of a cluster, with a postgresql:// store")
     flag("--task-queue", metavar="NAME", help="with --temporal: sessions made here run only on nodes with this name")
     flag("--temporal-heartbeat", type=_bounded(float, 1, 300), metavar="SECONDS",
@@ -57,6 +61,10 @@ def serve_command(args: argparse.Namespace) -> int:
         raise ConfigError("--task-queue needs --temporal")
     if args.temporal_heartbeat is not None and args.temporal is None:
         raise ConfigError("--temporal-heartbeat needs --temporal")
+    if (args.signing_key is None) != (args.checkpoints is None):
+        raise ConfigError("--signing-key and --checkpoints go together")
+    if args.checkpoint_every is not None and args.signing_key is None:
+        raise ConfigError("--checkpoint-every needs --signing-key and --checkpoints")
     server.raise_descriptor_limit()
     with server.listen(args.host, args.port) as listener, asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
         runner.run(_serve(args, options, listener))
@@ -68,9 +76,12 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
 
     from turnlog.actors import logs
     from turnlog.daemon import create_app, server
+    from turnlog.daemon.checkpoints import EVERY_S, Checkpoints
 
     host, port = listener.getsockname()[:2]
     _check_tokens(host)
+    every_s = EVERY_S if args.checkpoint_every is None else args.checkpoint_every
+    checkpoints = None if args.signing_key is None else Checkpoints(args.signing_key, args.checkpoints, every_s)
     async with AsyncExitStack() as stack:
         engine = await load_app(args.app, args.store, stack) if args.app else _engine_from_flags(args.store, options)
         stack.push_async_callback(engine.aclose, args.grace)
@@ -81,7 +92,7 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
 
             heartbeat_s = args.temporal_heartbeat or HEARTBEAT_S
             runner = await join(engine, args.temporal, args.task_queue, grace_s=args.grace, heartbeat_s=heartbeat_s)
-        app = create_app(engine, session_options=args.session_options, runner=runner)
+        app = create_app(engine, session_options=args.session_options, runner=runner, checkpoints=checkpoints)
         server.log_as_json(engine.secrets.mask)
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logs.logger().info("listening", url=url, store=engine.log.backend.location, pid=os.getpid())

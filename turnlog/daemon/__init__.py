@@ -8,6 +8,7 @@ from turnlog.events.errors import ConfigError
 if TYPE_CHECKING:
     from turnlog.daemon.application import Daemon as Daemon
     from turnlog.daemon.application import create_app as create_app
+    from turnlog.daemon.checkpoints import Checkpoints as Checkpoints
     from turnlog.daemon.limits import Limits as Limits
     from turnlog.daemon.principals import Principal as Principal
     from turnlog.daemon.runner import LocalRunner as LocalRunner
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Daemon": "application",
     "create_app": "application",
+    "Checkpoints": "checkpoints",
     "Limits": "limits",
     "Principal": "principals",
     "LocalRunner": "runner",

@@ -1,5 +1,6 @@
 """The ASGI application: its parts put together, and their start and end."""
 
+import asyncio
 import os
 import secrets
 from collections.abc import AsyncIterator, Collection, Mapping
@@ -9,6 +10,7 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from turnlog.actors import logs
+from turnlog.daemon.checkpoints import Checkpoints
 from turnlog.daemon.endpoints import ENDPOINTS
 from turnlog.daemon.gateway import Gateway
 from turnlog.daemon.grants import Grants
@@ -36,11 +38,13 @@ _NOBODY_CAN_APPROVE = (
 class Daemon:
     """An ASGI application. It starts with its lifespan or, under a mount that passes none on, its first request."""
 
-    def __init__(self, routes: Routes, who: Authenticator, limits: Limits) -> None:
+    def __init__(self, routes: Routes, who: Authenticator, limits: Limits, checkpoints: Checkpoints | None) -> None:
         self._routes, self._who = routes, who
         self._gateway = Gateway(ENDPOINTS, routes, who, limits)
         self._lifespan = Router(lifespan=self.lifespan)
         self._started = False
+        self._checkpoints = checkpoints
+        self._signing: asyncio.Task[None] | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":  # the lifespan; and a WebSocket, which a router with no routes refuses
@@ -65,6 +69,8 @@ class Daemon:
             if self._who.nobody_can_approve:
                 logs.logger().warning(_NOBODY_CAN_APPROVE)
             self._routes.engine.observe(self._routes.metrics.observe)
+            if self._checkpoints:
+                self._signing = asyncio.create_task(self._checkpoints.run(self._routes.engine.log))
             with suppress(EngineClosed):  # each request says so
                 await self._routes.runner.start()
 
@@ -72,6 +78,8 @@ class Daemon:
         """Refuse requests, end streams, and take up no more turns."""
         if self._started and not self._gateway.stopping:
             self._gateway.stopping = True
+            if self._signing:
+                self._signing.cancel()
             self._routes.streams.end_all(EngineClosed())
             with suppress(EngineClosed):
                 await self._routes.runner.stop()
@@ -85,6 +93,7 @@ def create_app(
     session_options: Collection[str] = (),
     limits: Limits | None = None,
     runner: Runner | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> Daemon:
     """Serve `engine`, which takes the daemon's defaults for any of them that it was not given.
 
@@ -93,6 +102,7 @@ def create_app(
         With neither this nor any token, an admin's token is made and printed.
     session_options: options that an admin may set, besides the default ones.
     runner: who runs the sessions; by default, this process.
+    checkpoints: signs the store on a timer.
     """
     limits = limits or Limits()
     given = (tokens_in(os.environ) if tokens is None else tokens) or ({} if authenticate else {UNNAMED: _make_token()})
@@ -114,7 +124,10 @@ def create_app(
         read=read,
         slowly=Reads(SLOW_READS_AT_ONCE),
     )
-    return Daemon(routes, who, limits)
+    if checkpoints:
+        engine.secrets.add(checkpoints.key.secret)
+        checkpoints.register_metric(routes.metrics.registry)
+    return Daemon(routes, who, limits, checkpoints)
 
 
 def _make_token() -> str:

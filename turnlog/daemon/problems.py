@@ -7,6 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from turnlog import MissingTools, MissingValues
+from turnlog.audit.holds import Held
 from turnlog.daemon.shapes import Error, Failure
 from turnlog.events.content import encode
 from turnlog.events.errors import ConfigError, EngineClosed, KeyConflict, Refused, TurnlogError
@@ -23,6 +24,7 @@ _MEANINGS: tuple[tuple[type[TurnlogError], int, str], ...] = (
     (MissingTools, 409, "missing_tools"),
     (KeyConflict, 409, "key_conflict"),
     (LabelConflict, 409, "label_conflict"),
+    (Held, 409, "held"),
     (Refused, 409, "refused"),
     (ConfigError, 422, "bad_configuration"),
     (Damaged, 500, "damaged_log"),

@@ -10,9 +10,10 @@ from starlette.responses import Response
 
 from turnlog import Allow, Deny, audit, messages
 from turnlog.audit.deletion import Deleted
+from turnlog.audit.holds import Guard, Hold
 from turnlog.audit.timing import Profile
 from turnlog.audit.verification import Verdict
-from turnlog.daemon import feed, listing, openapi, page, queries, shapes
+from turnlog.daemon import feed, holds, listing, openapi, page, queries, shapes
 from turnlog.daemon.access import access_of
 from turnlog.daemon.endpoints import ENDPOINTS, endpoint
 from turnlog.daemon.grants import Grants
@@ -198,6 +199,32 @@ class Routes:
         await self.read(self.engine.log.head, id)
         return await self.slowly(audit.verify, self.engine.log, id)
 
+    @endpoint("GET", f"{_SESSION}/holds", list[Hold], roles=("auditor",))
+    async def list_session_holds(self, request: Request, id: str) -> list[Hold]:
+        """The legal holds that keep a session: on it, on its labels, or on a fork of it."""
+        return await self.read(audit.list_holds, self.engine.log, id)
+
+    @endpoint("GET", "/v1/holds", list[Hold], query=holds.HoldsQuery, roles=("auditor",))
+    async def list_holds(self, request: Request, query: holds.HoldsQuery) -> list[Hold]:
+        """The legal holds in force, oldest first."""
+        return await self.slowly(audit.list_holds, self.engine.log, history=query.history)
+
+    @endpoint("POST", "/v1/holds", Hold, status=201, body=holds.HoldTarget, fails=(404, 409, 422))
+    async def place_hold(self, request: Request, body: holds.HoldTarget) -> Hold:
+        """Keep a session, or every session with some labels, from every erasure."""
+        return await self.read(
+            audit.hold, self.engine.log, body.session, labels=body.labels, reason=body.reason or "",
+            by=access_of(request).by, clock=self.engine.clock,
+        )  # fmt: skip
+
+    @endpoint("POST", "/v1/holds/release", Hold, body=holds.HoldTarget, fails=(409, 422))
+    async def release_hold(self, request: Request, body: holds.HoldTarget) -> Hold:
+        """End a legal hold. Where its target has several, `reason` says which."""
+        return await self.read(
+            audit.release_hold, self.engine.log, body.session, labels=body.labels, reason=body.reason,
+            by=access_of(request).by, clock=self.engine.clock,
+        )  # fmt: skip
+
     @endpoint("GET", f"{_SESSION}/profile", list[Profile], roles=_READERS)
     async def profile_session(self, request: Request, id: str) -> list[Profile]:
         """Where each turn's time went."""
@@ -248,6 +275,8 @@ class Routes:
         return await self.grants.check(options)
 
     async def _prepare_to_delete(self, heads: Sequence[Head]) -> None:
+        held = await self.slowly(lambda: Guard(self.engine.log).held(heads))
+        heads = [head for head in heads if head.session not in held]  # those stay, so they are left running
         for head in heads:
             if head.status == "running":
                 raise Problem(409, "session_busy", f"session {head.session} is running: interrupt it first")
