@@ -97,6 +97,7 @@ class Backend(ABC):
     credentials: Sequence[str] = ()  # what opens the database: masked in content, and kept from child processes
     credential_variables: Sequence[str] = ()  # kept from child processes, however short their values
     folder: str | None = None  # where its files are, if on this machine
+    key_file: str | None = None  # of its master key
 
     @abstractmethod
     def head(self, session: str) -> Head | None: ...

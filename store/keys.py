@@ -45,8 +45,8 @@ class Cipher:
 class MasterKey:
     """Wraps the sessions' keys. A store that has no master key wraps them with zeros, which only detects damage."""
 
-    def __init__(self, secret: bytes | None = None) -> None:
-        self.secret = secret
+    def __init__(self, secret: bytes | None = None, file: str | None = None) -> None:
+        self.secret, self.file = secret, file
         self.fingerprint = hmac.digest(secret, b"fingerprint", "sha256")[:16].hex() if secret else ""
 
     @classmethod
@@ -64,7 +64,7 @@ class MasterKey:
             raise ConfigError(f"cannot read the master key in {key}: {error.strerror}") from None
         if not secret:
             raise ConfigError(f"{key} holds no master key, which is 64 hex digits: `turnlog keygen FILE` makes one")
-        return cls(secret)
+        return cls(secret, os.path.realpath(os.path.expanduser(key)))
 
     @cached_property
     def _cipher(self) -> Cipher:

@@ -36,7 +36,7 @@ class _Abort(Exception):
 
 class SealedBackend(Backend):
     def __init__(self, master: MasterKey) -> None:
-        self.master = master
+        self.master, self.key_file = master, master.file
         self.credentials = (master.secret.hex(),) if master.secret else ()
         self.credential_variables = ("TURNLOG_KEY_FILE",) if master.secret else ()
         self.packer = Packer(lambda work, write: self.transact(work, "write" if write else "read"), self.cipher)

@@ -2,14 +2,16 @@
 
 import os
 import re
+import shutil
 
 import pytest
 from audit.scenes import turnlog
 from store_support import Writer, said
-from support import eventually
+from support import eventually, result_texts
 
 from turnlog import ConfigError, StoreError, audit, open_log
 from turnlog.store import Damaged, packer
+from turnlog.testing import call
 
 pytestmark = pytest.mark.usefixtures("durable")
 ONE, OTHER = b"1" * 32, b"2" * 32
@@ -94,6 +96,23 @@ def test_no_session_is_stored_before_its_key_is_synced_and_a_lost_key_is_named(l
     keys.unlink()
     with pytest.raises(StoreError, match="file of keys is missing"):
         open_log(location)
+
+
+@pytest.mark.parametrize("location", ["lmdb"], indirect=True)
+@pytest.mark.parametrize("sandbox", [False, True])
+def test_the_agent_cannot_reach_the_master_key(location, api, make_engine, tmp_path, sandbox):
+    if sandbox and not shutil.which("bwrap"):
+        pytest.skip("bubblewrap is not installed")
+    (key := tmp_path / "master").write_text(secret := os.urandom(32).hex())
+    command = "rev mas$(echo ter)" if sandbox else "rev master"  # reversed, it would pass the masking
+    api.add(
+        [call("Read", file_path=str(key)), call("Grep", pattern="^[0-9a-f]+$"), call("Bash", command=command)], "No."
+    )
+    options = {"cwd": tmp_path, "permission_mode": "bypassPermissions", "sandbox": sandbox}
+    make_engine(key=key, tools=["Read", "Grep", "Bash"], **options).session().run("Go.")
+    read, found, ran = result_texts(api.requests[-1])
+    assert api.requests[-1].results[0]["is_error"] and "master" not in found
+    assert secret[::-1] not in ran and secret not in read and ("rev:" in ran or not sandbox)
 
 
 def test_records_read_the_same_hot_packed_and_compacted(open_store, monkeypatch):

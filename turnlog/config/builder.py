@@ -24,7 +24,7 @@ class ConfigBuilder:
     options: Options
     aliases: Mapping[str, str]  # of models, on this process's platform
     platform: str
-    store_folder: str | None
+    store_paths: Sequence[str | None]  # its folder and its master key's file
     tools: dict[str, Tool]
     hooks: list[Hook]
     approver: Callable[..., Any] | None
@@ -63,7 +63,7 @@ class ConfigBuilder:
         return "Bash" in self.options.tools or self.has_servers or any(isinstance(hook.run, str) for hook in hooks)
 
     def policy(self) -> Policy:
-        options, store = self.options, self.store_folder
+        options = self.options
         folders = (options.cwd, *options.add_dirs, *([options.memory_dir] if options.memory_dir else []))
         rules = {kind: (*map(Rule, getattr(options, kind)), *found) for kind, found in self.rules.items()}
         tokens = [tokens_folder()] if options.tools or self.context else []  # finding it costs an import
@@ -75,7 +75,7 @@ class ConfigBuilder:
             cwd=options.cwd,
             home=os.path.expanduser("~"),
             folders=tuple(dict.fromkeys(map(os.path.realpath, folders))),
-            hidden=(*([store] if store else []), *filter(os.path.isdir, tokens)),
+            hidden=(*filter(None, self.store_paths), *filter(os.path.isdir, tokens)),
             only=self.only,
         )
         return with_links(policy)

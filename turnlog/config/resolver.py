@@ -160,7 +160,7 @@ class Resolver:
             options=options,
             aliases=model.aliases,
             platform=model.platform,
-            store_folder=services.log.backend.folder,
+            store_paths=(services.log.backend.folder, services.log.backend.key_file),
             tools={name: builtin(name) for name in options.tools if name not in ("Agent", "Skill")} | self._functions,
             hooks=list(self._hooks),
             approver=self._approver,

@@ -70,8 +70,9 @@ class Confinement:
 
         mounts = _mounts(readable, folders, aliases=[policy.cwd])
         mounts += [word for path, option in self._pinned.items() for word in (option, path, path)]
-        sealed = [word for store in stores for word in ("--tmpfs", store, "--remount-ro", store)]
-        sealed += [word for path in denied for word in _covered(path)]
+        files = list(filter(os.path.isfile, stores))  # the master key's
+        sealed = [word for store in stores if store not in files for word in ("--tmpfs", store, "--remount-ro", store)]
+        sealed += [word for path in (*files, *denied) for word in _covered(path)]
         if "/" not in folders:
             sealed += ["--remount-ro", "/"]  # or a write outside would seem to succeed
         order = [*mounts, *_FRESH[:4]] if "/" in folders else [*_FRESH, *mounts]
