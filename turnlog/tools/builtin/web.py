@@ -118,11 +118,12 @@ async def _use(call: CallContext, tool: Json, prompt: str) -> tuple[str, list[An
     return _answer(attempt.blocks[places[0] :], attempt.outcome), found
 
 
-def _answer(blocks: tuple[Block, ...], reply: ev.ModelResponded | None) -> str:
+def _answer(blocks: tuple[Block, ...], outcome: ev.Event | None) -> str:
     """Citations cut a sentence into several text blocks, so only other blocks part paragraphs."""
     text = "".join(block.text if block.kind == "text" else "\n" for block in blocks).strip()
-    whole = reply is None or reply.stop_reason == "end_turn"
-    return text if whole or not (text and reply) else f"{text}\n[This stops short: {reply.stop_reason}.]"
+    if text and isinstance(outcome, ev.ModelResponded) and outcome.stop_reason != "end_turn":
+        return f"{text}\n[This stops short: {outcome.stop_reason}.]"
+    return text
 
 
 async def _request(call: CallContext, tool: Json, prompt: str) -> Attempt:
