@@ -2,11 +2,11 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
-from turnlog.events.signals import Signal
+from turnlog.events.signals import Signal, TextDelta, ThinkingDelta
 from turnlog.events.state import State
 from turnlog.events.types import Event
 
@@ -34,6 +34,7 @@ class Feed:
     def __init__(self, *, only: tuple[type, ...] = (), raw: bool = False, items_max: int = ITEMS_MAX) -> None:
         self.only = only
         self.raw = raw
+        self.joining = False  # it came in the middle of a response, and takes no deltas until it has the start
         self._items_max = items_max
         self._items: list[Item] = []
         self._lock = threading.Lock()
@@ -44,6 +45,8 @@ class Feed:
             kinds = (*self.only, Quiescent, Exception)
             if not (items := [item for item in items if isinstance(item, kinds)]):
                 return
+        if self.joining:
+            items = [item for item in items if not isinstance(item, TextDelta | ThinkingDelta)]
         with self._lock:
             if len(self._items) > self._items_max:
                 notes = [item for item in self._items if isinstance(item, Quiescent | Exception)]
@@ -103,11 +106,32 @@ class Feeds:
 
     def __init__(self) -> None:
         self._by_session: dict[str, tuple[Feed, ...]] = {}
+        self._responses: dict[str, tuple[asyncio.AbstractEventLoop, Callable[[], Sequence[Signal]]]] = {}
         self._lock = threading.Lock()
 
-    def add(self, session: str, feed: Feed) -> None:
+    def add(self, session: str, feed: Feed, *, catch_up: bool = False) -> None:
+        """With `catch_up`, a feed that joins during a response first gets the part of it that is not in the log."""
         with self._lock:
+            if catch_up and (response := self._responses.get(session)):
+                feed.joining = True
+                response[0].call_soon_threadsafe(self._catch_up, session, feed)
             self._by_session[session] = (*self.of(session), feed)
+
+    @contextmanager
+    def responding(self, session: str, unlogged: Callable[[], Sequence[Signal]]) -> Iterator[None]:
+        """Marks a response as streaming. `unlogged` is called on this loop, and only if a subscriber joins."""
+        self._responses[session] = response = asyncio.get_running_loop(), unlogged
+        try:
+            yield
+        finally:
+            with self._lock:
+                if self._responses.get(session) is response:
+                    del self._responses[session]
+
+    def _catch_up(self, session: str, feed: Feed) -> None:
+        feed.joining = False
+        if response := self._responses.get(session):
+            feed.push(response[1]())
 
     def remove(self, session: str, feed: Feed) -> None:
         with self._lock:

@@ -137,6 +137,14 @@ class Accumulator:
                 else:
                     self._event(name, event)
 
+    def deltas_from(self, first: int) -> list[Signal]:
+        """Gives the text and thinking so far, from block `first` on, as one delta for each block."""
+        finished = [block.content.value for block in self.blocks[first:]]
+        parts = [(block["type"], block.get(block["type"])) for block in finished]
+        parts += [(open.field, clean("".join(open.pieces))) for open in self._open.values()]
+        kinds = {"text": TextDelta, "thinking": ThinkingDelta}
+        return [kinds[kind](text, self._request) for kind, text in parts if kind in kinds and text]
+
     def take_whole(self, body: bytes) -> None:
         """Take in a response that was not streamed."""
         with _well_formed():

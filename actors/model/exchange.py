@@ -1,6 +1,7 @@
 """One request and its response. Whatever happens, cancellation included, it ends in one outcome."""
 
 import asyncio
+from contextlib import nullcontext
 from itertools import dropwhile, takewhile
 
 from msgspec.structs import replace
@@ -53,7 +54,9 @@ class Exchange:
             return self._failed("cancelled", "it was cancelled")
         try:
             async with self._client.slot(request.model, tenant_of(job.state)):
-                await self._converse()
+                main = request.purpose == "main"
+                with job.session.feeds.responding(job.session.id, self._unlogged) if main else nullcontext():
+                    await self._converse()
             problem = self._failed("cut", "the stream ended before its stop reason")
         except asyncio.CancelledError:
             problem = self._failed("cancelled", "it was cancelled")
@@ -105,6 +108,10 @@ class Exchange:
                 progressed = now if self._gathered.in_block else self._quiet_since
                 wait = CLOSING_WAIT_S if self._gathered.stopped else patience
                 watchdog.reschedule(min(now + wait, progressed + settings.progress_timeout_s, deadline))
+
+    def _unlogged(self) -> list[Signal]:
+        attempt = self._job.session.state.attempt(self._request.request)
+        return self._gathered.deltas_from(len(attempt.blocks)) if attempt else []
 
     def _is_read_only(self, tool: str) -> bool:
         spec = self._job.state.config.tool(tool)

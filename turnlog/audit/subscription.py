@@ -165,7 +165,7 @@ class Subscriptions:
         """With no `after`, it starts at the next commit. With `only`, it may skip signals and all other events."""
         feed = Feed(only=only, raw=raw, items_max=ITEMS_MAX if backlog_max is None else backlog_max)
         subscription = Subscription(self, session, after, feed, poll_s)
-        self._feeds.add(session, feed)
+        self._feeds.add(session, feed, catch_up=after is not None and not raw)
         if poll_s is not None:
             with self._lock:
                 self._polled[subscription] = poll_s

@@ -97,7 +97,7 @@ class ClusterRunner:
             await asyncio.wait([self._working], timeout=REPORT_WAIT_S)
 
     async def _deliver(self, session: str, event: ev.Event, labels: Labels | None = None) -> bool:
-        if isinstance(event, ev.InputReceived) and not await self._head(session):
+        if isinstance(event, ev.InputReceived | ev.ScheduleSet) and not await self._head(session):
             try:
                 await self._create(session, {}, labels)
             except SessionBusy:  # another node is making it just now

@@ -23,7 +23,7 @@ _HOMES = {
     "LocalRunner": "runner",
     "Runner": "runner",
 }
-_EXTRA = ("starlette", "sse_starlette", "uvicorn", "prometheus_client")
+_EXTRA = ("starlette", "sse_starlette", "uvicorn", "prometheus_client", "ag_ui")
 
 
 def check_installed() -> None:

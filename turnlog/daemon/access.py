@@ -25,6 +25,7 @@ from turnlog.store.log import root_of
 
 # Each can only restrict a session. `Grants` holds them to the daemon's own values.
 NARROWING = frozenset({"tools", "deny", "ask", "max_turns", "max_budget_usd", "approval_timeout_s", "output_schema"})
+_ASKING_TOOLS = ("AskUserQuestion", "ExitPlanMode")
 
 
 @dataclass(frozen=True, slots=True)
@@ -88,21 +89,43 @@ class Access:
 
     def check_answer(self, log: Log, id: str, call: str) -> None:
         """Raises unless the caller may answer this waiting call. It blocks."""
+        if "admin" not in self.roles:
+            state = log.with_inbox(id, content=False)
+            kind = next((request.kind for request in state.pending if request.id == call), None)
+            if kind is None:
+                raise Refused(f"session {id} has no call {call} that is waiting for an answer")
+            if why := self.why_not_answer(log, state, kind):
+                raise forbidden(why)
+
+    def why_not_answer(self, log: Log, state: State, kind: str) -> str:
+        """Says why the caller may not answer what waits in a session, or gives "" if it may. It blocks."""
         if "admin" in self.roles:
-            return
-        state = log.with_inbox(id, content=False)
-        kind = next((request.kind for request in state.pending if request.id == call), None)
-        if kind is None:
-            raise Refused(f"session {id} has no call {call} that is waiting for an answer")
+            return ""
         if kind == "result":
-            raise forbidden("this call waits for its result, which needs the role callback or admin")
+            return "this call waits for its result, which needs the role callback or admin"
         if kind == "question":
-            if "user" not in self.roles or log.backend.labels(id).get(OWNER) != self.by:
-                raise forbidden("a question is for the session's user to answer")
-        elif "approver" not in self.roles:
-            raise forbidden("this needs the role approver or admin")
-        elif self.by in _authors_of_turn(History(log, id), state):
-            raise forbidden("you gave input to this turn, so another approver must answer")
+            is_owner = "user" in self.roles and log.backend.labels(state.session).get(OWNER) == self.by
+            return "" if is_owner else "a question is for the session's user to answer"
+        if "approver" not in self.roles:
+            return "this needs the role approver or admin"
+        if self.by in _authors_of_turn(History(log, state.session), state):
+            return "you gave input to this turn, so another approver must answer"
+        return ""
+
+    def check_result(self, log: Log, id: str, call: str) -> None:
+        """Raises if the result would answer a question or agree to a plan, now or when it is asked. It blocks."""
+        if "admin" not in self.roles:
+            state = log.with_inbox(id, content=False)
+            asked = any(request.id == call and request.kind in ("question", "plan") for request in state.pending)
+            if asked or ((started := state.resolvable(call)) and started.block.name in _ASKING_TOOLS):
+                raise forbidden("this call waits for a person's answer, and not for a result")
+
+    def check_schedule(self, log: Log, id: str, name: str) -> None:
+        """Raises if another principal set this schedule, unless the caller is an admin. It blocks."""
+        if "admin" not in self.roles and log.backend.head(id):
+            old = log.with_inbox(id).schedule(name)
+            if old and old.terms.by != self.by:
+                raise forbidden(f"someone else set the schedule {name}, so only an admin can change it")
 
     def problem(self, error: Exception) -> Problem:
         """Words an error so that it tells a limited caller nothing of other sessions or of the daemon's machine."""

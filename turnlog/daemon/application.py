@@ -10,7 +10,10 @@ from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
 from turnlog.actors import logs
+from turnlog.daemon import waiting as waiting  # importing these two declares their endpoints
+from turnlog.daemon.ag_ui import route as route
 from turnlog.daemon.checkpoints import Checkpoints
+from turnlog.daemon.cors import Origins
 from turnlog.daemon.endpoints import ENDPOINTS
 from turnlog.daemon.gateway import Gateway
 from turnlog.daemon.grants import Grants
@@ -38,9 +41,12 @@ _NOBODY_CAN_APPROVE = (
 class Daemon:
     """An ASGI application. It starts with its lifespan or, under a mount that passes none on, its first request."""
 
-    def __init__(self, routes: Routes, who: Authenticator, limits: Limits, checkpoints: Checkpoints | None) -> None:
+    def __init__(
+        self, routes: Routes, who: Authenticator, origins: Origins, limits: Limits, checkpoints: Checkpoints | None
+    ) -> None:
         self._routes, self._who = routes, who
-        self._gateway = Gateway(ENDPOINTS, routes, who, limits)
+        self._gateway = Gateway(ENDPOINTS, routes, who, origins, limits)
+        self._http = origins.around(self._gateway)
         self._lifespan = Router(lifespan=self.lifespan)
         self._started = False
         self._checkpoints = checkpoints
@@ -51,7 +57,7 @@ class Daemon:
             return await self._lifespan(scope, receive, send)
         if not self._started:
             await self.start()
-        return await self._gateway(scope, receive, send)
+        return await self._http(scope, receive, send)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
@@ -90,6 +96,7 @@ def create_app(
     *,
     tokens: Mapping[str, str] | Mapping[Principal, str] | None = None,
     authenticate: Authenticate | None = None,
+    allow_origins: Collection[str] = (),
     session_options: Collection[str] = (),
     limits: Limits | None = None,
     runner: Runner | None = None,
@@ -100,6 +107,7 @@ def create_app(
     tokens: by `Principal`, or by a user's name. By default, those in the environment.
     authenticate: gives the `Principal` of a request that has none of the tokens, or None to refuse it.
         With neither this nor any token, an admin's token is made and printed.
+    allow_origins: the sites whose pages may call it from a browser, such as https://shop.example.
     session_options: options that an admin may set, besides the default ones.
     runner: who runs the sessions; by default, this process.
     checkpoints: signs the store on a timer.
@@ -127,7 +135,7 @@ def create_app(
     if checkpoints:
         engine.secrets.add(checkpoints.key.secret)
         checkpoints.register_metric(routes.metrics.registry)
-    return Daemon(routes, who, limits, checkpoints)
+    return Daemon(routes, who, Origins(allow_origins), limits, checkpoints)
 
 
 def _make_token() -> str:

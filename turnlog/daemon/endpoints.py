@@ -32,6 +32,7 @@ class Endpoint:
     scoped: bool = False  # it has no {id}, and keeps to `Access.scope`. If not, principals with a scope are refused
     session_field: str = ""  # the field of the body that names a session
     creates: bool = False  # the session that it names need not exist
+    subagents: bool = False  # it acts on a subagent's session too. Any GET can read one
 
     @property
     def name(self) -> str:
@@ -64,7 +65,7 @@ class Endpoint:
             check_id(id)
         except ConfigError as error:
             raise invalid(str(error)) from None
-        if SUBAGENT_MARK in id and self.method != "GET":
+        if SUBAGENT_MARK in id and not (self.method == "GET" or self.subagents):
             raise Refused(f"session {id} is a subagent's: act on {root_of(id)}")
 
 

@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 
 from turnlog.actors import logs
 from turnlog.daemon.access import Access
+from turnlog.daemon.cors import Origins
 from turnlog.daemon.endpoints import Endpoint
 from turnlog.daemon.limits import Limits
 from turnlog.daemon.principals import Principal
@@ -27,10 +28,13 @@ _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 
 class Gateway:
-    def __init__(self, endpoints: Sequence[Endpoint], routes: Routes, who: Authenticator, limits: Limits) -> None:
+    def __init__(
+        self, endpoints: Sequence[Endpoint], routes: Routes, who: Authenticator, origins: Origins, limits: Limits
+    ) -> None:
         self.stopping = False
         self._table = [(Route(one.path, one.handler, methods=[one.method]), one) for one in endpoints]
         self._routes, self._who, self._limits = routes, who, limits
+        self._origins = origins
         self._requests = self._body_bytes = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -87,6 +91,7 @@ class Gateway:
             headers = {"www-authenticate": "Bearer", "connection": "close"}
             raise Problem(401, "unauthorized", "give a valid token as Authorization: Bearer TOKEN", headers)
         request.state.by = principal.name
+        self._origins.check(request)
         return principal
 
     @contextmanager

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from turnlog import Pending, audit
+from turnlog import Pending, audit, views
 from turnlog.audit.catalog import title_of
 from turnlog.audit.history import History
 from turnlog.daemon import shapes
@@ -103,6 +103,11 @@ def _approval(pending: Pending, labels: dict[str, str]) -> shapes.Approval:
         queued=list(pending.queued),
         labels=labels,
     )
+
+
+def conversation(log: Log, id: str) -> shapes.Conversation:
+    history = History(log, id)
+    return shapes.Conversation(views.messages(history.events()), history.head.seq)
 
 
 def costs(log: Log, query: shapes.CostsQuery, labels: Labels) -> shapes.Costs:

@@ -78,8 +78,9 @@ def _failures(one: Endpoint) -> list[int]:
 
 
 def _parameters(one: Endpoint) -> list[Json]:
-    subagent = r"(~[0-9]{1,10}){0,16}" if one.method == "GET" else ""
+    subagent = r"(~[0-9]{1,10}){0,16}" if one.method == "GET" or one.subagents else ""
     in_path: Json = {"id": {"pattern": f"^{ROOT_ID}{subagent}$"}, "tool_use_id": {"minLength": 1, "maxLength": 256}}
+    in_path["name"] = {"pattern": r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"}
     found: list[Json] = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", **in_path[name]}}
         for name in compile_path(one.path)[2]

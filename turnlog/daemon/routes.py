@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from turnlog import Allow, Deny, audit, messages
+from turnlog import Allow, Deny, audit, messages, waits
 from turnlog.audit.deletion import Deleted
 from turnlog.audit.holds import Guard, Hold
 from turnlog.audit.timing import Profile
@@ -107,16 +107,22 @@ class Routes:
         [deleted] = await self.slowly(audit.delete, engine.log, id, by, wait_s=DELETE_WAIT_S, clock=engine.clock)
         return deleted
 
-    @endpoint("POST", f"{_SESSION}/messages", shapes.Accepted, status=202, body=shapes.Message, fails=(422, 429),
+    @endpoint("POST", f"{_SESSION}/messages", shapes.Accepted, status=202, body=shapes.NewMessage, fails=(422, 429),
               roles=("user",), creates=True)  # fmt: skip
-    async def send_message(self, request: Request, id: str, body: shapes.Message) -> shapes.Accepted:
+    async def send_message(self, request: Request, id: str, body: shapes.NewMessage) -> shapes.Accepted:
         """Queue input, creating the session if need be. The answer comes once it is on disk."""
         access = access_of(request)
         labels = access.labels_for(body.labels)
         with refusal_means(400, "invalid_request"):
-            event = access.input(body.content, body.when, body.key or "")
+            input = access.input(body.content, body.when, body.key or "")
+            event = input if body.at is None else waits.timed(input, body.at)
         with refusal_means(429, "queue_full"):
             return shapes.Accepted(id, duplicate=not await self.runner.deliver(id, event, labels))
+
+    @endpoint("GET", f"{_SESSION}/messages", shapes.Conversation, roles=_READERS)
+    async def list_messages(self, request: Request, id: str) -> shapes.Conversation:
+        """The conversation as a person would see it, with each call and what came of it."""
+        return await self.read(listing.conversation, self.engine.log, id)
 
     @endpoint("GET", f"{_SESSION}/events", SSE, query=shapes.EventsQuery, fails=(409,), roles=_READERS)
     async def stream_events(self, request: Request, id: str, query: shapes.EventsQuery) -> Response:

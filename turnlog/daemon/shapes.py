@@ -1,14 +1,17 @@
 """What the routes take and give. Requests are checked against these types, and the OpenAPI document is made of them."""
 
+from datetime import datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
+from turnlog import views
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.labels import LABELS_MAX, parse_label
 from turnlog.events.state import Status
 from turnlog.messages import LABEL_CHARS_MAX
+from turnlog.waits import Schedule
 
 PAGE_MAX = 1000
 ROOT_ID = r"[A-Za-z0-9][A-Za-z0-9_.:@-]{0,127}"
@@ -25,6 +28,7 @@ InputBlock = Annotated[
     Json,
     Meta(description="As the Messages API takes it.", extra_json_schema={"properties": _KIND, "required": ["type"]}),
 ]
+Input = Annotated[str, Meta(min_length=1)] | Annotated[list[InputBlock], Meta(min_length=1)]
 
 
 class _Given(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -91,8 +95,9 @@ class Rows(Struct, frozen=True):
     problems: Annotated[list[str], Meta(description="The sessions that could not be read to their end.")]
 
 
-class Message(_Given, frozen=True, kw_only=True):
-    content: Annotated[str, Meta(min_length=1)] | Annotated[list[InputBlock], Meta(min_length=1)]
+class NewMessage(_Given, frozen=True, kw_only=True):
+    content: Input
+    at: Annotated[datetime, Meta(tz=True, description="Hold it until then.")] | None = None
     key: Annotated[str, Meta(max_length=LABEL_CHARS_MAX, description="A repeat of a key is a no-op.")] | None = None
     when: Annotated[Literal["now", "next"], Meta(description="Between this turn's steps, or after it.")] = "next"
     labels: Annotated[dict[str, str], Meta(description="A new session gets them; an old one must have them.")] = {}
@@ -109,6 +114,31 @@ class Denial(_Given, frozen=True, kw_only=True, tag_field="behavior", tag="deny"
 
 
 Answer = Allowance | Denial
+
+
+class Resolution(_Given, frozen=True, kw_only=True):
+    result: Annotated[Any, Meta(description="What the tool would have returned.")] = UNSET
+    error: Annotated[str, Meta(description="Why it failed.")] | UnsetType = UNSET
+
+    def __post_init__(self) -> None:
+        if (self.result is UNSET) == (self.error is UNSET):
+            raise ValueError("give either result or error")
+
+
+class NewSchedule(_Given, frozen=True, kw_only=True):
+    content: Input
+    cron: Annotated[str, Meta(examples=["0 3 * * *"])]
+    tz: Annotated[str, Meta(examples=["Europe/Oslo"])] = "UTC"
+    fresh: Annotated[bool, Meta(description="Give each run a new session.")] = False
+
+
+class Conversation(Struct):
+    messages: list[views.Message]
+    seq: Annotated[int, Meta(description="The last event that it covers: follow the events after this one.")]
+
+
+class Schedules(Struct):
+    schedules: list[Schedule]
 
 
 class NewFork(_Given, frozen=True, kw_only=True):

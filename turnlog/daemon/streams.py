@@ -1,6 +1,7 @@
 """A subscription to a session, as server-sent events."""
 
 from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
 from typing import Protocol, cast
 
 from sse_starlette import EventSourceResponse, ServerSentEvent
@@ -50,15 +51,29 @@ class Streams:
     def response(
         self, access: Access, session: str, after: int, framer: Framer, *, follow: bool = True
     ) -> EventSourceResponse:
+        return self.sending(self._chunks(access, session, after, framer, follow))
+
+    def sending(self, chunks: AsyncIterator[bytes]) -> EventSourceResponse:
         limits = self._limits
         if len(self) >= limits.subscribers_max:
             raise Problem(503, "too_many_subscribers", f"{len(self)} streams are open, which is the limit")
         return EventSourceResponse(
-            self._chunks(access, session, after, framer, follow),
+            chunks,
             ping=limits.heartbeat_s,
             ping_message_factory=lambda: ServerSentEvent(comment="alive", sep="\n"),
             send_timeout=limits.send_timeout_s,
         )
+
+    @contextmanager
+    def subscribed(self, session: str, after: int) -> Iterator[Subscription]:
+        """Opens a subscription that counts against the limit, and that fails when the daemon stops."""
+        backlog, poll_s = self._limits.backlog_items_max, self._limits.poll_s
+        with self._engine.subscriptions.open(session, after, backlog_max=backlog, poll_s=poll_s) as subscription:
+            self._open.add(subscription)
+            try:
+                yield subscription
+            finally:
+                self._open.remove(subscription)
 
     def end_all(self, why: Exception) -> None:
         for subscription in self._open:
@@ -67,28 +82,21 @@ class Streams:
     async def _chunks(
         self, access: Access, session: str, after: int, framer: Framer, follow: bool
     ) -> AsyncIterator[bytes]:
-        limits, live = self._limits, False
-        subscription = self._engine.subscriptions.open(
-            session, after, backlog_max=limits.backlog_items_max, poll_s=limits.poll_s
-        )
-
         def take() -> Iterator[bytes]:
             return self._framed(subscription.take(0), framer, signals=follow)
 
-        self._open.add(subscription)
+        live = False
         try:
-            while follow or subscription.ready:
-                if not (live or subscription.ready):
-                    live = True
-                    yield b": live\n\n"
-                await subscription.wait()
-                for chunk in await self._read(lambda: list(take())) if subscription.behind else take():
-                    yield chunk
+            with self.subscribed(session, after) as subscription:
+                while follow or subscription.ready:
+                    if not (live or subscription.ready):
+                        live = True
+                        yield b": live\n\n"
+                    await subscription.wait()
+                    for chunk in await self._read(lambda: list(take())) if subscription.behind else take():
+                        yield chunk
         except TurnlogError as error:
             yield frame("error", encode({"type": "error", "error": access.problem(error).body.error}))
-        finally:
-            self._open.remove(subscription)
-            subscription.close()
 
     def _framed(self, items: list[Update], framer: Framer, *, signals: bool) -> Iterator[bytes]:
         chunk = bytearray()

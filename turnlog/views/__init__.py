@@ -10,7 +10,7 @@ spend         records as charges
 timing        records as each turn's timeline
 """
 
-from turnlog.views.conversation import Message, MessageCall, messages, messages_of
+from turnlog.views.conversation import Message, MessageCall, messages, messages_of, place
 from turnlog.views.reading import Reading, read
 from turnlog.views.records import Approval, Call, Input, Record, Request, Turn, Wait
 from turnlog.views.spend import Charge, charges
@@ -33,6 +33,7 @@ __all__ = [
     "charges",
     "messages",
     "messages_of",
+    "place",
     "profiles",
     "read",
 ]

@@ -42,13 +42,14 @@ class Message(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def messages(events: Iterable[Event]) -> list[Message]:
-    """Reads a whole session. An input stands where a turn took it, and those that still wait come last."""
-
-    def place(record: Record) -> float:
-        return record.seq if isinstance(record, Request) else record.end_seq or float("inf")
-
+    """Reads a whole session."""
     said = sorted((record for record in read(events) if isinstance(record, Input | Request | Turn)), key=place)
     return [message for record in said for message in messages_of(record) if message.status != "withdrawn"]
+
+
+def place(record: Record) -> float:
+    """Orders the conversation. An input stands where a turn took it, and those that still wait come last."""
+    return record.seq if isinstance(record, Request) else record.end_seq or float("inf")
 
 
 def messages_of(record: Record) -> list[Message]:
