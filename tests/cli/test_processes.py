@@ -43,6 +43,7 @@ def test_sigterm_leaves_no_result_and_the_turn_is_finished_under_its_own_flags(s
     child.terminate()
     out, err = child.communicate(timeout=20)
     assert (child.returncode, '"type":"result"' in out, "turnlog resume s" in err) == (143, False, True)
+    assert cli("resume", "s").out == "One.\n"
     assert cli("-p", "two", "-r", "s").out == "Two.\n"
     assert [path.name for path in tmp_path.iterdir()] == ["old"]
 
