@@ -104,10 +104,12 @@ def _verify_file(
     from turnlog.events.errors import Refused
 
     with reading(args.what) as file:
-        first = file.readline()
-        if not first.removeprefix(codecs.BOM_UTF8).startswith(b"old "):
+        opening = [file.readline()]
+        while opening[-1] and not opening[-1].removeprefix(codecs.BOM_UTF8).strip():
+            opening.append(file.readline())
+        if not (first := opening[-1].removeprefix(codecs.BOM_UTF8).lstrip()).startswith(b"old "):
             verdicts = audit.verify_export(
-                chain([first], file), anchors=anchors, checkpoint=checkpoint, public_key=args.public_key, progress=meter
+                chain(opening, file), anchors=anchors, checkpoint=checkpoint, public_key=args.public_key, progress=meter
             )
             if args.public_key is None and b'"proof"' in first:
                 note("The export carries a proof, which is checked only with --public-key.")
