@@ -4,6 +4,7 @@ Packing changes nothing that a reader sees, so any process may do it, and one th
 """
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -21,7 +22,7 @@ REST_S = 1.0  # less than that waits this long
 _CLOSING_BYTES = 16 << 10  # less than this is not worth a commit on the way out, and is left to the next process
 _SMALL_RUN_BYTES = 12 << 10  # a packed run below this is packed again with what follows it
 _READ_RECORDS = 2048
-_COMMIT_BYTES = 1 << 20  # writers wait for each commit
+_COMMIT_BYTES, _COMMIT_SESSIONS = 1 << 20, 64  # writers wait for each commit
 
 
 class _Packed(NamedTuple):
@@ -40,6 +41,7 @@ class Packer:
         self._due: set[str] = set()
         self._due_bytes = 0
         self._closed = False
+        self._stop_at = float("inf")
         self.paused = threading.Lock()  # hold it to keep the thread away from the database
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
@@ -64,8 +66,9 @@ class Packer:
                     self._thread.start()
 
     def close(self) -> None:
+        """Pack what is due, for a second at most."""
         with self._changed:
-            self._closed = True
+            self._closed, self._stop_at = True, time.monotonic() + REST_S
             self._changed.notify()
         if self._thread:
             self._thread.join(10 * REST_S)
@@ -87,14 +90,14 @@ class Packer:
         """Pack these sessions' hot runs now, or every session's."""
         names = self._transact(lambda tables: tables.hot_sessions(), False) if sessions is None else sessions
         waiting, ready, size = sorted(names, reverse=True), list[_Packed](), 0
-        while waiting:
+        while waiting and time.monotonic() < self._stop_at:
             more = False
             if packed := self._prepare(waiting.pop()):
                 ready.append(packed)
                 size += sum(len(run.envelopes) + len(run.contents) for run in packed.runs)
                 if more := packed.runs[-1].last >= packed.first_hot + _READ_RECORDS:
                     waiting.append(packed.session)
-            if ready and (more or size >= _COMMIT_BYTES or not waiting):
+            if ready and (more or size >= _COMMIT_BYTES or len(ready) >= _COMMIT_SESSIONS or not waiting):
                 self._transact(partial(_swap, ready), True)
                 ready, size = [], 0
 
