@@ -15,7 +15,10 @@ def pytest_configure():
 def sealed_environment(monkeypatch, tmp_path_factory):
     """No test sees the machine's keys, endpoints, proxies or settings."""
     for name in list(os.environ):
-        if name.startswith(("ANTHROPIC_", "CLAUDE", "TURNLOG_", "XDG_", "AWS_", "GOOGLE_")) or "proxy" in name.lower():
+        if (
+            name.startswith(("ANTHROPIC_", "CLAUDE", "TURNLOG_", "XDG_", "AWS_", "GOOGLE_", "OTEL_"))
+            or "proxy" in name.lower()
+        ):
             monkeypatch.delenv(name)
     for name in ("MAX_THINKING_TOKENS", "DISABLE_PROMPT_CACHING", "CLOUD_ML_REGION"):
         monkeypatch.delenv(name, raising=False)

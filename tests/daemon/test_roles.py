@@ -34,6 +34,8 @@ ENTRIES = {
     "GET /metrics": Entry("auditor", whole_store=True),
     "GET /v1/sessions": Entry("user auditor"),
     "GET /v1/costs": Entry("user auditor"),
+    "GET /v1/budgets": Entry("auditor"),
+    "PUT /v1/budgets": Entry("", {"label": "tenant", "usd": 50}, whole_store=True),
     "GET /v1/events": Entry("auditor"),
     "GET /v1/approvals": Entry("user approver auditor"),
     "POST /v1/query": Entry("auditor", {"sql": "FROM sessions", "session": "ID"}),

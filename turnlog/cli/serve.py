@@ -77,14 +77,20 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
     from turnlog.actors import logs
     from turnlog.daemon import create_app, server
     from turnlog.daemon.checkpoints import EVERY_S, Checkpoints
+    from turnlog.tracing import environment
 
     host, port = listener.getsockname()[:2]
     _check_tokens(host)
     every_s = EVERY_S if args.checkpoint_every is None else args.checkpoint_every
     checkpoints = None if args.signing_key is None else Checkpoints(args.signing_key, args.checkpoints, every_s)
+    provider = environment.provider_from_environment()
     async with AsyncExitStack() as stack:
+        if provider:
+            stack.callback(provider.shutdown)  # it sends what is left, once the engine has closed
         engine = await load_app(args.app, args.store, stack) if args.app else _engine_from_flags(args.store, options)
         stack.push_async_callback(engine.aclose, args.grace)
+        if provider and engine.tracer.provider is None:  # the application's own comes first
+            environment.make_global(provider)
         await engine.awarm_up()
         runner = None
         if args.temporal is not None:

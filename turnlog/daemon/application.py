@@ -6,6 +6,7 @@ import secrets
 from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager, suppress
 
+from starlette.datastructures import Headers
 from starlette.routing import Router
 from starlette.types import Receive, Scope, Send
 
@@ -57,7 +58,8 @@ class Daemon:
             return await self._lifespan(scope, receive, send)
         if not self._started:
             await self.start()
-        return await self._http(scope, receive, send)
+        with self._routes.engine.tracer.joining(Headers(scope=scope)):
+            return await self._http(scope, receive, send)
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:

@@ -13,7 +13,7 @@ from turnlog.audit.deletion import Deleted
 from turnlog.audit.holds import Guard, Hold
 from turnlog.audit.timing import Profile
 from turnlog.audit.verification import Verdict
-from turnlog.daemon import feed, holds, listing, openapi, page, queries, shapes
+from turnlog.daemon import budgets, feed, holds, listing, openapi, page, queries, shapes
 from turnlog.daemon.access import access_of
 from turnlog.daemon.endpoints import ENDPOINTS, endpoint
 from turnlog.daemon.grants import Grants
@@ -139,6 +139,17 @@ class Routes:
     async def list_events(self, request: Request, query: feed.FeedQuery) -> feed.Events:
         """Every session's events after a cursor, each once and in its session's order."""
         return await self.read(feed.page, self.engine.log, query, access_of(request).scope)
+
+    @endpoint("GET", "/v1/budgets", budgets.BudgetReport, query=shapes.LabelQuery, fails=(422,), roles=("auditor",),
+              scoped=True)  # fmt: skip
+    async def read_budgets(self, request: Request, query: shapes.LabelQuery) -> budgets.BudgetReport:
+        """The budgets, and what has been spent of each."""
+        return await self.slowly(budgets.report, self.engine.budgets, query, access_of(request))
+
+    @endpoint("PUT", "/v1/budgets", budgets.Restarted, body=budgets.BudgetChange, fails=(422,))
+    async def change_budget(self, request: Request, body: budgets.BudgetChange) -> budgets.Restarted:
+        """Set or remove a budget, and restart the turns that it makes room for."""
+        return await self.slowly(budgets.change, self.engine.budgets, body, access_of(request).by)
 
     @endpoint("GET", "/v1/costs", shapes.Costs, query=shapes.CostsQuery, fails=(409,), roles=_READERS, scoped=True)
     async def list_costs(self, request: Request, query: shapes.CostsQuery) -> shapes.Costs:

@@ -27,10 +27,17 @@ def provider_from_environment() -> "TracerProvider | None":
 
     named = "service.name" in OTELResourceDetector().detect().attributes
     resource = Resource.create({} if named else {"service.name": "turnlog", "service.version": __version__})
-    provider = TracerProvider(resource=resource)  # it sends what is left when the process exits
+    provider = TracerProvider(resource=resource)
     for exporter in exporters:
         provider.add_span_processor(BatchSpanProcessor(exporter))
     return provider
+
+
+def make_global(provider: "TracerProvider") -> None:
+    """Sets the global provider, so that the spans that tools make are exported too."""
+    from opentelemetry import trace
+
+    trace.set_tracer_provider(provider)
 
 
 def _exporter(name: str) -> Any:

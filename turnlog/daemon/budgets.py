@@ -1,0 +1,41 @@
+"""Reads and changes budgets for a client."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from turnlog.budgets import Budgets
+from turnlog.daemon.access import Access
+from turnlog.daemon.shapes import LabelQuery
+from turnlog.events.budgets import USD_MAX, Balance, Budget, Period
+
+
+class BudgetReport(msgspec.Struct, frozen=True):
+    budgets: Annotated[list[Budget], Meta(description="Those for every value of a label, unless labels were chosen.")]
+    balances: list[Balance]
+
+
+class BudgetChange(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    label: str
+    usd: Annotated[float, Meta(ge=0, le=USD_MAX, description="Null removes the budget.")] | None
+    per: Period = "day"
+    value: Annotated[str | None, Meta(description="One value of the label; by default, each of them.")] = None
+
+
+class Restarted(msgspec.Struct, frozen=True):
+    restarted: Annotated[list[str], Meta(description="The parked sessions that may now go on.")]
+
+
+def report(budgets: Budgets, query: LabelQuery, access: Access) -> BudgetReport:
+    """A principal with labels sees only their balances, since any other label's covers sessions beyond its reach."""
+    labels = access.narrowed(query.labels)
+    if labels:
+        return BudgetReport([], budgets.balances(access.scope or labels))
+    return BudgetReport(budgets.defaults(), budgets.balances())
+
+
+def change(budgets: Budgets, asked: BudgetChange, by: str) -> Restarted:
+    if asked.usd is None:
+        return Restarted(budgets.remove(asked.label, asked.per, asked.value, by=by))
+    return Restarted(budgets.set(Budget(asked.label, asked.usd, asked.per, asked.value), by=by))
