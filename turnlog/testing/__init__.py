@@ -28,12 +28,14 @@ if TYPE_CHECKING:
     from turnlog.testing.simulator import Agent as Agent
     from turnlog.testing.simulator import History as History
     from turnlog.testing.simulator import simulate as simulate
+    from turnlog.testing.stateful import EngineMachine as EngineMachine
 
 # Each name is imported on first use, so that using one part never needs another's dependencies.
 _EXPORTS = {
     "Agent": "simulator",
     "CrashTestFailed": "crashes",
     "crash_test": "crashes",
+    "EngineMachine": "stateful",
     "History": "simulator",
     "check_invariants": "invariants",
     "RecordingMismatch": "recorded",

@@ -69,13 +69,7 @@ def crash_test(
     repeat_unknown: the model makes a call again when a crash has left its outcome unknown, as a real one may.
     """
     __tracebackhide__ = True
-    from anthropic import Anthropic
-
-    with (
-        ScriptedAPI(_Model(script, repeat_unknown), keep=False) as api,
-        # A blocking client belongs to no event loop, so every engine can use this one.
-        Anthropic(base_url=api.url, api_key=api.env["ANTHROPIC_API_KEY"]) as client,
-    ):
+    with ScriptedAPI(ScriptedModel(script, repeat_unknown), keep=False) as api, api.blocking_client() as client:
         said = [inputs] if isinstance(inputs, str) else list(inputs)
         if not said:
             raise ConfigError("inputs is empty, so there is no run to crash")
@@ -84,7 +78,7 @@ def crash_test(
         return [point for point in points if scenario.cut(point)]
 
 
-class _Model:
+class ScriptedModel:
     """Answers by the conversation so far, since a request that a crash has lost is made again."""
 
     def __init__(self, script: Sequence[Answer | Responder] | Responder, repeats: bool) -> None:

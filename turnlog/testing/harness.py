@@ -17,12 +17,15 @@ from dataclasses import replace
 from types import FrameType
 from typing import Any, Literal, NamedTuple
 
+import msgspec
+
 from turnlog.actors import logs
 from turnlog.actors.executor.tool import Tool
 from turnlog.actors.resources import SessionResources
 from turnlog.engine import Engine, dormant
 from turnlog.events.chain import decode_envelope
 from turnlog.events.errors import ConfigError
+from turnlog.events.settings import ToolSpec
 from turnlog.events.types import Event
 from turnlog.store import Backend, Batch, Head, Log, StoreError, open_log
 from turnlog.tools.functions import FunctionTool
@@ -54,6 +57,7 @@ class Harness:
     def __init__(self, make_engine: Callable[..., Engine], store: str | os.PathLike[str], **options: Any) -> None:
         self.crashes_at: Callable[[Sequence[Point]], bool] | None = None  # it gets all the names of one moment
         self.cuts_lines = False
+        self.revisions: Counter[str] = Counter()  # by tool: added to its version, as a deployment would
         self.crashed = False
         self._make_engine, self._store, self._options = make_engine, store, options
         self._seen: Counter[tuple[str, str]] = Counter()
@@ -63,9 +67,10 @@ class Harness:
 
     def restart(self) -> None:
         """Crash the engine if it has not crashed, and start the next."""
+        self.crashes_at = None if self.crashed else self.crashes_at  # a crash that has yet to come stays due
         self.crashed = True
         self.close()
-        self.crashed, self.crashes_at = False, None
+        self.crashed = False
         self.engine = self._start()
 
     def close(self) -> None:
@@ -93,14 +98,20 @@ class Harness:
 
         def watched(resources: SessionResources) -> SessionResources:
             tools = {name: self._watched(tool) for name, tool in resources.tools.items()}
+            config = msgspec.structs.replace(resources.config, tools=tuple(map(self._revised, resources.config.tools)))
             derive = resources.for_subagent
-            return replace(resources, tools=tools, for_subagent=derive and (lambda *args: watched(derive(*args))))
+            for_subagent = derive and (lambda *args: watched(derive(*args)))
+            return replace(resources, config=config, tools=tools, for_subagent=for_subagent)
 
         async def instrumented(*args: Any, **kwargs: Any) -> SessionResources:
             return watched(await resolve(*args, **kwargs))
 
         engine.resolver.resolve = instrumented  # type: ignore[method-assign]
         return engine
+
+    def _revised(self, spec: ToolSpec) -> ToolSpec:
+        revision = self.revisions[spec.name]
+        return msgspec.structs.replace(spec, version=f"{spec.version}+{revision}") if revision else spec
 
     def reach(self, when: Literal["before", "after", "in"], names: Sequence[str]) -> bool:
         """Counts a moment of the run, and says whether the engine has crashed, now or earlier."""

@@ -29,7 +29,7 @@ from turnlog.testing.server.shapes import JSON
 from turnlog.testing.server.validation import REQUEST_BYTES_MAX, check_shared_window, check_window, too_large, validate
 
 if TYPE_CHECKING:
-    from anthropic import AsyncAnthropic
+    from anthropic import Anthropic, AsyncAnthropic
 
 Responder: TypeAlias = "Callable[[Request], Answer]"
 Script: TypeAlias = "Sequence[Answer | Responder] | Answer | Responder"
@@ -128,6 +128,12 @@ class ScriptedAPI:
         from anthropic import AsyncAnthropic
 
         return AsyncAnthropic(**{"base_url": self.url, "api_key": API_KEY, "max_retries": 0, **options})
+
+    def blocking_client(self) -> Anthropic:
+        """A blocking SDK client. It belongs to no event loop, so one engine after another can use it."""
+        from anthropic import Anthropic
+
+        return Anthropic(base_url=self.url, api_key=API_KEY, max_retries=0)
 
     def add(self, *replies: Answer | Responder) -> None:
         """Append to the main script."""
