@@ -8,6 +8,7 @@ import pytest
 
 from turnlog import ConfigError, Deny, Hook, ToolContext, tool, views
 from turnlog import events as ev
+from turnlog.events import prompts
 from turnlog.events.settings import ToolSpec
 from turnlog.testing import Agent, check_invariants, simulate
 from turnlog.testing.simulator import SimulationFailed
@@ -60,7 +61,8 @@ def test_an_engines_approver_hooks_and_chosen_tools_really_run(make_engine):
     hooks = {"PostToolUse": [Hook(scrub, matcher="look")], "SessionStart": [note], "SessionEnd": [note]}
     engine = make_engine(tools=[look, refund], hooks=hooks, approver=lambda _: Deny("Too much."), max_turns=9)
     agent = Agent.of(engine, run=[look], labels={"tenant": "acme"}, inputs={"refund": [{"cents": 101, "why": "late"}]})
-    assert {call.result.text for call in calls(agent, "look") if call.outcome == "ok"} == {"A card of acme: ****."}
+    results = {call.result.text for call in calls(agent, "look") if call.outcome == "ok"}
+    assert results - {prompts.withheld("ok")} == {"A card of acme: ****."}
     assert seen["SessionEnd"] == len(SEEDS) and seen["SessionStart"]
     assert any(call.denied_by == "approver" and "Too much." in call.result.text for call in calls(agent))
 

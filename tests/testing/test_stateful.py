@@ -1,4 +1,4 @@
-"""The state machine, on turnlog itself and on a tool that is unsound. MACHINE_RUNS sets a longer search."""
+"""The state machine, on turnlog itself and on a tool that is unsound. MACHINE_RUNS=N searches at random."""
 
 import os
 from collections import Counter
@@ -11,7 +11,13 @@ from turnlog import Defer, Engine, Hook, ToolContext, tool, views
 from turnlog.testing import EngineMachine
 
 RUNS = int(os.environ.get("MACHINE_RUNS", "0"))
-QUIET = settings(deadline=None, database=None, derandomize=True, suppress_health_check=list(HealthCheck))
+QUIET = settings(
+    phases=[Phase.generate, Phase.shrink],
+    deadline=None,
+    database=None,
+    derandomize=True,
+    suppress_health_check=list(HealthCheck),
+)
 
 
 class Shop(EngineMachine):
@@ -66,9 +72,11 @@ class Shop(EngineMachine):
         assert not [call for call in calls if call.result and "AssertionError" in call.result.text]
 
 
+@pytest.mark.machine
+@pytest.mark.timeout(0 if RUNS else 900)
 def test_turnlog_holds_under_the_machine():
-    search = {"max_examples": RUNS, "derandomize": False, "stateful_step_count": 40} if RUNS else {}
-    run_state_machine_as_test(Shop, settings=settings(QUIET, **{"max_examples": 6, "stateful_step_count": 15} | search))
+    search = settings(QUIET, max_examples=RUNS or 60, derandomize=not RUNS, stateful_step_count=30)
+    run_state_machine_as_test(Shop, settings=search)
 
 
 def test_each_rule_has_its_effect():
@@ -85,7 +93,6 @@ def test_each_rule_has_its_effect():
         shop.advance_clock(3601)
         shop.interrupt("b")
         shop.redact("message-0001")
-        shop.logs_are_sound()
         told = {id: shop.session(id).messages() for id in shop.ids}
         events = {id: [event.type for event in shop.session(id).events()] for id in shop.ids}
         assert [call.status for message in told["a"] for call in message.calls] == ["ok", "invalid", "ok"]
@@ -118,14 +125,12 @@ class Unsound(EngineMachine):
 
 
 @pytest.mark.machine
+@pytest.mark.timeout(900)
 def test_a_failure_shrinks_to_a_short_transcript():
     with pytest.raises(AssertionError, match="paid twice") as failure:
-        phases = [Phase.generate, Phase.shrink]
-        run_state_machine_as_test(
-            Unsound, settings=settings(QUIET, max_examples=500, stateful_step_count=8, phases=phases)
-        )
+        run_state_machine_as_test(Unsound, settings=settings(QUIET, max_examples=500, stateful_step_count=8))
     steps = [line for line in "\n".join(failure.value.__notes__).splitlines() if line.startswith("state.")]
-    assert [step for step in steps if "logs_are_sound" not in step and "twice" not in step] == [
+    assert [step for step in steps if "twice" not in step] == [
         "state.crash(event='tool_finished', when='before')",
         "state.send(calls=[[('pay', {})]], session='a', when='next')",
         "state.teardown()",

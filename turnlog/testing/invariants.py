@@ -8,7 +8,7 @@ from turnlog.events.errors import ContentUnavailable
 from turnlog.events.invariants import Violation
 from turnlog.events.reducer import fold, reduce
 from turnlog.events.state import State
-from turnlog.events.types import Event, ModelRequested
+from turnlog.events.types import ContentErased, Event, ModelRequested
 from turnlog.store import snapshots
 from turnlog.testing.server.validation import refusal
 
@@ -28,10 +28,11 @@ def _holds(events: Iterable[Event], *kinds: type[invariants.Invariant]) -> None:
 
 
 def requests_are_valid(events: Iterable[Event]) -> None:
-    """By the test server's rules, which share no code with the engine."""
-    renderer = render.Renderer()
+    """By the test server's rules, which share no code with the engine. A request that was redacted is passed over."""
+    events, renderer = list(events), render.Renderer()
+    redacted = [range(min(e.erased), e.seq) for e in events if isinstance(e, ContentErased) and e.erased]
     for before, event, _ in steps(events):
-        if isinstance(event, ModelRequested):
+        if isinstance(event, ModelRequested) and not any(event.seq in span for span in redacted):
             try:
                 body, _digest = renderer.render(before, event)
             except ContentUnavailable:  # it has been redacted since

@@ -33,7 +33,7 @@ from turnlog.tools.functions import FunctionTool
 
 # isort: split
 from hypothesis import strategies as st  # by now, `arguments` has said what to install if it is missing
-from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
+from hypothesis.stateful import RuleBasedStateMachine, precondition, rule
 
 START = 1_800_000_000.0
 SETTLE_S = 60.0
@@ -82,6 +82,7 @@ class EngineMachine(RuleBasedStateMachine):
         self._stalled = threading.Event()
         self._stall: str | None = None
         self._said = 0
+        self._pending: dict[str, Sequence[Pending]] = {}
         self._acknowledged: dict[str, str] = {}  # from a message's key to its session
         self._redacted: set[str] = set()
         self._checked: dict[str, bytes] = {}  # by session: its head when it was last checked
@@ -102,7 +103,7 @@ class EngineMachine(RuleBasedStateMachine):
 
     @contextmanager
     def acting(self) -> Iterator[None]:
-        """Wrap what a rule does to the engine. After it, any crash has been recovered from, and all is at rest."""
+        """Wrap what a rule does to the engine. It then recovers from any crash, waits, and checks the logs."""
         try:
             yield
         except TurnlogError:
@@ -111,10 +112,12 @@ class EngineMachine(RuleBasedStateMachine):
         self.now += 1
         while not self._settle():
             self._harness.restart()
+        self._pending = {id: self.session(id).pending for id in self.ids}
+        self._check_logs()
 
     def waiting(self, *kinds: str) -> dict[str, Pending]:
         """Names each question that waits, such as "a 0 refund": its session, its place there, and its tool."""
-        asked = ((id, place, one) for id in self.ids for place, one in enumerate(self.session(id).pending))
+        asked = ((id, place, one) for id, pending in self._pending.items() for place, one in enumerate(pending))
         return {f"{id} {place} {one.tool}": one for id, place, one in asked if one.kind in kinds}
 
     # Rules
@@ -206,10 +209,9 @@ class EngineMachine(RuleBasedStateMachine):
             audit.redact(self.engine.log, self._acknowledged[text], text, by="auditor", clock=lambda: self.now)
             self._redacted.add(text)
 
-    # Invariants
+    # What must hold after every step
 
-    @invariant()
-    def logs_are_sound(self) -> None:
+    def _check_logs(self) -> None:
         """Each passes the invariants, verifies, replays, has all that was acknowledged, and nothing redacted."""
         log = self.engine.log
         for id in self.ids:

@@ -108,7 +108,7 @@ class Model:
     def _call(self, agent: Agent) -> Json:
         random = self._random
         name = random.choice(agent.specs).name if agent.specs and random.random() > 0.03 else "imagined"
-        input = random.choice(agent.inputs.get(name) or [{"n": 1}, {"n": 2}])
+        input = random.choice(agent.arguments.get(name) or [{"n": 1}, {"n": 2}])
         return {"type": "tool_use", "id": self._id("toolu"), "name": name, "input": input}
 
     def _id(self, prefix: str) -> str:

@@ -8,19 +8,22 @@ from random import Random
 
 from turnlog.actors.handle import Receipt
 from turnlog.actors.runtime import messages as msg
+from turnlog.audit.formatting import format_event
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block, result_block, text_block
 from turnlog.events.content import Content, contents_of, map_content
 from turnlog.events.errors import EngineClosed, Refused
 from turnlog.events.invariants import Violation
 from turnlog.events.machine import Entry
-from turnlog.events.settings import Config
+from turnlog.events.rules import hooks
+from turnlog.events.settings import Config, HookPoint
 from turnlog.events.state import State
 from turnlog.store import SessionBusy, StoreError
 from turnlog.testing.simulator.agent import Agent, draw, redeployed
 from turnlog.testing.simulator.model import Model
 from turnlog.testing.simulator.process import Process
 from turnlog.testing.simulator.store import SessionLog, Store
+from turnlog.testing.simulator.user_code import RealWorkers, UserCode
 from turnlog.testing.simulator.workers import Outcome, Steps, Workers, image
 
 SESSION = "simulated"
@@ -47,12 +50,17 @@ class History:
 
 def simulate(seed: int, agent: Agent | None = None, *, moves: int | None = None) -> History:
     """The same seed gives the same events. Without an agent, one is drawn, and may be another after a crash."""
+    if agent:
+        _ = agent.arguments  # a schema that nothing can be drawn from is no failure of the seed's
     simulation = _Simulation(seed, agent)
     try:
         return simulation.run(moves)
     except Exception as error:
-        last = "\n".join(f"  {entry.event!r:.300}" for entry in simulation.store.log(SESSION).entries[-12:])
+        events = [entry.event for entry in simulation.store.log(SESSION).entries[-12:]]
+        last = "\n".join(f"{event.seq:>5}  {event.type}  {format_event(event, 80)}" for event in events)
         raise SimulationFailed(f"seed {seed}: {type(error).__name__}: {error}\nThe last events:\n{last}") from error
+    finally:
+        simulation.close()
 
 
 class _Simulation:
@@ -66,6 +74,7 @@ class _Simulation:
         self._config: tuple[Agent, Config] | None = None
         self._model = Model(self.random, self.random.choice((None, None, None, 2500)))
         self._workers: dict[str, Workers] = {}
+        self._code = UserCode(self._agent, self.store, lambda: self.now) if self._agent.has_code else None
         self._processes = [Process(self) for _ in range(self.random.choice((1, 2)))]
         self._acknowledged: list[tuple[SessionLog, str]] = []  # inputs, each by its mark
         self._inputs = 0
@@ -87,30 +96,49 @@ class _Simulation:
 
     def _workers_of(self, session: str) -> Workers:
         if session not in self._workers:
-            self._workers[session] = Workers(self.random, self._model, lambda: self.store.logs[session].state)
+            parts = (self.random, self._model, lambda: self.store.logs[session].state)
+            self._workers[session] = RealWorkers(*parts, self._code) if self._code else Workers(*parts)
         return self._workers[session]
+
+    def close(self) -> None:
+        if self._code:
+            self._code.close()
 
     # The run
 
     def run(self, moves: int | None) -> History:
         log = self.store.log(SESSION)
-        self._processes[0].submit(SESSION, create=True, labels={"tenant": "simulated"})
+        self._processes[0].submit(SESSION, create=True, labels=dict(self._agent.labels))
         self._finish_io()
+        self._fire("SessionStart", "source", "startup")
         self._storm(self.random.choice((20, 50, 120)) if moves is None else moves)
         self._crash_rate = self.commit_fault_rate = self._model.fault_rate = self._model.call_rate = 0.0
+        self._calm()
+        if self._fire("SessionEnd", "reason", "other"):
+            self._calm()
+        self._check_at_rest()
+        events, *forks = (tuple(entry.event for entry in each.entries) for each in self.store.logs.values())
+        return History(self.seed, events, log.state, self._workers_of(SESSION).effects, tuple(forks))
+
+    def _fire(self, point: HookPoint, name: str, value: str) -> bool:
+        """Asks for the real hooks that an engine fires when it begins or ends its use of a session, if it has any."""
+        state = self.store.log(SESSION).state
+        requests = hooks.fire(state, point, value, lambda: {name: value}) if self._agent.runs_hooks else ()
+        if requests:
+            self._processes[0].submit(SESSION, *requests)
+            self._finish_io()
+        return bool(requests)
+
+    def _calm(self) -> None:
         for _ in range(CALM_MOVES_MAX):
             for each in self.store.logs.values():
                 for schedule in () if each.inbox or self._processes_are_busy() else each.state.schedules:
                     self._deliver(each, ev.ScheduleCancelled(name=schedule.name))
             if self._is_at_rest():
-                break
+                return
             self._move_on()
             self._finish_io()
-        else:
-            raise Violation(log.state.seq, "the session never came to rest")
-        self._check_at_rest()
-        events, *forks = (tuple(entry.event for entry in each.entries) for each in self.store.logs.values())
-        return History(self.seed, events, log.state, self._workers_of(SESSION).effects, tuple(forks))
+        raise Violation(self.store.log(SESSION).state.seq, "the session never came to rest")
 
     def _storm(self, moves: int) -> None:
         random, model = self.random, self._model
@@ -247,7 +275,9 @@ class _Simulation:
     def _answer(self, log: SessionLog) -> None:
         random = self.random
         id = random.choice([request.id for request in log.state.pending] or ["stale"])
-        changed = Content.of({"n": 4}) if random.random() < 0.2 else None
+        asked = log.state.approval(id)
+        inputs = self._agent.arguments.get(asked.request.tool) if asked else None
+        changed = Content.of(random.choice(inputs) if inputs else {"n": 4}) if random.random() < 0.2 else None
         verdict = ev.ApprovalAnswered(
             id=id, behavior=random.choice(("allow", "allow", "deny")), by="user", input=changed
         )

@@ -28,6 +28,7 @@ Steps = Iterator[Outcome]
 class Workers:
     def __init__(self, random: Random, model: Model, committed: Callable[[], State]) -> None:
         self.effects: Counter[int] = Counter()  # by call: how often it has changed the world
+        self.deferring = DEFERRING
         self._random, self._model, self._committed = random, model, committed
         self._child_steps: Counter[int] = Counter()
 
@@ -56,7 +57,7 @@ class Workers:
                 return self._model.failed(event, "cancelled")
             case ev.ToolStarted() | ev.ReconcileRequested():
                 harmless = isinstance(event, ev.ToolStarted) and event.read_only
-                return self._finished(_call(entry.state, event.call), "cancelled" if harmless else "unknown")
+                return self._finished(call_of(entry.state, event.call), "cancelled" if harmless else "unknown")
             case ev.TaskStarted():
                 return ev.TaskFinished(call=event.call, outcome="unknown", notice=notice("Stopped."))
             case ev.HookRequested(held=held) if held:
@@ -64,7 +65,7 @@ class Workers:
         return None
 
     def _run(self, state: State, event: ev.ToolStarted | ev.TaskStarted) -> Steps:
-        random, call = self._random, _call(state, event.call)
+        random, call = self._random, call_of(state, event.call)
         spec = state.spec(call)
         if isinstance(event, ev.ToolStarted) and spec and spec.name in ("Bash", "Agent") and random.random() < 0.3:
             yield self._finished(call, "ok", detached=not state.open_turn.stopping)
@@ -78,8 +79,10 @@ class Workers:
         if spec and not spec.repeatable:
             self.effects[call.number] += 1
             yield None
-        if isinstance(event, ev.ToolStarted) and spec and spec.name in DEFERRING and random.random() < 0.6:
-            yield ev.CallDeferred(call=call.number, kind=DEFERRING[spec.name], timeout_s=random.choice((0.0, 30.0)))
+        if isinstance(event, ev.ToolStarted) and spec and spec.name in self.deferring and random.random() < 0.6:
+            yield ev.CallDeferred(
+                call=call.number, kind=self.deferring[spec.name], timeout_s=random.choice((0.0, 30.0))
+            )
         elif isinstance(event, ev.TaskStarted):
             yield ev.TaskFinished(call=call.number, outcome="ok", notice=notice("It finished.", "task"))
         else:
@@ -131,7 +134,7 @@ class Workers:
             case ev.CheckRequested():
                 return ev.CallChecked(call=event.call, reach=Content.of(Reach()))
             case ev.ReconcileRequested() if self.effects[event.call]:
-                return self._finished(_call(state, event.call), "ok")
+                return self._finished(call_of(state, event.call), "ok")
             case ev.ReconcileRequested():
                 return ev.CallReopened(call=event.call, why="not_applied")
             case ev.ResultAccepted():
@@ -163,7 +166,7 @@ class Workers:
 
     def _held(self, state: State, ending: ev.ToolFinished | ev.TaskFinished) -> ev.Event:
         """Ask for the hooks that must see the output first, if there are any."""
-        call = _call(state, ending.call)
+        call = call_of(state, ending.call)
         due = hooks.after_output(state, call.block.name, ending.outcome)
         if not due or (isinstance(ending, ev.TaskFinished) and call.block.name != "Bash"):
             return ending
@@ -189,7 +192,7 @@ class Workers:
         )
 
 
-def _call(state: State, number: int) -> Call:
+def call_of(state: State, number: int) -> Call:
     task = state.task(number)
     call = task.call if task else state.call(number)
     assert call is not None
