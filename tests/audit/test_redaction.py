@@ -197,7 +197,7 @@ def test_a_text_in_an_envelope_is_reported(api, engine, log, store):
     api.add("Hello.")
     engine.session("s").run(f"I am {SECRET}", key=SECRET)
     engine.close()
-    log.post("s", messages.received("Later.", by=SECRET))
+    log.post("s", messages.received("Later.", key=SECRET))
     status, out, err = turnlog(store, "redact", "s", "--text", SECRET)
     assert (
         status == 1
