@@ -247,6 +247,7 @@ def test_the_commands_take_files_as_people_save_them(api, engine, note, store, t
 
     signing = ("checkpoint", "--signing-key", tmp_path / "own.key")
     public = ("--public-key", saved("own.pub", "keygen", "--signing", tmp_path / "own.key"))
+    assert turnlog(store, "keygen", "--public", tmp_path / "own.key")[1].strip() in public[1].read_text("utf-8")
     first = saved("first", *signing)
     grow(api, engine)
     turnlog(store, "delete", "neighbour", "--by", "bob")

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from turnlog.audit.catalog import sessions as sessions
     from turnlog.audit.checkpoints.notes import CheckpointFailed as CheckpointFailed
     from turnlog.audit.checkpoints.notes import generate_signing_key as generate_signing_key
+    from turnlog.audit.checkpoints.notes import public_key as public_key
     from turnlog.audit.checkpoints.proofs import prove_consistency as prove_consistency
     from turnlog.audit.checkpoints.proofs import verify_consistency as verify_consistency
     from turnlog.audit.checkpoints.signing import checkpoint as checkpoint
@@ -70,7 +71,7 @@ _MODULES = {
     "anchors": ("Anchor", "heads", "parse_anchors"),
     "backups": ("backup",),
     "catalog": ("Listed", "sessions"),
-    "checkpoints.notes": ("CheckpointFailed", "generate_signing_key"),
+    "checkpoints.notes": ("CheckpointFailed", "generate_signing_key", "public_key"),
     "checkpoints.proofs": ("prove_consistency", "verify_consistency"),
     "checkpoints.signing": ("checkpoint",),
     "holds": ("Held", "Hold", "hold", "list_holds", "release_hold"),

@@ -36,11 +36,15 @@ def follow_command(args: argparse.Namespace) -> int:
 def keygen_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", help="a new file, outside the store")
     parser.add_argument("--signing", action="store_true", help="a key for checkpoints; its public key is printed")
+    parser.add_argument("--public", action="store_true", help="make none, and print this signing key's public key")
     parser.add_argument("--name", help="with --signing: heads each checkpoint, such as example.com/agents")
     parser.set_defaults(usage_error=parser.error)
 
 
 def keygen_command(args: argparse.Namespace) -> int:
+    if args.public:
+        print(audit.public_key(args.file))
+        return 0
     if args.signing:
         print(audit.generate_signing_key(args.file, args.name))
         note(f"Wrote a signing key to {args.file}. Keep it from those who can write to the store.")

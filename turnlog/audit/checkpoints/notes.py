@@ -98,6 +98,10 @@ def generate_signing_key(path: File, name: str | None = None) -> str:
     return str(key.public)
 
 
+def public_key(signing_key: File) -> str:
+    return str(SigningKey.read(signing_key).public)
+
+
 class Checkpoint(msgspec.Struct, frozen=True):
     origin: str
     size: int  # the number of checkpoints so far, with this one
