@@ -154,3 +154,19 @@ def test_a_calls_row_says_what_ran_and_who_decided_and_a_verdict_covers_subagent
         and browser.text(".proposal") == "The model proposed deploy --env prod"
     )
     assert "Verification failed" in browser.text(".verdict") and "s~2" in browser.text(".verdict")
+
+
+def test_the_comparison_shows_both_runs_as_text_and_marks_where_they_part(api, make_engine, browser, tmp_path):
+    engine = make_engine(tools=[tool(name="act")(lambda what: markup("result"))])
+    same = call("act", what="same")
+    api.add(same, call("act", what=markup("old")), markup("was"), same, call("act", what=markup("new")), markup("is"))
+    engine.session("s").run(markup("input"))
+    (page := tmp_path / "compared.html").write_text(audit.comparison_page(audit.compare(engine.log, "s", engine)))
+
+    browser.open(page.as_uri())
+    browser.open_everything()
+    recorded, now = browser.texts(".run")
+    assert markup("was") in recorded and markup("result") in recorded and markup("is") in now
+    assert [">old<" in text for text in browser.texts(".differs")] == [True, False]
+    assert markup("input") in browser.text(".said")
+    assert_all_is_text(browser)

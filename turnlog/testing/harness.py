@@ -170,7 +170,7 @@ class Harness:
                     raise Crash
             return on_line
 
-        def on_call(frame: FrameType, event: str, argument: object) -> Any:
+        def on_call(frame: FrameType, event: Any, argument: object) -> Any:
             if frame.f_code is code:
                 return frame.f_trace or on_line
             return earlier(frame, event, argument) if earlier else None

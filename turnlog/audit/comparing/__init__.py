@@ -15,11 +15,10 @@ import msgspec
 
 from turnlog.audit.comparing.recording import Recording
 from turnlog.audit.comparing.results import Compared, compared
-from turnlog.audit.comparing.trial import SharedBudget, Trial
+from turnlog.audit.comparing.trial import EnginePort, SharedBudget, Trial
 from turnlog.audit.history import check_root
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.reporting.pages import page
-from turnlog.engine import Engine
 from turnlog.events.errors import ConfigError, TurnlogError
 from turnlog.store import Log
 
@@ -31,7 +30,7 @@ PARALLEL_MAX = 64
 def compare(
     log: Log,
     sessions: str | Iterable[str],
-    engine: Engine,
+    engine: EnginePort,
     *,
     budget_usd: float | None = BUDGET_USD,
     parallel: int = PARALLEL,

@@ -106,7 +106,7 @@ def _usage(exchanges: Sequence[Exchange]) -> Usage:
 def _side(exchanges: Sequence[Exchange]) -> Side:
     calls = tuple(_action(call, call.number in one.approvals) for one in exchanges for call in one.calls)
     ended = exchanges[-1].turn.ended
-    return Side(calls=calls, answer=value_of(ended and ended.text) or "", ending=exchanges[-1].ending)
+    return Side(calls=calls, answer=value_of(ended.text if ended else None) or "", ending=exchanges[-1].ending)
 
 
 def _action(call: Call, asked: bool) -> Action:

@@ -4,10 +4,10 @@ import copy
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from dataclasses import replace as replace_fields
-from typing import Any, cast
+from typing import Any, Protocol, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -22,20 +22,31 @@ from turnlog.audit.comparing.recording import Exchange, Recording, exchanges
 from turnlog.audit.comparing.standins import StandIns
 from turnlog.config import private
 from turnlog.config.options import merged
-from turnlog.engine import Engine
+from turnlog.config.resolver import Resolver
 from turnlog.events import types as ev
 from turnlog.events.content import Json, copied
 from turnlog.events.errors import Refused, TurnlogError
+from turnlog.events.rules import hooks
 from turnlog.events.state import State
 from turnlog.events.usage import Usage
-from turnlog.lifecycle import LifecycleHooks
 from turnlog.store import Log, open_log
 from turnlog.store.temporary import temporary_log
 from turnlog.views import Call, Input, Reading, Record, Request
 from turnlog.views.records import value_of
 
+T = TypeVar("T")
 SPARE_STEPS = 10  # a turn may take twice its recorded steps and these, so a model that loops is stopped
 _FAILURES = ("api_error", "engine_error")
+
+
+class EnginePort(Protocol):
+    """The part of an `Engine` that a comparison borrows."""
+
+    ids: Callable[[], str]
+    resolver: Resolver
+    runtime: Runtime
+
+    def call(self, work: Coroutine[Any, Any, T]) -> T: ...
 
 
 class SharedBudget:
@@ -70,10 +81,10 @@ class SharedBudget:
 
 
 class Trial:
-    def __init__(self, engine: Engine, recording: Recording, options: Json, budget: SharedBudget, run_hooks: bool):
+    def __init__(self, engine: EnginePort, recording: Recording, options: Json, budget: SharedBudget, run_hooks: bool):
         self.problem = ""
         self._engine, self._recording, self._options, self._budget = engine, recording, options, budget
-        self._run_hooks, self._lifecycle = run_hooks, LifecycleHooks()
+        self._run_hooks = run_hooks
         self._stand_ins = StandIns(recording, self._steer)
         self._reading, self._records = Reading(), list[Record]()
         self._feed = Feed(only=(ev.TurnEnded,))
@@ -102,7 +113,8 @@ class Trial:
 
     async def _run(self, log: Log) -> None:
         engine, services = self._engine, Services(log, lambda: time.time() + self._offset_s)
-        services.secrets, services.user_code.loop = engine.secrets, engine.runtime.services.user_code.loop
+        theirs = engine.runtime.services
+        services.secrets, services.user_code.loop = theirs.secrets, theirs.user_code.loop
         model = cast(ModelClient, _Borrowed(engine.runtime.model))
         self._runtime = Runtime(services, self._resolve, model, engine.ids, lambda _: {})  # it has no schedules
         self._runtime.observers.append(self._observe)
@@ -153,7 +165,7 @@ class Trial:
     async def _submit(self, events: Events) -> None:
         """Returns when the session is idle or parked."""
         overrides = merged(await self._runtime.services.threads.run(self._own_options), self._options)
-        recording, opening = self._recording, [self._lifecycle.start]
+        recording, opening = self._recording, [] if self._state.seq else [_session_start]
         receipt = await self._runtime.submit(
             recording.session, [*opening, *events], overrides=overrides, create=True, labels=recording.labels
         )
@@ -212,6 +224,10 @@ class Trial:
                 elif isinstance(record, Request) and record.end_seq == event.seq:
                     for usage in record.usage:
                         self._budget.charge(usage)
+
+
+def _session_start(state: State) -> tuple[ev.Event, ...]:
+    return hooks.fire(state, "SessionStart", "startup", lambda: {"source": "startup"})
 
 
 def _first_word(input: Input) -> str:

@@ -180,6 +180,7 @@ class Process:
     def step_a_job(self) -> None:
         job = self._random.choice(self.jobs)
         session = job.entry.state.session
+        outcome: Outcome
         if job.cancelled and self._random.random() < 0.8:  # otherwise its own outcome wins the race
             outcome = self._world.cancelled(job.entry) or ()
         else:
