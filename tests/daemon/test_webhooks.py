@@ -2,7 +2,6 @@
 
 import base64
 import json
-import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -11,7 +10,7 @@ from daemon.serving import TOKEN, spawned
 from standardwebhooks import Webhook, WebhookVerificationError
 from support import eventually
 
-from turnlog import Budget, ConfigError, Defer, audit, open_log, tool
+from turnlog import Budget, ConfigError, Defer, audit, tool
 from turnlog.daemon import create_app
 from turnlog.testing import HTTPError, call
 

@@ -132,7 +132,9 @@ class Sender:
                 before, (webhooks, cursor) = cursor, await asyncio.to_thread(self._read, cursor)
                 for webhook in webhooks:
                     put = Put(self._name, webhook.cursor.encode(), saved)
-                    if not (await self._deliver(client, webhook, saved) and await asyncio.to_thread(backend.update, [put])):
+                    if not (
+                        await self._deliver(client, webhook, saved) and await asyncio.to_thread(backend.update, [put])
+                    ):
                         return
                     saved = put.value
                 if cursor == before:
@@ -159,7 +161,9 @@ class Sender:
             return None
         data = {"session": session, "seq": event.seq, "cursor": followed.cursor} | found[1]
         body = msgspec.json.encode({"type": found[0], "timestamp": _iso(event.at), "data": data})
-        return Webhook(f"msg_{backend.blind(f'{session} {event.seq} {event.at}')[:32]}", event.at, followed.cursor, body)
+        return Webhook(
+            f"msg_{backend.blind(f'{session} {event.seq} {event.at}')[:32]}", event.at, followed.cursor, body
+        )
 
     async def _deliver(self, client: httpx2.AsyncClient, webhook: Webhook, saved: bytes | None) -> bool:
         """Tries until the receiver takes it. False if another sender has taken over meanwhile."""
@@ -199,7 +203,11 @@ class Sender:
         except (httpx2.HTTPError, TimeoutError) as error:
             return type(error).__name__, 0.0
         asked = response.headers.get("retry-after", "")
-        return None if response.is_success else (f"status {response.status_code}", float(asked if asked.isdecimal() else 0))
+        return (
+            None
+            if response.is_success
+            else (f"status {response.status_code}", float(asked if asked.isdecimal() else 0))
+        )
 
 
 def _iso(at: float) -> str:
