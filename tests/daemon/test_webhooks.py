@@ -100,9 +100,9 @@ def test_history_imports_and_subagents_are_not_announced(api, start, receiver, m
         engine.session("old").run("Go")
     with make_engine(store=tmp_path / "other") as engine:
         engine.session("imported").run("Go")
-        (tmp_path / "s.jsonl").write_bytes(b"".join(audit.export(engine.log, "imported")))
+        exported = list(audit.export(engine.log, "imported"))
     daemon = start(tools=["Agent"], app=receiver.app)
-    audit.import_log(daemon.engine.log, tmp_path / "s.jsonl")
+    audit.import_session(daemon.engine.log, exported)
     daemon.say("new")
     assert outline(receiver.taken(1)) == [("turn.ended", "new")]
     assert daemon.until("new")["result"]["text"] == "Done." and json.loads(receiver.tries[0][1])["data"]["turn"] == 1

@@ -7,6 +7,7 @@ order, and after a crash may get the last one again, with the same id. No turn e
 import asyncio
 import base64
 import hmac
+import os
 import random
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -21,6 +22,7 @@ import msgspec
 from turnlog.actors import logs
 from turnlog.daemon.limits import Limits
 from turnlog.daemon.metrics import Metrics
+from turnlog.engine import Engine
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, Refused
@@ -56,31 +58,11 @@ def announcement(event: ev.Event) -> tuple[str, Json] | None:
     return None
 
 
-def signing_keys(secrets: str) -> list[bytes]:
-    """Decodes a secret, or several with spaces between them. Each signs, so a receiver can change over at its ease."""
-    try:
-        keys = [base64.b64decode(one.removeprefix("whsec_"), validate=True) for one in secrets.split()]
-    except ValueError:
-        raise ConfigError(f"a webhook secret is whsec_ and then base64: {_MAKE_A_SECRET}") from None
-    if not keys:
-        raise ConfigError(f"webhooks are signed, so set {SECRET_VARIABLE}: {_MAKE_A_SECRET}")
-    if min(map(len, keys)) < SECRET_BYTES_MIN:
-        raise ConfigError(f"a webhook secret needs at least {SECRET_BYTES_MIN} bytes: {_MAKE_A_SECRET}")
-    return keys
-
-
-def checked_url(url: str) -> httpx2.URL:
-    with suppress(httpx2.InvalidURL, TypeError):
-        if (parsed := httpx2.URL(url)).scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 1 << 16:
-            return parsed
-    raise ConfigError("a webhook's URL must be of the form https://HOST/PATH")  # not quoted: it may hold a password
-
-
 class Sender:
     """Sends to one URL. Of all the daemons on a store that have this URL, one sends at a time."""
 
-    def __init__(self, log: Log, url: str, keys: Sequence[bytes], limits: Limits, metrics: Metrics) -> None:
-        self._log, self._url, self._keys, self._limits = log, checked_url(url), keys, limits
+    def __init__(self, log: Log, url: httpx2.URL, keys: Sequence[bytes], limits: Limits, metrics: Metrics) -> None:
+        self._log, self._url, self._keys, self._limits = log, url, keys, limits
         digest = log.backend.blind(str(self._url))
         self._name = f"webhook/{digest}"  # of its lock and of its cursor
         self._receiver = f"{self._url.host}/{digest[:6]}"  # for logs and metrics, since a URL may hold a secret
@@ -132,9 +114,8 @@ class Sender:
                 before, (webhooks, cursor) = cursor, await asyncio.to_thread(self._read, cursor)
                 for webhook in webhooks:
                     put = Put(self._name, webhook.cursor.encode(), saved)
-                    if not (
-                        await self._deliver(client, webhook, saved) and await asyncio.to_thread(backend.update, [put])
-                    ):
+                    delivered = await self._deliver(client, webhook, saved)
+                    if not (delivered and await asyncio.to_thread(backend.update, [put])):
                         return
                     saved = put.value
                 if cursor == before:
@@ -161,9 +142,8 @@ class Sender:
             return None
         data = {"session": session, "seq": event.seq, "cursor": followed.cursor} | found[1]
         body = msgspec.json.encode({"type": found[0], "timestamp": _iso(event.at), "data": data})
-        return Webhook(
-            f"msg_{backend.blind(f'{session} {event.seq} {event.at}')[:32]}", event.at, followed.cursor, body
-        )
+        id = backend.blind(f"{session} {event.seq} {event.at}")[:32]
+        return Webhook(f"msg_{id}", event.at, followed.cursor, body)
 
     async def _deliver(self, client: httpx2.AsyncClient, webhook: Webhook, saved: bytes | None) -> bool:
         """Tries until the receiver takes it. False if another sender has taken over meanwhile."""
@@ -203,11 +183,41 @@ class Sender:
         except (httpx2.HTTPError, TimeoutError) as error:
             return type(error).__name__, 0.0
         asked = response.headers.get("retry-after", "")
-        return (
-            None
-            if response.is_success
-            else (f"status {response.status_code}", float(asked if asked.isdecimal() else 0))
-        )
+        asked_s = float(asked) if asked.isdecimal() else 0.0
+        return None if response.is_success else (f"status {response.status_code}", asked_s)
+
+
+def senders_for(
+    engine: Engine, urls: Sequence[str], secret: str | None, limits: Limits, metrics: Metrics
+) -> list[Sender]:
+    """Checks the URLs and the secret, and makes a sender for each URL."""
+    if not urls:
+        return []
+    secret = os.environ.get(SECRET_VARIABLE, "") if secret is None else secret
+    keys, checked = _signing_keys(secret), dict.fromkeys(map(_checked_url, [urls] if isinstance(urls, str) else urls))
+    for one in secret.split():
+        engine.secrets.add(one)
+    return [Sender(engine.log, url, keys, limits, metrics) for url in checked]
+
+
+def _signing_keys(secrets: str) -> list[bytes]:
+    """Decodes a secret, or several with spaces between them. Each signs, so a receiver can change over at its ease."""
+    try:
+        keys = [base64.b64decode(one.removeprefix("whsec_"), validate=True) for one in secrets.split()]
+    except ValueError:
+        raise ConfigError(f"a webhook secret is whsec_ and then base64: {_MAKE_A_SECRET}") from None
+    if not keys:
+        raise ConfigError(f"webhooks are signed, so set {SECRET_VARIABLE}: {_MAKE_A_SECRET}")
+    if min(map(len, keys)) < SECRET_BYTES_MIN:
+        raise ConfigError(f"a webhook secret needs at least {SECRET_BYTES_MIN} bytes: {_MAKE_A_SECRET}")
+    return keys
+
+
+def _checked_url(url: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL, TypeError):
+        if (parsed := httpx2.URL(url)).scheme in ("http", "https") and parsed.host and (parsed.port or 0) < 1 << 16:
+            return parsed
+    raise ConfigError("a webhook's URL must be of the form https://HOST/PATH")  # not quoted: it may hold a password
 
 
 def _iso(at: float) -> str:
