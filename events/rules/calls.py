@@ -56,7 +56,7 @@ def _give_way(state: State, waiting: list[int]) -> Events:
 
 def withdraw(call: Call, why: str) -> ev.ToolFinished:
     """End a call that is not running."""
-    return deferrals.give_up(call, why) if call.phase == "deferred" else finish(call, "cancelled", why)
+    return deferrals.give_up(call, why, "cancelled") if call.phase == "deferred" else finish(call, "cancelled", why)
 
 
 def start_early(state: State) -> Decision:

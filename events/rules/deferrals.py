@@ -51,10 +51,9 @@ def step(state: State, call: Call) -> Events:
     return (*_leave_plan_mode(state, answer), accepted) if deferred.kind == "plan" else (accepted,)
 
 
-def give_up(call: Call, why: str) -> ev.ToolFinished:
+def give_up(call: Call, why: str, outcome: ev.Outcome = "denied") -> ev.ToolFinished:
     """End a deferred call that has no result. Work that it began elsewhere may still finish."""
     assert call.deferred is not None and call.started is not None
-    outcome: ev.Outcome = "denied"
     text = prompts.unanswered(call.deferred.kind, why)
     if call.deferred.kind == "result":
         outcome = "timeout" if call.started.read_only else "unknown"

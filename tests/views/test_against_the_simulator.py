@@ -34,14 +34,21 @@ def test_calls_are_read_as_they_really_ran(histories):
     for history in histories:
         calls = {call.number: call for call in of(views.Call, views.read(history.events))}
         assert sorted(calls) == list(range(1, history.state.calls + 1))
-        got, answers = {}, {}
+        got, answers, givers = {}, {}, {}
         for before, event, after in states(history):
             if isinstance(event, ev.ToolStarted) and event.basis != "stop":
                 got[event.call] = after.call(event.call).input  # what the executor hands to the tool
+            if isinstance(event, ev.CallResolved) and (call := before.resolvable(event.id)):
+                givers.setdefault(call.number, event.by)
             if isinstance(event, ev.ApprovalAnswered) and event.behavior != "defer":
                 question = before.approval(event.id).request
                 if question.origin:
                     seen["a subagent's question"] += 1
+                elif question.source == ev.DEFERRAL:
+                    if event.behavior == "allow":
+                        givers[question.call] = event.by
+                    elif question.kind != "result":
+                        answers[question.call] = (answers.get(question.call, [""])[0], event.by)
                 else:
                     answers[question.call] = (event.by, "") if event.behavior == "allow" else ("", event.by)
         for number, call in calls.items():
@@ -53,9 +60,13 @@ def test_calls_are_read_as_they_really_ran(histories):
             assert not (call.denied_by and call.outcome == "ok"), where
             if history.effects[number]:
                 assert call.outcome in ("ok", "error", "unknown", "timeout"), where
+            assert call.resolved_by in ("", givers.get(number)), where
+            if call.deferred and call.outcome == "ok" and not call.late_result:
+                assert call.resolved_by == givers[number], where
+            seen.update([call.deferred, "late" if call.late_result and call.resolved_by else ""])
             seen.update([call.outcome, f"edited by {call.ran and call.edited_by}"])
     wanted = ("ok", "denied", "unknown", "discarded", "edited by hook", "edited by user", "a subagent's question")
-    assert [kind for kind in wanted if not seen[kind]] == []
+    assert [kind for kind in (*wanted, *ev.DEFERRALS, "late") if not seen[kind]] == []
 
 
 def test_what_is_open_matches_the_state_after_every_event_and_final_records_never_change(histories):
@@ -66,10 +77,14 @@ def test_what_is_open_matches_the_state_after_every_event_and_final_records_neve
                 assert record not in final, (history.seed, event.seq)
                 if record.final:
                     final[record] = asdict(record)
-            assert list(reading.approvals) == [request.id for request in state.pending], (history.seed, event.seq)
+            unanswered = [approval.request.id for approval in state.approvals if not approval.answer]
+            assert list(reading.approvals) == unanswered, (history.seed, event.seq)
+            timers = {one.name: one.due for one in of(views.Timer, reading.unfinished()) if one.status == "waiting"}
+            assert timers == {one.name: one.due for one in state.schedules if one.due}, (history.seed, event.seq)
             assert bool(reading.turn) == bool(state.turn)
         assert all(asdict(record) == was for record, was in final.items())
-        assert all(call.runs and call.outcome not in ("ok", "error") for call in reading.unfinished())
+        left = [record for record in reading.unfinished() if not isinstance(record, views.Timer)]
+        assert all(call.runs and call.outcome not in ("ok", "error") for call in left)
 
 
 def test_requests_turns_and_charges_add_up_to_the_ledger(histories):

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from turnlog.audit.counting import own_records
 from turnlog.audit.history import History
-from turnlog.events.blocks import Block
+from turnlog.events.blocks import Block, text_of
 from turnlog.events.content import Content, contents_of, encode, map_content
 from turnlog.events.usage import Ledger, Usage, add, total
 from turnlog.store import Head
 from turnlog.store.log import SUBAGENT_MARK, root_of
 from turnlog.views import Approval, Call, Record, Request, Turn
-from turnlog.views.records import value_of
+from turnlog.views.records import Timer, value_of
 
 TEXT, NUMBER, REAL, FLAG, TIME, JSON = "VARCHAR", "BIGINT", "DOUBLE", "BOOLEAN", "TIMESTAMPTZ", "JSON"
 _RECORDS_AT_ONCE = 256  # whose content is in memory together
@@ -120,6 +120,9 @@ TABLES: dict[str, dict[str, Column]] = {
         "edited_by": _text("edited_by")._replace(loads=("block", "edit")),
         "outcome": _text("status"),
         "result": Column(TEXT, lambda row: row.result and row.result.text, ("result",)),
+        "late_result": Column(TEXT, lambda row: row.late_result and row.late_result.text, ("late_result",)),
+        "deferred": _text("deferred"),
+        "resolved_by": _text("resolved_by"),
         "basis": _text("basis"),
         "rule": _said("rule", lambda rule: rule),
         "approved_by": _text("approved_by"),
@@ -143,8 +146,19 @@ TABLES: dict[str, dict[str, Column]] = {
         "answered_input": _json(lambda row: row.answer and value_of(row.answer.input), "answer"),
         "message": _said("answer", attrgetter("message")),
     },
+    "timers": {
+        **_WHEN,
+        "name": _text("name"),
+        "due": _field(TIME, "due"),
+        "cron": _text("terms.cron"),
+        "tz": _text("terms.tz"),
+        "text": Column(TEXT, lambda row: text_of(row.terms.blocks), ("terms",)),
+        "set_by": _text("terms.by"),
+        "outcome": _text("status"),
+        "run_session": _text("run_session"),
+    },
 }
-_TABLE_OF: dict[type[Record], str] = {Turn: "turns", Request: "requests", Call: "calls", Approval: "approvals"}
+_TABLE_OF: dict[type[Record], str] = {Turn: "turns", Request: "requests", Call: "calls", Approval: "approvals", Timer: "timers"}
 
 Wanted = Mapping[str, Collection[str]]  # by table: its columns
 Batch = tuple[str, dict[str, list[Any]]]  # a table, and some of its rows by column

@@ -7,7 +7,7 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.state import State
 from turnlog.events.usage import Usage, add
-from turnlog.views.records import Approval, Call, Input, Record, Request, Run, Turn, Wait, WaitKind
+from turnlog.views.records import Approval, Call, Input, Record, Request, Run, Timer, Turn, Wait, WaitKind
 
 _CALL_HOOKS = ("PreToolUse", "PermissionRequest", "PostToolUse", "PostToolUseFailure")
 _UNSETTLED = ("unknown", "timeout", "cancelled", "discarded")  # a call that started and ended so may still report
@@ -50,6 +50,10 @@ class Reading:
         self._reads_calls = calls
         self._inputs: dict[int, Input] = {}
         self._waits: dict[tuple[WaitKind, int], Wait] = {}
+        self._timers: dict[str, Timer] = {}
+        self._starting: dict[str, Timer] = {}  # they have fired, and their new session is owed
+        self._fired = (0, "")  # the number of the input that the last firing brings, and its timer's name
+        self._givers: dict[int, str] = {}  # by call: who gave a result that has not been used yet
         self._step: Request | None = None  # the latest main request
         self._changed: list[Record] = []
         self._at = after.at if after else 0.0  # of the event before
@@ -98,7 +102,7 @@ class Reading:
 
     def unfinished(self) -> list[Record]:
         """Returns the records that are not final."""
-        groups = (self._inputs, self.requests, self.calls, self.approvals, self._waits)
+        groups = (self._inputs, self.requests, self.calls, self.approvals, self._waits, self._timers, self._starting)
         return [*([self.turn] if self.turn else []), *(record for group in groups for record in group.values())]
 
     def call_of(self, event: ev.Event) -> int:
@@ -107,6 +111,9 @@ class Reading:
             case ev.ApprovalAnswered() | ev.ApproverAsked():
                 approval = self.approvals.get(event.id)
                 return approval.question.call if approval else 0
+            case ev.CallResolved():
+                call = self._resolved_call(event)
+                return call.number if call else 0
             case ev.HookFinished():
                 hook = self._waits.get(("hook", event.request))
                 return hook.call if hook else 0
@@ -126,12 +133,14 @@ class Reading:
 
     @_on(ev.SessionForked)
     def _forked(self, event: ev.SessionForked) -> None:
-        """The parent keeps its waiting input and its questions."""
+        """The parent keeps its waiting input, its questions and its timers."""
         self._lose_work(event)
         self.session = event.session
         self._withdraw(event, lambda question: True)
         for input in list(self._inputs):
             self._end_input(event, input, "returned")
+        for name in [*self._timers, *self._starting]:
+            self._end_timer(event, name, "cancelled")
 
     @_on(ev.WorkLost)
     def _lose_work(self, event: ev.WorkLost | ev.SessionForked) -> None:
@@ -143,7 +152,7 @@ class Reading:
                 self._end(request, event, self._at)
         for call in self.calls.values():
             if call.phase == "running" and not call.outcome:
-                call.phase, call.runs[-1].end_at = "lost", self._at
+                call.phase, call.runs[-1].end_at = "lost", call.runs[-1].end_at or self._at
                 self._changed.append(call)
         self._withdraw(event, lambda question: question.kind == "elicitation")
         self._end_waits(event, "hook", "preparation", "retry", at=self._at)
@@ -155,6 +164,7 @@ class Reading:
         self._inputs[event.seq] = input = Input(
             session=self.session, turn=0, seq=event.seq, at=event.at, blocks=event.blocks, by=event.by, key=event.key
         )
+        input.timer = self._fired[1] if self._fired[0] == event.seq else ""
         self._changed.append(input)
 
     @_on(ev.MessagesSeeded)
@@ -308,9 +318,11 @@ class Reading:
 
     def _finalise_call(self, call: Call) -> None:
         in_step = self._step is not None and self._step.number == call.request
-        if call.outcome and not (in_step or call.final or (call.runs and call.outcome in _UNSETTLED)):
+        may_report = call.runs and call.outcome in _UNSETTLED and call.deferred not in ("question", "plan")
+        if call.outcome and not (in_step or call.final or may_report):
             call.final = True
             del self.calls[call.number]
+            self._givers.pop(call.number, None)
             self._changed.append(call)
 
     def _call(self, number: int) -> Call | None:
@@ -353,7 +365,7 @@ class Reading:
     def _tool_finished(self, event: ev.ToolFinished) -> None:
         if call := self._call(event.call):
             call.result = event.result
-            if event.outcome == "denied":
+            if event.outcome == "denied" and not call.deferred:
                 call.basis, call.rule = event.basis, event.rule
             if event.detached:
                 call.phase, call.runs[-1].end_at = "background", event.at
@@ -371,9 +383,33 @@ class Reading:
     def _late_result(self, event: ev.LateResult) -> None:
         call = self.calls.get(event.call)
         if call and call.outcome in _UNSETTLED and event.outcome in ("ok", "error"):
-            call.outcome = event.outcome
+            call.outcome, call.late_result = event.outcome, event.result
             self._changed.append(call)
             self._finalise_call(call)
+
+    @_on(ev.CallDeferred)
+    def _deferred(self, event: ev.CallDeferred) -> None:
+        if call := self._call(event.call):
+            call.phase, call.deferred = "deferred", event.kind
+            call.runs[-1].end_at = call.runs[-1].end_at or event.at
+
+    def _resolved_call(self, event: ev.CallResolved) -> Call | None:
+        """Finds the call as `State.resolvable` does, since not every server's ids are unique."""
+        named = [call for call in self.calls.values() if call.id == event.id and call.runs and not event.origin]
+        return next((call for call in named if not call.outcome), named[-1] if named else None)
+
+    @_on(ev.CallResolved)
+    def _resolved(self, event: ev.CallResolved) -> None:
+        if call := self._resolved_call(event):
+            self._givers[call.number] = event.by
+
+    @_on(ev.ResultAccepted)
+    def _accepted(self, event: ev.ResultAccepted) -> None:
+        call = self.calls.get(event.call)
+        if call and call.outcome in ("", *_UNSETTLED):  # otherwise its tool gave a result of its own first
+            call.resolved_by = self._givers.pop(call.number, call.resolved_by)
+            call.phase = call.phase if call.outcome else "running"
+            self._changed.append(call)
 
     @_on(ev.ResultsReplaced)
     def _results_replaced(self, event: ev.ResultsReplaced) -> None:
@@ -411,10 +447,56 @@ class Reading:
             call.approved_by, call.denied_by = (event.by, "") if event.behavior == "allow" else ("", event.by)
             if event.behavior == "allow" and event.input:
                 self._edits[call.number] = event
+        elif question.source == ev.DEFERRAL and (call := self._call(question.call)):
+            if event.behavior == "allow":
+                call.resolved_by = event.by
+            elif question.kind != "result":
+                call.denied_by = event.by
 
     def _withdraw(self, event: ev.Event, which: Callable[[ev.ApprovalRequested], bool]) -> None:
         for id in [id for id, approval in self.approvals.items() if which(approval.question)]:
             self._end(self.approvals.pop(id), event, final=True)
+
+    # Timers
+
+    @_on(ev.ScheduleSet)
+    def _timer_set(self, event: ev.ScheduleSet) -> None:
+        name = event.name or f"at-{event.seq}"
+        self._end_timer(event, name, "replaced", starting=False)
+        self._begin_timer(event, name, event, event.due)
+
+    def _begin_timer(self, event: ev.Event, name: str, terms: ev.ScheduleSet, due: float) -> None:
+        self._timers[name] = timer = Timer(
+            session=self.session, turn=self._turn, seq=event.seq, at=event.at, name=name, due=due, terms=terms
+        )
+        self._changed.append(timer)
+
+    def _end_timer(self, event: ev.Event, name: str, status: Any, *, starting: bool = True) -> None:
+        for timer in (self._timers.pop(name, None), self._starting.pop(name, None) if starting else None):
+            if timer:
+                timer.status = status
+                self._end(timer, event, final=True)
+
+    @_on(ev.ScheduleCancelled)
+    def _timer_cancelled(self, event: ev.ScheduleCancelled) -> None:
+        self._end_timer(event, event.name, "cancelled")
+
+    @_on(ev.ScheduleFired)
+    def _timer_fired(self, event: ev.ScheduleFired) -> None:
+        self._fired = event.seq + 1, event.name
+        if timer := self._timers.pop(event.name, None):
+            timer.status = "fired"
+            self._end(timer, event, final=not timer.terms.fresh)
+            if timer.terms.fresh:
+                self._starting[event.name] = timer
+            if event.next_due:
+                self._begin_timer(event, timer.name, timer.terms, event.next_due)
+
+    @_on(ev.RunStarted)
+    def _run_started(self, event: ev.RunStarted) -> None:
+        if timer := self._starting.pop(event.name, None):
+            timer.status, timer.run_session, timer.final = "fired" if event.session else "skipped", event.session, True
+            self._changed.append(timer)
 
     # Other waits
 
@@ -443,7 +525,7 @@ class Reading:
                 self._begin_wait(event, "preparation", event.input, f"input {event.input}")
             case ev.RetryScheduled():
                 self._begin_wait(event, "retry", event.seq, event.failure)
-            case ev.TurnParked() if event.reason != "approval":  # an approval is a record of its own
+            case ev.TurnParked() if event.reason not in ev.ANSWERABLE:  # each question is a record of its own
                 self._begin_wait(event, "parked", event.seq, event.reason)
 
     @_on(ev.HookFinished)

@@ -12,7 +12,7 @@ from turnlog.events.blocks import Block
 from turnlog.events.content import Content
 from turnlog.events.usage import Ledger
 
-Phase = Literal["proposed", "waiting", "running", "lost", "background"]
+Phase = Literal["proposed", "waiting", "running", "deferred", "lost", "background"]
 WaitKind = Literal["hook", "retry", "parked", "preparation"]
 
 
@@ -36,6 +36,7 @@ class Input(Record, kw_only=True, eq=False, gc=False):
     blocks: tuple[Block, ...]
     by: str = ""
     key: str = ""
+    timer: str = ""  # the name of the timer that gave it
     status: Literal["queued", "delivered", "returned", "seeded"] = "queued"  # seeded: a whole given conversation
 
 
@@ -58,6 +59,9 @@ class Call(Record, kw_only=True, eq=False, gc=False):
     # end of its background work takes the place of what the model was first told.
     outcome: str = ""
     result: Block | None = None  # as the tool gave it, or as a hook rewrote it
+    late_result: Block | None = None  # one that came after the call was given up
+    deferred: str = ""  # what it waited for once its tool had returned: "result", "question" or "plan"
+    resolved_by: str = ""  # who gave that result, answered that question or agreed to that plan
     discarded: bool = False  # the model does not remember making it. A read may have run all the same
     runs: tuple[Run, ...] = ()
     key: str = ""  # the idempotency key
@@ -123,17 +127,32 @@ class Request(Record, kw_only=True, eq=False, gc=False):
 
 
 class Approval(Record, kw_only=True, eq=False, gc=False):
-    """A question that waits for a person."""
+    """A question that waits for a person, or a deferred call's wait for its result."""
 
     question: ev.ApprovalRequested
     relayed: bool  # it is a copy of a subagent's question, and counts in that session
     answer: ev.ApprovalAnswered | None = None
 
     @property
-    def status(self) -> Literal["waiting", "approved", "denied", "withdrawn"]:
-        if self.answer:
-            return "approved" if self.answer.behavior == "allow" else "denied"
-        return "withdrawn" if self.end_seq else "waiting"
+    def status(self) -> Literal["waiting", "approved", "answered", "denied", "expired", "withdrawn"]:
+        answer, kind = self.answer, self.question.kind
+        if answer is None:
+            return "withdrawn" if self.end_seq else "waiting"
+        if answer.behavior == "allow":
+            return "answered" if kind in ("result", "question") else "approved"
+        if answer.by == "input" and answer.decided:  # a subagent's question gave way to the user's message
+            return "withdrawn"
+        return "expired" if answer.by == "timeout" and kind in ev.DEFERRALS else "denied"
+
+
+class Timer(Record, kw_only=True, eq=False, gc=False):
+    """The wait for one firing. A schedule that repeats has a record for each."""
+
+    name: str
+    due: float
+    terms: ev.ScheduleSet
+    status: Literal["waiting", "fired", "skipped", "cancelled", "replaced"] = "waiting"
+    run_session: str = ""  # the new session of a fresh schedule's run
 
 
 class Turn(Record, kw_only=True, eq=False, gc=False):

@@ -9,7 +9,7 @@ from turnlog.events.types import Event
 from turnlog.views.reading import Reading
 from turnlog.views.records import Approval, Call, Record, Request, Turn, Wait
 
-Kind = Literal["model", "tool", "hook", "approval", "retry", "parked", "preparation"]
+Kind = Literal["model", "tool", "hook", "approval", "result", "retry", "parked", "preparation"]
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -66,7 +66,7 @@ def _intervals(record: Record) -> list[tuple[Kind, str, int, float, float]]:
         case Call():
             return [("tool", record.tool, run.seq, run.at, run.end_at) for run in record.runs]
         case Approval():
-            return [("approval", record.question.tool, *whole)]
+            return [("result" if record.question.kind == "result" else "approval", record.question.tool, *whole)]
         case Wait():
             return [(record.kind, record.name, *whole)]
     return []
