@@ -49,7 +49,9 @@ def test_a_question_is_answered_refused_or_withdrawn_and_only_a_refusal_is_a_den
     session.deny(session.resume().pending[0], by="bo")
     session.resume()
     assert len(session.run("Never mind.", when="now").denials) == 1
-    both = "SELECT a.outcome, c.outcome, resolved_by, denied_by FROM calls c JOIN approvals a USING (call) ORDER BY call"
+    both = (
+        "SELECT a.outcome, c.outcome, resolved_by, denied_by FROM calls c JOIN approvals a USING (call) ORDER BY call"
+    )
     assert rows(engine, both) == [
         ("answered", "ok", "ana", None),
         ("denied", "denied", None, "bo"),

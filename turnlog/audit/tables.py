@@ -15,8 +15,8 @@ from turnlog.events.content import Content, contents_of, encode, map_content
 from turnlog.events.usage import Ledger, Usage, add, total
 from turnlog.store import Head
 from turnlog.store.log import SUBAGENT_MARK, root_of
-from turnlog.views import Approval, Call, Record, Request, Turn
-from turnlog.views.records import Timer, value_of
+from turnlog.views import Approval, Call, Record, Request, Timer, Turn
+from turnlog.views.records import value_of
 
 TEXT, NUMBER, REAL, FLAG, TIME, JSON = "VARCHAR", "BIGINT", "DOUBLE", "BOOLEAN", "TIMESTAMPTZ", "JSON"
 _RECORDS_AT_ONCE = 256  # whose content is in memory together
@@ -158,7 +158,13 @@ TABLES: dict[str, dict[str, Column]] = {
         "run_session": _text("run_session"),
     },
 }
-_TABLE_OF: dict[type[Record], str] = {Turn: "turns", Request: "requests", Call: "calls", Approval: "approvals", Timer: "timers"}
+_TABLE_OF: dict[type[Record], str] = {
+    Turn: "turns",
+    Request: "requests",
+    Call: "calls",
+    Approval: "approvals",
+    Timer: "timers",
+}
 
 Wanted = Mapping[str, Collection[str]]  # by table: its columns
 Batch = tuple[str, dict[str, list[Any]]]  # a table, and some of its rows by column

@@ -24,20 +24,21 @@ class MessageCall(msgspec.Struct, frozen=True, kw_only=True):
     id: str
     tool: str
     input: Any  # as it ran; until it has, as it stands
-    status: str  # its outcome; or proposed, waiting, running, lost or background
+    status: str  # its outcome; or proposed, waiting, running, deferred, lost or background
     result: str | None
     subagent: str = ""
 
 
 class Message(msgspec.Struct, frozen=True, kw_only=True):
     id: str  # unique in the session, and the same in every reading
-    role: Role  # system: the engine's answer to a slash command, or why a turn failed
+    role: Role  # system: the engine's answer to a slash command, why a turn failed, or the model's own reminder
     text: str
     content: tuple[Json, ...] = ()  # its text, image and document blocks, citations included
     calls: tuple[MessageCall, ...] = ()
     at: float
     turn: int = 0
     by: str = ""
+    timer: str = ""  # the name of the timer that gave it
     status: Status = "done"
 
 
@@ -62,7 +63,9 @@ def messages_of(record: Record) -> list[Message]:
             return [_message(f"{id}.{number}", role, blocks, at=at) for number, (role, blocks) in runs]
         case Input():
             status: str = "done" if record.status == "delivered" else record.status
-            return [_message(id, "user", record.blocks, at=at, turn=turn, by=record.by, status=status)]
+            speaker = "system" if record.timer.startswith("reminder.") and record.by == "Reminder" else "user"
+            facts = {"at": at, "turn": turn, "by": record.by, "timer": record.timer, "status": status}
+            return [_message(id, speaker, record.blocks, **facts)]
         case Request(purpose="main"):
             status = "done" if record.kept else "withdrawn" if record.outcome else "streaming"
             calls = tuple(_call(call) for call in record.calls if not call.discarded)
@@ -85,11 +88,12 @@ def _message(id: str, role: Any, blocks: Iterable[Block], **fields: Any) -> Mess
 
 
 def _call(call: Call) -> MessageCall:
+    result = call.late_result or call.result
     return MessageCall(
         id=call.id,
         tool=call.tool,
         input=call.input if call.ran else value_of(call.edit) if call.edit else call.proposed_input,
         status=call.status,
-        result=call.result.text if call.result and call.result.content.available else None,
+        result=result.text if result and result.content.available else None,
         subagent=call.subagent,
     )
