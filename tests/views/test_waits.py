@@ -12,7 +12,7 @@ ASK = {"questions": [{"question": "Which?"}]}
 
 
 def rows(engine, sql):
-    return [tuple(row) for row in audit.query(engine.log, sql)]
+    return [tuple(row) for row in audit.query(engine.log, sql).rows]
 
 
 def test_a_deferred_call_shows_its_wait_its_result_and_who_gave_it(api, make_engine):
