@@ -35,6 +35,8 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--signing-key", metavar="FILE", help="sign checkpoints with this key, from `turnlog keygen --signing`")
     flag("--checkpoints", metavar="DIR", help="with --signing-key: the folder to write them to")
     flag("--checkpoint-every", type=age, metavar="AGE", help="such as 10min (default: 1h)")
+    flag("--webhook", action="append", default=[], metavar="URL",
+         help="tell it of waits and endings, signed with TURNLOG_WEBHOOK_SECRET; may be repeated")  # fmt: skip
     flag("--temporal", metavar="HOST:PORT", help="be one node of a cluster, with a postgresql:// store")
     flag("--task-queue", metavar="NAME", help="with --temporal: sessions made here run only on nodes with this name")
     flag("--temporal-heartbeat", type=_bounded(float, 1, 300), metavar="SECONDS",
@@ -98,7 +100,9 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
 
             heartbeat_s = args.temporal_heartbeat or HEARTBEAT_S
             runner = await join(engine, args.temporal, args.task_queue, grace_s=args.grace, heartbeat_s=heartbeat_s)
-        app = create_app(engine, session_options=args.session_options, runner=runner, checkpoints=checkpoints)
+        app = create_app(
+            engine, session_options=args.session_options, runner=runner, webhooks=args.webhook, checkpoints=checkpoints
+        )
         server.log_as_json(engine.secrets.mask)
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logs.logger().info("listening", url=url, store=engine.log.backend.location, pid=os.getpid())

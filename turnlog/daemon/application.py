@@ -3,7 +3,7 @@
 import asyncio
 import os
 import secrets
-from collections.abc import AsyncIterator, Collection, Mapping
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from starlette.datastructures import Headers
@@ -26,6 +26,7 @@ from turnlog.daemon.routes import Routes
 from turnlog.daemon.runner import LocalRunner, Runner
 from turnlog.daemon.streams import Streams
 from turnlog.daemon.tokens import UNNAMED, Authenticate, Authenticator, principal_named, tokens_in
+from turnlog.daemon.webhooks import Sender, senders_for
 from turnlog.engine import Engine
 from turnlog.events.errors import EngineClosed
 
@@ -43,12 +44,19 @@ class Daemon:
     """An ASGI application. It starts with its lifespan or, under a mount that passes none on, its first request."""
 
     def __init__(
-        self, routes: Routes, who: Authenticator, origins: Origins, limits: Limits, checkpoints: Checkpoints | None
+        self,
+        routes: Routes,
+        who: Authenticator,
+        origins: Origins,
+        limits: Limits,
+        checkpoints: Checkpoints | None,
+        senders: Sequence[Sender],
     ) -> None:
         self._routes, self._who = routes, who
         self._gateway = Gateway(ENDPOINTS, routes, who, origins, limits)
         self._http = origins.around(self._gateway)
         self._lifespan = Router(lifespan=self.lifespan)
+        self._senders = senders
         self._started = False
         self._checkpoints = checkpoints
         self._signing: asyncio.Task[None] | None = None
@@ -79,6 +87,8 @@ class Daemon:
             self._routes.engine.observe(self._routes.metrics.observe)
             if self._checkpoints:
                 self._signing = asyncio.create_task(self._checkpoints.run(self._routes.engine.log))
+            for sender in self._senders:
+                sender.start()
             with suppress(EngineClosed):  # each request says so
                 await self._routes.runner.start()
 
@@ -89,6 +99,8 @@ class Daemon:
             if self._signing:
                 self._signing.cancel()
             self._routes.streams.end_all(EngineClosed())
+            for sender in self._senders:
+                await sender.stop()
             with suppress(EngineClosed):
                 await self._routes.runner.stop()
 
@@ -103,6 +115,8 @@ def create_app(
     limits: Limits | None = None,
     runner: Runner | None = None,
     checkpoints: Checkpoints | None = None,
+    webhooks: Sequence[str] = (),
+    webhook_secret: str | None = None,
 ) -> Daemon:
     """Serve `engine`, which takes the daemon's defaults for any of them that it was not given.
 
@@ -112,6 +126,7 @@ def create_app(
     allow_origins: the sites whose pages may call it from a browser, such as https://shop.example.
     session_options: options that an admin may set, besides the default ones.
     runner: who runs the sessions; by default, this process.
+    webhooks: URLs to tell of waits and endings. `webhook_secret` signs for them; by default, TURNLOG_WEBHOOK_SECRET.
     checkpoints: signs the store on a timer.
     """
     limits = limits or Limits()
@@ -137,7 +152,8 @@ def create_app(
     if checkpoints:
         engine.secrets.add(checkpoints.key.secret)
         checkpoints.register_metric(routes.metrics.registry)
-    return Daemon(routes, who, Origins(allow_origins), limits, checkpoints)
+    senders = senders_for(engine, webhooks, webhook_secret, limits, routes.metrics)
+    return Daemon(routes, who, Origins(allow_origins), limits, checkpoints, senders)
 
 
 def _make_token() -> str:

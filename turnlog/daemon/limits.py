@@ -18,3 +18,6 @@ class Limits:
     heartbeat_s: float = 15.0
     poll_s: float = 0.2  # how soon a subscriber hears of what another process has logged
     sweep_s: float = 2.0  # how soon a turn is noticed once its owner has died
+    webhook_timeout_s: float = 15.0  # for one try
+    webhook_retry_s: float = 1.0  # the first pause between tries. It doubles, and no webhook is ever given up
+    webhook_retry_max_s: float = 300.0

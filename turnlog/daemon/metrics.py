@@ -32,6 +32,10 @@ class Metrics:
         self.requests = counter("http_requests", "Requests answered", "route", "status")
         self.latency = histogram("http_response", "Time until a response begins", "route")
         self.dropped = counter("subscribers_dropped", "Subscribers dropped for not reading")
+        self.webhook_attempts = counter("webhook_attempts", "Tries at a webhook", "receiver", "outcome")
+        self.webhook_lag = Gauge(
+            "turnlog_webhook_lag_seconds", "The age of the oldest undelivered webhook", ["receiver"], registry=registry
+        )
         self._events = counter("events", "Events committed", "type")
         self._turns = counter("turns", "Turns ended, subagents' included", "reason")
         self._calls = counter("tool_calls", "Tool calls finished", "outcome")
