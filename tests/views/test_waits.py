@@ -20,8 +20,7 @@ def test_a_deferred_call_shows_its_wait_its_result_and_who_gave_it(api, make_eng
     def export(patience: float) -> str:
         raise Defer(patience)
 
-    api.add(call("export", patience=600), "Done.", call("export", patience=0.001), "It is late.")
-    api.script = "Noted."
+    api.add(call("export", patience=600), "Done.", call("export", patience=0.001), "It is late.", "Noted.")
     engine = make_engine(tools=[export])
     session = engine.session("s")
     [first] = session.run("Export.").pending
@@ -60,8 +59,8 @@ def test_a_question_is_answered_refused_or_withdrawn_and_only_a_refusal_is_a_den
 
 
 def test_each_firing_of_a_timer_is_a_row_and_a_reminder_is_not_the_users_word(api, make_engine):
-    api.add(call("Reminder", action="set", name="chase", message="Chase it.", in_seconds=60))
-    api.script, skew = "Done.", [0]
+    api.add(call("Reminder", action="set", name="chase", message="Chase it.", in_seconds=60), *["Done."] * 4)
+    skew = [0]
     engine = make_engine(tools=["Reminder"], clock=lambda: time.time() + skew[0])
     session = engine.session("s")
     session.run("Go")
