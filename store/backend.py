@@ -37,6 +37,7 @@ class Head(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=Fal
     since: float = 0.0  # when its status or its turn last changed
     questions: int = 0  # approvals that wait for an answer
     untrusted: bool = False  # it was imported or restored, and may be read but not run
+    imported_seq: int = 0  # events up to this one were logged in another store
 
 
 class Row(msgspec.Struct, frozen=True, gc=False):

@@ -177,6 +177,7 @@ class Log:
             since=continued.since if continued and unmoved else state.at,
             questions=len(state.pending),
             untrusted=bool(previous and previous.untrusted),
+            imported_seq=continued.imported_seq if continued else 0,
         )
         due = state.seq // snapshots.EVERY_EVENTS > (continued.seq if continued else 0) // snapshots.EVERY_EVENTS
         snapshot = snapshots.encode(state, head.hash) if due else None

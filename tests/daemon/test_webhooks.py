@@ -60,11 +60,15 @@ def outline(webhooks):
 
 def test_waits_and_endings_are_announced_in_order_with_ids_and_no_content(api, start, receiver):
     @tool(needs_approval=True)
+    def refund() -> str:
+        return "confidential"
+
+    @tool
     def export(what: str) -> str:
         raise Defer
 
-    api.add(call("export", what="confidential"), "confidential", HTTPError(400))
-    daemon = start(tools=[export], app=receiver.app | {"webhook_secret": f"{NEXT_SECRET} {SECRET}"})
+    api.add(call("refund"), call("export", what="confidential"), "confidential", HTTPError(400))
+    daemon = start(tools=[refund, export], app=receiver.app | {"webhook_secret": f"{NEXT_SECRET} {SECRET}"})
     session = daemon.engine.session("s", labels={"tenant": "confidential"})
     session.send("confidential", by="confidential")
     session.approve(receiver.taken(1)[0]["data"]["tool_use_id"])

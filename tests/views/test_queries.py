@@ -81,6 +81,8 @@ def test_refunds_over_100_dollars_count_once_each_as_they_ran(api, make_engine, 
 def test_any_form_of_sql_sees_whole_rows(api, make_engine, log):
     api.add(StreamError())
     edited_and_delegated(api, make_engine)
+    for name in ("nightly", "weekly"):
+        make_engine().session("timed").schedule(name, f"The {name} run.", cron="0 3 * * *")
     for table in TABLES:
         whole = audit.query(log, f"FROM {table}")
         assert len(whole.rows) > 1 and rows(log, f"SELECT count(*) FROM {table}") == [(len(whole.rows),)]

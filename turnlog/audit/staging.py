@@ -65,7 +65,7 @@ def import_export(log: Log, lines: Lines, labels: Labels, *, progress: Progress 
         heads = [stage.head(verdict.session) for verdict in verdicts]
         root = check_root(heads[0].session, "import")
         require_labels(root, stage.backend.labels(root), labels)
-        heads[0] = replace(heads[0], untrusted=bool(powers(stage, root)))
+        heads[0] = replace(heads[0], untrusted=bool(powers(stage, root)), imported_seq=heads[0].seq)
         with locks.families(log, [heads[0].family]), locks.sessions(log, [root]):
             new = [head for head in heads if _is_new(log, head)]
             if not log.backend.insert(append for head in new for append in _copies(stage, head, progress)):

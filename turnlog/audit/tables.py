@@ -175,7 +175,8 @@ def batches(history: History, wanted: Wanted, since: float, until: float) -> Ite
     row = SessionRow(history.head)
     spends = not _SPEND.keys().isdisjoint(wanted.get("sessions", ()))
     if spends or wanted.keys() - {"sessions"}:
-        records = own_records(history, calls="calls" in wanted, until=until)
+        authors = any(name.endswith("_by") for names in wanted.values() for name in names)
+        records = own_records(history, calls="calls" in wanted, authors=authors, until=until)
         while page := list(islice(records, _RECORDS_AT_ONCE)):
             for kind, table in _TABLE_OF.items():
                 if table in wanted or (spends and kind is Request):

@@ -138,7 +138,7 @@ class Sender:
         session, event, backend = followed.session, followed.event, self._log.backend
         if SUBAGENT_MARK in session or not (found := announcement(event)):  # a root repeats its subagents' questions
             return None
-        if (head := backend.head(session)) is None or head.untrusted:  # an import is history, and not news
+        if (head := backend.head(session)) is None or event.seq <= head.imported_seq:  # an import is not news
             return None
         data = {"session": session, "seq": event.seq, "cursor": followed.cursor} | found[1]
         body = msgspec.json.encode({"type": found[0], "timestamp": _iso(event.at), "data": data})
