@@ -131,3 +131,17 @@ def test_a_stream_gives_no_erased_text_and_ends_when_its_session_is_deleted(api,
         assert "hunter2" not in heard and "The code is " in heard
         daemon.ok("DELETE", "/v1/sessions/s")
         assert [frame["error"]["type"] for frame in stream] == ["unknown_session"]
+
+
+def test_a_subscriber_that_joins_in_the_middle_of_an_answer_gets_its_start(api, start):
+    release = threading.Event()
+    api.add(Stall(["Logged. ", "Not yet logged"], mid_block=True, until=release, then=" The end."))
+    daemon = start()
+    daemon.say("s")
+    eventually(lambda: daemon.log("s", "blocks_received"))
+    with daemon.following("s") as stream:
+        heard = through(stream, "text_delta")
+        release.set()
+        heard += through(stream, "turn_ended")
+    said = "".join(frame["text"] for frame in heard if frame["type"] == "text_delta")
+    assert "Logged. " + said == heard[-1]["text"] == "Logged. Not yet logged The end."
