@@ -1,6 +1,7 @@
 """What each role may do with what it can reach, and where principals come from."""
 
 import logging
+import threading
 import time
 
 import jwt
@@ -11,7 +12,7 @@ from daemon.serving import ADMIN, failure, served
 from turnlog import ConfigError, ToolContext, tool
 from turnlog.daemon import Principal, create_app
 from turnlog.daemon.tokens import tokens_in
-from turnlog.testing import call
+from turnlog.testing import Stall, call
 
 ACME = {"tenant": "acme"}
 PEOPLE = [
@@ -61,16 +62,19 @@ def test_whoever_asks_for_a_refund_cannot_approve_it(daemon, asker):
     assert said[1]["calls"][0]["result"] == f"{asker} asked, max approved, for acme."
 
 
-def test_an_approver_who_steers_a_turn_cannot_approve_in_it(api, start):
-    api.add(call("refund") | {"id": "toolu_1"}, call("refund") | {"id": "toolu_2"})
-    daemon, mia = start(tools=[refund], tokens=TOKENS), {"authorization": "Bearer token-of-mia"}
+@pytest.mark.parametrize(("when", "status"), [("now", 403), ("next", 200)])
+def test_an_approver_who_steers_a_turn_cannot_approve_in_it(api, start, when, status):
+    release = threading.Event()
+    api.add(Stall(until=release, then=call("look")), call("refund") | {"id": "toolu_1"}, "Done.", "Done.")
+    daemon = start(tools=[refund, tool(name="look", read_only=True)(lambda: "ok")], tokens=TOKENS)
+    mia = {"authorization": "Bearer token-of-mia"}
     daemon.say("s", labels=ACME | {"turnlog/owner": "mia"})
+    api.wait_for(1)
+    daemon.post("/v1/sessions/s/messages", json={"content": "And one for me", "when": when}, headers=mia)
+    release.set()
     daemon.until("s", "parked")
-    daemon.post("/v1/sessions/s/messages", json={"content": "And one for me", "when": "now"}, headers=mia)
-    assert daemon.post("/v1/sessions/s/approvals/toolu_1", json={"behavior": "allow"}, headers=mia).is_success
-    api.wait_for(2)
-    daemon.until("s", "parked")
-    assert daemon.post("/v1/sessions/s/approvals/toolu_2", json={"behavior": "allow"}, headers=mia).status_code == 403
+    answered = daemon.post("/v1/sessions/s/approvals/toolu_1", json={"behavior": "allow"}, headers=mia)
+    assert answered.status_code == status
 
 
 def test_only_an_admin_of_the_whole_store_can_widen_a_session(daemon):
@@ -145,14 +149,14 @@ def test_a_jwt_gives_a_principal(make_engine):
     def authenticate(request):
         try:
             token = request.headers.get("authorization", "").removeprefix("Bearer ")
-            claims = jwt.decode(token, key.public_key(), ["ES256"], audience="shop")
+            claims = jwt.decode(token, jwt.Key.load(key.public_key(), "ES256"), ["ES256"], audience="shop")
         except jwt.InvalidTokenError:
             return None
         return Principal(claims["sub"], claims["roles"], {"tenant": claims["org"]})
 
     def me(signer=key, **changes):
         claims = {"sub": "auth0|7", "aud": "shop", "roles": ["user"], "org": "acme", "exp": time.time() + 600}
-        token = jwt.encode(claims | changes, signer, "ES256")
+        token = jwt.encode(claims | changes, jwt.Key.load(signer, "ES256"), "ES256")
         return daemon.get("/v1/me", headers={"authorization": f"Bearer {token}"})
 
     with served(create_app(make_engine(), authenticate=authenticate)) as daemon:

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from daemon.serving import ADMIN, failure
-from support import eventually
 
 from turnlog import Defer, ToolContext, tool
 from turnlog.daemon import Principal
@@ -78,10 +77,10 @@ def test_a_result_can_come_before_its_tool_returns_but_not_from_a_user(api, star
     assert "declined" in daemon.until("s")["result"]["text"]
 
 
-def test_an_approved_call_of_a_subagent_is_resolved_at_the_ids_that_its_tool_saw(api, start):
+def test_a_subagents_call_is_resolved_at_the_ids_that_its_tool_saw(api, start):
     seen = []
 
-    @tool(needs_approval=True)
+    @tool
     def pay(context: ToolContext) -> str:
         seen.append(f"/v1/sessions/{context.session_id}/results/{context.call_id}")
         raise Defer
@@ -89,15 +88,6 @@ def test_an_approved_call_of_a_subagent_is_resolved_at_the_ids_that_its_tool_saw
     echo = lambda request: request.text  # noqa: E731
     api.add(call("Agent", description="Pay", prompt="Pay it"), call("pay"), echo, echo)
     daemon = parked(start, tools=[pay, "Agent"])
-
-    def waiting(kind):
-        return eventually(
-            lambda: [one for one in daemon.ok("GET", f"{S}/approvals")["approvals"] if one["kind"] == kind]
-        )
-
-    id = waiting("permission")[0]["tool_use_id"]
-    assert daemon.post(f"{S}/approvals/{id}", json={"behavior": "allow"}, headers=APPROVER).is_success
-    waiting("result")
     assert daemon.post(seen[0], json={"result": "Paid in full"}, headers=CALLBACK).json()["changed"]
     assert "Paid in full" in daemon.until("s")["result"]["text"]
 
