@@ -24,7 +24,7 @@ from turnlog.store import Log, SessionBusy, UnknownSession
 from turnlog.store.log import root_of
 
 # Each can only restrict a session. `Grants` holds them to the daemon's own values.
-NARROWING = frozenset({"tools", "deny", "ask", "max_turns", "max_budget_usd", "approval_timeout_s", "output_schema"})
+NARROWING = frozenset({"tools", "deny", "ask", "max_turns", "max_budget_usd", "approval_timeout_s"})
 _ASKING_TOOLS = ("AskUserQuestion", "ExitPlanMode")
 
 
