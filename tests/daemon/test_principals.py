@@ -7,7 +7,7 @@ import time
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
-from daemon.serving import ADMIN, failure, served
+from daemon.serving import ADMIN, failure, served, spawned
 
 from turnlog import ConfigError, ToolContext, tool
 from turnlog.daemon import Principal, create_app
@@ -182,3 +182,11 @@ def test_only_listed_origins_can_call_from_a_browser(start):
     for bad in ("*", "shop.example", f"{shop}/app"):
         with pytest.raises(ConfigError, match="not an origin"):
             create_app(daemon.engine, tokens=ADMIN, allow_origins=[bad])
+
+
+def test_serve_takes_a_function_and_origins(api, store, tmp_path):
+    (tmp_path / "auth.py").write_text("from turnlog.daemon import Principal\ncheck = lambda request: Principal('bob')")
+    flags = ("--store", store, "--authenticate", "auth:check", "--allow-origin", "https://shop.example")
+    with spawned(*flags, env={}, cwd=tmp_path) as daemon:
+        me = daemon.get("/v1/me", headers={"origin": "https://shop.example"})
+    assert (me.json()["name"], me.headers["access-control-allow-origin"]) == ("bob", "https://shop.example")

@@ -1,4 +1,4 @@
-"""Loads the user's own engine, for `--app MODULE:NAME`."""
+"""Loads the user's own engine or function, for flags that take MODULE:NAME."""
 
 import os
 import sys
@@ -14,18 +14,13 @@ if TYPE_CHECKING:
 async def load_app(app: str, store: str | None, stack: AsyncExitStack) -> "Engine":
     """Returns the engine that `app` names or makes. `store` becomes the default store."""
     import inspect
-    import pkgutil
 
     from turnlog.engine import Engine
 
     if store:
         os.environ["TURNLOG_STORE"] = store
-    sys.path.insert(0, os.getcwd())
     form = "--app takes MODULE:NAME, such as shop:engine for `engine` in shop.py"
-    try:
-        found: Any = pkgutil.resolve_name(app)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise ConfigError(f"cannot load {app}: {error} ({form})") from None
+    found = _resolve(app, form)
     if inspect.ismodule(found):
         raise ConfigError(f"{app} is a module: {form}")
     if inspect.isfunction(found):
@@ -42,6 +37,23 @@ async def load_app(app: str, store: str | None, stack: AsyncExitStack) -> "Engin
     if store and _location(store) != found.log.backend.location:
         raise ConfigError(f"{app} names a store of its own, so --store cannot be used")
     return found
+
+
+def load_function(name: str, flag: str) -> Any:
+    form = f"{flag} takes MODULE:NAME, such as shop:check for `check` in shop.py"
+    if not callable(found := _resolve(name, form)):
+        raise ConfigError(f"{name} is not a function: {form}")
+    return found
+
+
+def _resolve(name: str, form: str) -> Any:
+    import pkgutil
+
+    sys.path.insert(0, os.getcwd())
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise ConfigError(f"cannot load {name}: {error} ({form})") from None
 
 
 def _location(store: str) -> str | None:

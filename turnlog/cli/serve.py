@@ -5,7 +5,7 @@ import os
 from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
-from turnlog.cli.apps import load_app
+from turnlog.cli.apps import load_app, load_function
 from turnlog.cli.flags import DEFAULT_OPTIONS, Json, add_engine_flags, options_from
 from turnlog.cli.printing import age
 from turnlog.events.errors import ConfigError
@@ -26,6 +26,8 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
     flag("--host", default="127.0.0.1", help="the address to listen on (default: %(default)s)")
     flag("--port", type=_bounded(int, 0, 65535), default=PORT, help="0: any free one (default: %(default)s)")
     flag("--app", metavar="MODULE:NAME", help="serve your own Engine, or a function that makes one")
+    flag("--authenticate", metavar="MODULE:NAME", help="your function from a request to a Principal or None")
+    flag("--allow-origin", action="append", default=[], metavar="URL", help="a site whose pages may call the daemon")
     flag("--grace", type=_bounded(float, 0, 86400), default=GRACE_S, metavar="SECONDS",
          help="for running calls to finish after SIGTERM (default: %(default)s)")  # fmt: skip
     flag("--session-options", type=split_rules, action="extend", default=[], metavar="NAME,...",
@@ -101,7 +103,13 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
             heartbeat_s = args.temporal_heartbeat or HEARTBEAT_S
             runner = await join(engine, args.temporal, args.task_queue, grace_s=args.grace, heartbeat_s=heartbeat_s)
         app = create_app(
-            engine, session_options=args.session_options, runner=runner, webhooks=args.webhook, checkpoints=checkpoints
+            engine,
+            authenticate=load_function(args.authenticate, "--authenticate") if args.authenticate is not None else None,
+            allow_origins=args.allow_origin,
+            session_options=args.session_options,
+            runner=runner,
+            webhooks=args.webhook,
+            checkpoints=checkpoints,
         )
         server.log_as_json(engine.secrets.mask)
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
