@@ -56,7 +56,10 @@ class Notes:
         for call in result.pending:
             approve = command_line(self._args, "approve", result.session_id, call.id)
             complain(f"{describe(call)} waits for approval: run `{approve}`, or the same with deny")
-        if not result.pending:
+        if result.parked_for == "budget":
+            budget, resume = command_line(self._args, "budget"), command_line(self._args, "resume", result.session_id)
+            complain(f"`{budget}` shows and raises budgets; then run `{resume}`")
+        elif not result.pending:
             complain(f"to go on now, run `{command_line(self._args, 'resume', result.session_id, '--force')}`")
 
     def _warn_of_config(self, state: State) -> None:

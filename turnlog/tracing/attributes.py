@@ -46,7 +46,7 @@ class Attributes:
         return {"gen_ai.input.messages": _messages("user", map(_part, blocks))} if self._content else {}
 
     def turn_ended(self, ended: ev.TurnEnded) -> Values:
-        values = {
+        values: Values = {
             "turnlog.turn.outcome": ended.reason,
             "turnlog.turn.steps": ended.steps,
             "turnlog.turn.cost_usd": total(ended.usage).cost_usd,

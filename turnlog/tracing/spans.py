@@ -57,6 +57,8 @@ class SessionSpans:
                 self._turn = 0
             elif isinstance(event, ev.TurnParked):
                 self._end_stretch(event.at, {"turnlog.turn.outcome": "parked", "turnlog.turn.parked_for": event.reason})
+        if self._session.state.status == "running":
+            self._resume(events[-1])
 
     def job_context(self, intent: ev.Event, caller: Context) -> Context:
         """Makes the span of the intent's request or call the current one, or else the turn's."""
@@ -67,8 +69,6 @@ class SessionSpans:
             record = self._reading.calls.get(intent.call)
             if record and record not in self._open and not record.end_seq:  # a task that is taken up after a restart
                 self._start_call(record, intent)
-        if record is None and self._session.state.status == "running":
-            self._resume(intent)
         own = self._open.get(record) if record else None
         span = own or self._stretch or self._earlier
         context = caller.copy()
