@@ -156,7 +156,7 @@ class SessionSpans:
             run = call.runs[-1]
             span = self._open.pop(call, None) or self._call_span(call, run.seq, run.at)
             _end(span, run.end_at, self._say.call_ended(call))
-        elif call.end_seq == event.seq or (call.phase == "waiting" and call in self._open):
+        elif call.end_seq == event.seq or (call.phase == "deferred" and call in self._open):
             if call not in self._open and call.outcome != "discarded":  # it was refused, or settled without a run
                 self._start_call(call, event)
             if call in self._open:
