@@ -87,7 +87,7 @@ def test_the_model_gets_the_recorded_results_under_the_new_prompt(compare, api):
         ([LOOK, OTHER, REFUND, REFUND, "x"], {}, "it now also calls refund("),
         ([LOOK, REFUND, OTHER, "x"], {}, 'in place of look({"order":"8"})'),
         ([LOOK, OTHER, REFUND, "x"], {"deny": ["refund"]}, "was denied; in the recording it needed approval"),
-        ([LOOK, OTHER, REFUND, "x"], {"ask": ["look"]}, "needed approval; in the recording it ran unasked"),
+        ([LOOK, OTHER, REFUND, "x"], {"ask": ["look"]}, "needed approval; in the recording it was allowed unasked"),
         ([LOOK, OTHER, REFUND], {"max_turns": 3}, "the turn now ends as max_turns"),
         ([OTHER, LOOK, REFUND, "x"], {}, None),
         ([LOOK, OTHER, Cut(REFUND), REFUND, "x"], {}, None),
@@ -125,7 +125,7 @@ def test_hooks_answer_from_the_recording_unless_they_are_to_run(compare, shop, a
     api.add(*script)
     engine = shop(hooks={"PreToolUse": [lambda payload: acts.append("new hook")]})
     [result] = audit.compare(engine.log, "s", engine, run_hooks=True)
-    assert "ran unasked; in the recording it was denied" in result.difference.summary
+    assert "allowed unasked; in the recording it was denied" in result.difference.summary
     assert acts == ["new hook"] * 2
 
 

@@ -77,10 +77,13 @@ def test_a_pages_code_runs(page, api, tmp_path, monkeypatch):
     assert not any(end.is_error for end in ends)
 
 
+@pytest.mark.machine
+@pytest.mark.timeout(600)
 def test_the_testing_pages_tests_pass_with_the_installed_fixtures(tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "test_page.py").write_text("\n".join(code_of(ROOT / "docs" / "testing.md")))
     ran = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
-    assert "2 passed" in ran.stdout, ran.stdout
+    assert ran.returncode == 0 and "5 passed" in ran.stdout, ran.stdout
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -14,9 +14,14 @@ from turnlog.events.usage import Usage, total
 from turnlog.views import Call, charges
 from turnlog.views.records import value_of
 
-Decision = Literal["ran", "asked", "denied", "invalid", "not run"]
+Decision = Literal["allowed", "asked", "denied", "invalid", "not run"]
 INPUT_CHARS_SHOWN = 100
-_DECIDED = {"ran": "ran unasked", "asked": "needed approval", "denied": "was denied", "invalid": "was invalid"}
+_DECIDED = {
+    "allowed": "was allowed unasked",
+    "asked": "needed approval",
+    "denied": "was denied",
+    "invalid": "was invalid",
+}
 
 
 class Action(msgspec.Struct, frozen=True, kw_only=True):
@@ -110,7 +115,7 @@ def _side(exchanges: Sequence[Exchange]) -> Side:
 
 
 def _action(call: Call, asked: bool) -> Action:
-    decision: Decision = "asked" if asked else "ran" if call.ran else "not run"
+    decision: Decision = "asked" if asked else "allowed" if call.ran else "not run"
     if not asked and call.outcome in ("denied", "invalid") and not call.ran:
         decision = "denied" if call.outcome == "denied" else "invalid"
     return Action(
@@ -139,7 +144,10 @@ def _difference(turn: ComparedTurn, *, stopped: bool) -> CallDifference | None:
             return differ(None, place) if whole else None
         if stopped and action.decision == "not run":
             return None
-        candidates = list(takewhile(lambda at: recorded[at].read_only, due)) or due[:1]
+        if action.repeats(recorded[due[0]]):
+            del due[0]
+            continue
+        candidates = list(takewhile(lambda at: recorded[at].read_only, due))
         match = next((at for at in candidates if action.repeats(recorded[at])), None)
         if match is None:
             return differ(next((at for at in candidates if recorded[at].tool == action.tool), due[0]), place)
