@@ -84,6 +84,13 @@ def test_a_wrong_reconcile_fails_the_simulation():
             simulate(seed, Agent(tools=[tool(reconcile=lambda: None)(pay)], run=["pay"], inputs={"pay": [{}]}))
 
 
+def test_tuples_are_drawn_too():
+    def move(to: tuple[int, str]): ...
+
+    drawn = Agent(tools=[move]).arguments["move"]
+    assert {tuple(map(type, input["to"])) for input in drawn} == {(int, str)}
+
+
 @dataclass
 class Tree:
     branches: "list[Tree]"

@@ -2,10 +2,9 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from turnlog.actors.executor.tool import Tool
-from turnlog.events.content import Json
+from turnlog.events.content import Json, encode
 from turnlog.events.errors import ConfigError
 
 try:
@@ -16,7 +15,7 @@ except ImportError as error:
     raise ImportError("drawing arguments needs Hypothesis: install turnlog with its testing extra") from error
 
 EXAMPLES = 60
-_examples: WeakKeyDictionary[Tool, list[Json]] = WeakKeyDictionary()
+_examples: dict[bytes, list[Json]] = {}  # by the tool's definition
 
 
 def arguments(tool: Tool) -> st.SearchStrategy[Any]:
@@ -29,15 +28,26 @@ def arguments(tool: Tool) -> st.SearchStrategy[Any]:
             return False
         return True
 
-    return from_schema({"additionalProperties": False} | tool.schema).filter(accepted)
+    return from_schema({"additionalProperties": False} | _as_draft_7(tool.schema)).filter(accepted)
 
 
 def examples(tool: Tool) -> list[Json]:
-    """A fixed sample of `arguments`, for a simulation to choose from by its seed."""
-    if tool not in _examples:
+    """A fixed sample of `arguments`, for a simulation to choose from by its seed. Raises if there are none."""
+    key = encode(tool.definition())
+    if key not in _examples:
         with ThreadPoolExecutor(1) as pool:  # the caller's thread may be in a Hypothesis test of its own
-            _examples[tool] = pool.submit(_sample, tool).result()
-    return _examples[tool]
+            _examples[key] = pool.submit(_sample, tool).result()
+    return _examples[key]
+
+
+def _as_draft_7(schema: Any) -> Any:
+    """The library reads that draft, which spells a tuple otherwise."""
+    if isinstance(schema, list):
+        return [_as_draft_7(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    names = {"prefixItems": "items", "items": "additionalItems"} if isinstance(schema.get("prefixItems"), list) else {}
+    return {names.get(name, name): _as_draft_7(part) for name, part in schema.items()}
 
 
 def _sample(tool: Tool) -> list[Json]:

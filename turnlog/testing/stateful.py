@@ -22,7 +22,7 @@ from turnlog.events.content import Json, contents_of
 from turnlog.events.errors import ConfigError, TurnlogError
 from turnlog.messages import When
 from turnlog.session import Session
-from turnlog.testing.arguments import arguments
+from turnlog.testing.arguments import arguments, examples
 from turnlog.testing.crashes import ScriptedModel
 from turnlog.testing.harness import Harness
 from turnlog.testing.invariants import check_invariants
@@ -259,7 +259,9 @@ class EngineMachine(RuleBasedStateMachine):
     def calls(self) -> st.SearchStrategy[Calls]:
         """The strategy for what the model calls after a message."""
         inputs = {name: st.sampled_from(given) for name, given in self.inputs.items()}
-        inputs |= {name: arguments(tool) for name, tool in self._functions.items() if name not in inputs}
+        for name in self._functions.keys() - inputs.keys():
+            examples(self._functions[name])  # it raises for a tool that would otherwise never be called
+            inputs[name] = arguments(self._functions[name])
         one = st.one_of([st.tuples(st.just(name), input) for name, input in sorted(inputs.items())])
         return st.lists(st.lists(one, min_size=1, max_size=2), max_size=3)
 
