@@ -12,7 +12,7 @@ from turnlog.audit.subscription import Lagged, Update
 from turnlog.daemon import listing
 from turnlog.daemon.access import Access
 from turnlog.daemon.ag_ui import translation
-from turnlog.daemon.ag_ui.route import RunInput
+from turnlog.daemon.ag_ui.shapes import RunInput
 from turnlog.daemon.ag_ui.transcript import Events, Transcript
 from turnlog.daemon.problems import forbidden, invalid, refusal_means
 from turnlog.daemon.routes import Routes
@@ -73,8 +73,8 @@ class Run:
 
     async def chunks(self) -> AsyncIterator[bytes]:
         """A client that goes away leaves the turn running, and a later run picks it up."""
-        read, ids = self._routes.read, {"thread_id": self._session, "run_id": self._input.run_id}
-        yield self._encoded([ag.RunStartedEvent(**ids, protocol_version=ag.PROTOCOL_VERSION)])
+        read, id, version = self._routes.read, self._input.run_id, ag.PROTOCOL_VERSION
+        yield self._encoded([ag.RunStartedEvent(thread_id=self._session, run_id=id, protocol_version=version)])
         if not self._start:
             yield self._encoded(self._transcript.snapshot(self._new))
         if not self._exists:

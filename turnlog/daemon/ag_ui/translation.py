@@ -116,7 +116,7 @@ def answer_of(entry: ag.ResumeEntry, kind: str, by: str) -> ev.ApprovalAnswered:
     if entry.status == "cancelled":
         return Deny(by=by).answer(entry.interrupt_id)
     try:
-        given = msgspec.convert(entry.payload, _PAYLOADS.get(kind, Json))
+        given: object = msgspec.convert(entry.payload, _PAYLOADS.get(kind, Json))
     except msgspec.ValidationError as error:
         raise invalid(f"bad payload for the interrupt {entry.interrupt_id}: {error!s:.300}") from None
     if not isinstance(given, _Decision):
