@@ -66,7 +66,7 @@ class Removal(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     upto: int  # records after this one go
     contents: Sequence[int] = ()  # these records keep only their envelopes
     blobs_kept: frozenset[bytes] = frozenset()  # its other blobs go
-    mail: Sequence[tuple[int, bytes]] = ()  # in place of the messages with these numbers
+    messages: Sequence[tuple[int, bytes]] = ()  # in place of the messages with these numbers
     labels: Mapping[str, str] | None = None  # in place of those that it has
 
 

@@ -213,11 +213,11 @@ class Log:
     def with_inbox(self, session: str, *, content: bool = True) -> State:
         """The state as it will be once the inbox has been taken in, before anything is decided."""
         while True:
-            mail = dict(self.inbox(check_id(session)))  # first, or a message that is being taken would be in neither
+            waiting = dict(self.inbox(check_id(session)))  # first, or one that is being taken is in neither
             state = self.state(session, content=content)
-            if not mail or mail.keys() <= dict(self.backend.inbox(session)).keys():  # or one may be in both
+            if not waiting or waiting.keys() <= dict(self.backend.inbox(session)).keys():  # or in both
                 break
-        for event in mail.values():
+        for event in waiting.values():
             with suppress(Refused):
                 if admitted := admit(state, event):
                     state = reduce(state, msgspec.structs.replace(admitted, seq=state.seq + 1))

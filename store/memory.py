@@ -167,7 +167,7 @@ class MemoryBackend(Backend):
         own.rows = {row.seq: Row(row.seq, row.envelope, None) if row.seq in removal.contents else row for row in kept}
         own.blobs = {digest: blob for digest, blob in own.blobs.items() if digest in removal.blobs_kept}
         own.head, own.snapshot = head, None
-        own.inbox.update(removal.mail)
+        own.inbox.update(removal.messages)
         own.labels = own.labels if removal.labels is None else dict(removal.labels)
         if head.deleted_by:
             own.inbox, own.labels, own.records = {}, {}, own.records if removal.upto else {}

@@ -132,11 +132,13 @@ class SealedBackend(Backend):
         return self.transact(lambda tables: tables.labelled(hash))
 
     def blind(self, text: str) -> str:
+        return self.store_cipher().blind(text.encode()).hex()
+
+    def store_cipher(self) -> Cipher:
+        """Returns the cipher for what belongs to the store as a whole. Its key is made on first use."""
         if key := self._key(STORE):
-            cipher = self.transact(lambda tables: self.cipher(tables, STORE, key))
-        else:
-            cipher = self.transact(lambda tables: self._own_cipher(tables, STORE), "write")
-        return cipher.blind(text.encode()).hex()
+            return self.transact(lambda tables: self.cipher(tables, STORE, key))
+        return self.transact(lambda tables: self._own_cipher(tables, STORE), "write")
 
     def get(self, name: str, session: str = "") -> bytes | None:
         return self._cell(session or STORE, RECORD + check_name(name))
@@ -285,7 +287,7 @@ class SealedBackend(Backend):
         if labels is not None:
             tables.put_cell(session, LABELS, new.seal(msgspec.json.encode(labels), LABELS))
             tables.index_labels(session, self._label_hashes(tables, labels))
-        replaced = {number: new.seal(message, MESSAGE) for number, message in removal.mail}
+        replaced = {number: new.seal(message, MESSAGE) for number, message in removal.messages}
         for number, message in tables.messages(session)[1]:
             kept = None if deleted else replaced.get(number) or runs.reseal(message, MESSAGE, old, new)
             tables.put_message(session, number, kept)

@@ -22,6 +22,7 @@ from turnlog.testing import HTTPError, Stall, call
 pytest.importorskip("temporalio", reason="temporalio is not installed: it comes with the cluster extra")
 from turnlog.cluster import calls, control_requests, workflow
 from turnlog.cluster import node as hosting
+from turnlog.store.postgres.placements import Placements
 
 pytestmark = pytest.mark.cluster
 
@@ -82,6 +83,21 @@ def test_a_node_that_does_not_run_a_turn_can_steer_configure_and_interrupt_it(ap
     assert other.ok("POST", "/v1/sessions/s/interrupt")["changed"]
     assert other.log("s", "turn_ended")[0]["reason"] == "aborted_streaming"
     assert [event["by"] for event in other.log("s", "input_received")] == ["ann", "ann"]
+
+
+def test_a_request_to_another_node_and_its_answer_are_sealed(log):
+    asker, owner = Placements(log.backend), Placements(log.backend)
+    request, answer = b'{"env":{"DATABASE":"hunter2"}}', b"hunter2 will not do"
+
+    def stored():
+        [row] = log.backend.connections.query("SELECT request, coalesce(answer, '') FROM errands", [])
+        return b"".join(row)
+
+    asker.ask(b"token", "s", request)
+    assert owner.asked(60) == [(b"token", "s", request)] and asker.answer_to(b"token") is None
+    assert b"hunter2" not in stored()
+    owner.answer(b"token", answer)
+    assert asker.answer_to(b"token") == answer and b"hunter2" not in stored()
 
 
 def test_an_interrupt_right_behind_its_input_ends_that_turn(api, node):

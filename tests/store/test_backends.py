@@ -73,7 +73,9 @@ def test_an_erasure_takes_only_what_it_names_and_nothing_if_a_session_has_moved_
     backend.append([Append(None, head("s", 3), rows, blobs, snapshot=b"x"), replace(first("fork"), blobs=blobs[2:])])
     backend.post("s", b"secret")
     [(number, _)] = backend.inbox("s")
-    removal = Removal(head=head("s", 3), upto=2, contents=[1], blobs_kept=frozenset([b"kept"]), mail=[(number, b"-")])
+    removal = Removal(
+        head=head("s", 3), upto=2, contents=[1], blobs_kept=frozenset([b"kept"]), messages=[(number, b"-")]
+    )
     assert not backend.erase([removal], [Append(b"stale", head("fork", 2), ())])
     assert backend.rows("s", [1, 2, 3]) == rows and backend.snapshot("s") == b"x"
     assert backend.erase([removal], [Append(b"1", head("fork", 2), ())])

@@ -38,7 +38,7 @@ class ClusterRunner:
         assert isinstance(backend, PostgresBackend)
         self._engine, self._runtime, self._in_thread = engine, engine.runtime, engine.runtime.services.threads.run
         self._queue, self._grace_s, self._sessions_max = queue or DEFAULT_QUEUE, grace_s, sessions_max
-        self._temporal, self._placements = Temporal(client, backend.id, heartbeat_s), Placements(backend.connections)
+        self._temporal, self._placements = Temporal(client, backend.id, heartbeat_s), Placements(backend)
         self._calls = Calls(engine.runtime, self._placements, self._temporal, self._queue)
         self._requests = ControlRequests(engine, self._placements, self._calls.call)
         self._node = Node(engine, backend.leases, self._requests)
