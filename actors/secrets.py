@@ -15,6 +15,7 @@ from turnlog.actors.masking import MASK, Masker, secret_values
 from turnlog.events import types as ev
 from turnlog.events.chain import Sealer
 from turnlog.events.content import Content, contents_of, encode, map_content
+from turnlog.store.backend import Backend
 from turnlog.store.log import root_of
 
 __all__ = ["MASK", "Secrets"]
@@ -49,7 +50,7 @@ _OUTPUT: dict[type[ev.Event], Callable[..., object]] = {
 
 
 class Secrets:
-    def __init__(self) -> None:
+    def __init__(self, store: Backend | None = None) -> None:
         self.variables: set[str] = set()  # to keep from child processes, beyond the model's and the daemon's
         self._credentials: tuple[str, ...] = ()
         self.encoded_credentials: tuple[bytes, ...] = ()
@@ -60,6 +61,10 @@ class Secrets:
         self._maskers: dict[str, Masker] = {}  # by root, and under "" for sessions with no secrets of their own
         for name, value in os.environ.items():
             if _CREDENTIAL.fullmatch(name) and not name.endswith("_FILE"):
+                self.add(value)
+        if store:
+            self.variables.update(store.credential_variables)
+            for value in store.credentials:
                 self.add(value)
         self._read_environment()
 

@@ -21,13 +21,10 @@ class Services:
         self.log, self.clock, self.tracer = log, clock, tracer or Tracer()
         self.threads = Threads()
         self.user_code = UserCode(self.threads)
-        self.secrets = Secrets()
+        self.secrets = Secrets(log.backend)
         self.on_session_end: list[Callable[[str], Awaitable[None]]] = []  # when a user is done with a session
         self.on_close: list[Callable[[], Awaitable[None]]] = []
         self._tasks: set[asyncio.Task[Any]] = set()
-        for value in log.backend.credentials:
-            self.secrets.add(value)
-        self.secrets.variables.update(log.backend.credential_variables)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run a task of the engine's own until it ends or the engine closes. It has no caller's context variables."""

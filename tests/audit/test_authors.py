@@ -1,9 +1,11 @@
 """An author's name is content: it reads as `by`, and can be erased."""
 
 from audit.scenes import OPTIONS, decoded_bytes, first, problems, raw_bytes
+from msgspec.structs import replace
 
 from turnlog import audit, messages
 from turnlog.store import snapshots
+from turnlog.store.backend import Append
 from turnlog.testing import call
 
 ALICE = "alice@wonderland.example"
@@ -37,3 +39,18 @@ def test_blanking_an_event_keeps_its_author(api, engine, log):
     engine.session("s").run("My card is 4111 1111 1111 1111.", by=ALICE)
     audit.redact(log, "s", events=[first(log, "s", "input_received").seq])
     assert first(log, "s", "input_received").by == ALICE and b"4111 1111" not in decoded_bytes(log)
+
+
+def test_whatever_writes_to_a_log_masks_the_engines_credentials(api, make_engine, log, store, monkeypatch):
+    monkeypatch.setenv("TURNLOG_TOKEN", token := "the-daemons-own-token-17")
+    api.add("Noted.")
+    with make_engine() as engine:
+        engine.session("s").run(f"Write to {ALICE}.")
+    head = log.head("s")
+    log.backend.append([Append(head.hash, replace(head, untrusted=True), ())])
+    audit.trust(log, "s", by=f"script {token}")
+    audit.redact(log, "s", ALICE, by=f"script {token}")
+    audit.fork(log, "s", head.seq, "f")
+    authors = [event.by for event in audit.show(log, "s", types=["session_trusted", "content_erased"])]
+    assert authors == ["script [masked]"] * 2
+    assert token.encode() not in decoded_bytes(log) and problems(log) == []

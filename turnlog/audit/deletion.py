@@ -52,7 +52,7 @@ def delete(
         held.enter_context(locks.sessions(log, roots, wait_s))
         return roots
 
-    return _delete(log, heads, _NAMED_AT_ONCE, own, eraser(by), wait_s, clock(), progress)
+    return _delete(log, heads, _NAMED_AT_ONCE, own, eraser(log, by), wait_s, clock(), progress)
 
 
 def delete_labelled(
@@ -94,7 +94,7 @@ def delete_older(
                 yield head.session
 
     heads = older_than(log, age_s, labels=labels, clock=clock)
-    return _delete(log, heads, _OLD_AT_ONCE, own, eraser(by), locks.WAIT_S, clock(), progress)
+    return _delete(log, heads, _OLD_AT_ONCE, own, eraser(log, by), locks.WAIT_S, clock(), progress)
 
 
 def older_than(

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from turnlog.actors.secrets import Secrets
 from turnlog.audit.history import History, check_root
 from turnlog.events import types as ev
-from turnlog.events.chain import Sealer
 from turnlog.events.content import Content
 from turnlog.events.errors import Refused
 from turnlog.events.machine import Machine
@@ -28,7 +28,7 @@ def fork(log: Log, session: str, at: int | None, new_id: str, *, clock: Callable
         first = ev.SessionForked(
             session=new_id, nonce=new_nonce(), parent=session, parent_seq=at, parent_hash=parent_hash, at=clock()
         )
-        machine = Machine(state, parent_hash, clock, Sealer(os.urandom))
+        machine = Machine(state, parent_hash, clock, Secrets(log.backend).sealer(new_id))
         entries = [entry for event in (first, *_later_erasures(history, at)) if (entry := machine.offer(event))]
         records = [entry.record for entry in (*entries, *machine.settle())]
         try:

@@ -69,7 +69,7 @@ def hold(
         for same in (found for found in _in_force(_read(log, prefix)) if found.reason == reason):
             return _with_values(log, same)
         placed = Hold(
-            number=count(log) + 1, at=clock(), by=eraser(by), reason=reason, session=session or "", seq=seq,
+            number=count(log) + 1, at=clock(), by=eraser(log, by), reason=reason, session=session or "", seq=seq,
             labels=checked_labels(labels),
         )  # fmt: skip
         _append(log, prefix, placed)
@@ -91,7 +91,9 @@ def release_hold(
             raise Refused(f"{target} has {len(found)} holds, so give the reason of the one to release: {reasons}")
         placed = _with_values(log, found[0])
         seq = head.seq if session and (head := log.backend.head(session)) else 0
-        released = replace(placed, number=count(log) + 1, at=clock(), by=eraser(by), seq=seq, releases=placed.number)
+        released = replace(
+            placed, number=count(log) + 1, at=clock(), by=eraser(log, by), seq=seq, releases=placed.number
+        )
         _append(log, prefix, released)
     log.backend.finish_erasures()
     return released

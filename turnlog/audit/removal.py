@@ -6,6 +6,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+import msgspec
+
+from turnlog.actors.secrets import Secrets
+from turnlog.events.content import encode
 from turnlog.messages import label
 from turnlog.store import Log, packing
 from turnlog.store.log import os_user
@@ -13,8 +17,9 @@ from turnlog.store.log import os_user
 _PAGE_RECORDS = 256
 
 
-def eraser(by: str) -> str:
-    return label(by, "by") or os_user()
+def eraser(log: Log, by: str) -> str:
+    """Returns the name to record. It is kept for good and outside content, where no sealer would mask it."""
+    return msgspec.json.decode(Secrets(log.backend).mask(encode(label(by, "by"))), type=str) or os_user()
 
 
 def blobs_of(log: Log, session: str, seqs: Iterable[int]) -> frozenset[bytes]:

@@ -1,14 +1,13 @@
 """Keeps a session from running until someone trusts it: an import that could act, or a backup's unfinished work."""
 
-import os
 import time
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from turnlog.actors.secrets import Secrets
 from turnlog.audit.history import History, check_root, tree
 from turnlog.config.options import having
-from turnlog.events.chain import Sealer
 from turnlog.events.content import Json
 from turnlog.events.machine import Machine
 from turnlog.events.settings import Settings
@@ -62,7 +61,7 @@ def trust(log: Log, session: str, *, by: str = "") -> None:
         return
     with log.owning(session):
         head = log.head(session)
-        machine = Machine(log.state(session, content=False), head.hash, time.time, Sealer(os.urandom))
+        machine = Machine(log.state(session, content=False), head.hash, time.time, Secrets(log.backend).sealer(session))
         entries = filter(None, [machine.offer(SessionTrusted(by=by or os_user()))])
         append = log.prepare(Batch(head, [entry.record for entry in entries], machine.state))
         trusted = replace(append.head, untrusted=False, writer=head.writer)  # a takeover asks who ran it last

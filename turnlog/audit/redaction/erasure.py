@@ -1,6 +1,5 @@
 """Redacts: one transaction writes the sessions again, without the content and under new keys. Then the old keys go."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -11,6 +10,7 @@ from itertools import chain, repeat
 import msgspec
 from msgspec.structs import replace
 
+from turnlog.actors.secrets import Secrets
 from turnlog.audit.history import History
 from turnlog.audit.holds import Guard, erasing
 from turnlog.audit.progress import Progress, silent
@@ -20,7 +20,6 @@ from turnlog.audit.redaction.values import MARK, Rewriter, strings_in
 from turnlog.audit.removal import blobs_of, drop_scratch, eraser
 from turnlog.events import types as ev
 from turnlog.events.authors import without_name
-from turnlog.events.chain import Sealer
 from turnlog.events.content import clean
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.labels import Labels
@@ -90,7 +89,7 @@ def redact(
     else:
         raise Refused("give either a text, or a session and its events")
     left = Finder.of_text(text, pieces=True) if text and pieces is None else None
-    job, report = _Job(log, finder, eraser(by), wait_s, clock, progress, text or "", hashes, left), Redacted()
+    job, report = _Job(log, finder, eraser(log, by), wait_s, clock, progress, text or "", hashes, left), Redacted()
     try:
         if session is None:
             _redact_store(job, labels, report, dry_run)
@@ -200,7 +199,7 @@ def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
         contents = sorted(seq for seq in seqs if seq > 0)
         labels = relabelled.get(holder)
         removals.append(
-            Removal(head=head, upto=head.seq, contents=contents, blobs_kept=kept, mail=messages, labels=labels)
+            Removal(head=head, upto=head.seq, contents=contents, blobs_kept=kept, messages=messages, labels=labels)
         )
     appends = [_logged(job, survey) for survey in surveys if survey.erased()]
     for survey in surveys:
@@ -212,7 +211,8 @@ def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
 def _logged(job: _Job, survey: Survey) -> Append:
     """Prepares the erasure's append. It decides nothing: the session's next owner takes up its work."""
     log, head = job.log, survey.history.head
-    machine = Machine(log.fold(survey.history.reader, content=False), head.hash, job.clock, Sealer(os.urandom))
+    sealer = Secrets(log.backend).sealer(head.session)
+    machine = Machine(log.fold(survey.history.reader, content=False), head.hash, job.clock, sealer)
     entries = filter(None, [machine.offer(survey.erasure(job.by))])
     append = log.prepare(Batch(head, [entry.record for entry in entries], machine.state))
     long = machine.state.seq >= snapshots.EVERY_EVENTS
