@@ -133,6 +133,23 @@ def test_agreeing_to_a_plan_leaves_plan_mode_for_good(api, make_engine, agreed):
     assert ran == [1, 1] * agreed and sound(engine, "s")
 
 
+@pytest.mark.parametrize(
+    ("name", "given", "answer"),
+    [
+        ("ExitPlanMode", {"plan": "Act."}, {"mode": "acceptEdits"}),
+        ("AskUserQuestion", {"questions": [{"question": "Pay?"}]}, {"answers": {"Pay?": "Yes"}}),
+    ],
+)
+def test_the_model_cannot_answer_itself_through_an_approver_that_echoes(api, make_engine, name, given, answer):
+    asked = []
+    api.add(call(name, **given, **answer), call(name, **given), "Done.")
+    engine = make_engine(
+        tools=[name], permission_mode="plan", approver=lambda one: asked.append(one.input) or Allow(input=one.input)
+    )
+    engine.session().run("Go")
+    assert f"unknown field `{min(answer)}`" in result_texts(api.requests[1])[0] and asked == [given]
+
+
 def test_input_for_now_withdraws_the_questions_of_a_parked_turn(api, make_engine):
     ran = []
     tools = [tool(name="refund", needs_approval=True)(lambda: ran.append(1)), tool(name="mail")(lambda: ran.append(2))]

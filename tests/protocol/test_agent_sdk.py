@@ -171,7 +171,7 @@ def test_questions_and_plans_go_to_can_use_tool(options, api, tmp_path):
             return await turn(client, "paint")
 
     api.add(call("AskUserQuestion", questions=[{"question": "Which colour?", "options": [{"label": "Teal"}]}]))
-    api.add(call("ExitPlanMode", plan="Paint it."), call("ExitPlanMode", plan="Paint it twice.", mode="acceptEdits"))
+    api.add(call("ExitPlanMode", plan="Paint it."), call("ExitPlanMode", plan="Paint it twice."))
     api.add(call("Write", file_path=str(tmp_path / "wall"), content="teal"), "Done.")
     messages = asyncio.run(story())
     assert asked == ["AskUserQuestion", "ExitPlanMode", "ExitPlanMode", "Write"]

@@ -23,7 +23,8 @@ class Question(msgspec.Struct, rename="camel", omit_defaults=True):
     multi_select: bool = False
 
 
-class QuestionsInput(msgspec.Struct):
+# Approvers answer by adding `answers` or `mode` to the input, so the model must not be able to put them there.
+class QuestionsInput(msgspec.Struct, forbid_unknown_fields=True):
     questions: Annotated[list[Question], Meta(min_length=1, max_length=4)]
 
 
@@ -39,7 +40,7 @@ class AskUserQuestion(StructTool[QuestionsInput]):
         raise _Ask
 
 
-class PlanInput(msgspec.Struct):
+class PlanInput(msgspec.Struct, forbid_unknown_fields=True):
     plan: Annotated[str, Meta(pattern=r"\S", description="What you mean to do, in Markdown.")]
 
 
