@@ -52,8 +52,9 @@ def test_every_setting_has_a_route_from_the_command_line():
     assert given == {"side_work": ["job_state", "next_prompt"], "app_version": "2", "retries_max": 2}
 
 
-def test_naming_setting_sources_trusts_them():
-    assert options("--setting-sources=project") == {"setting_sources": ["project"], "trust_project": True}
+def test_naming_setting_sources_does_not_trust_them():
+    assert options("--setting-sources=project") == {"setting_sources": ["project"], "trust_project": False}
+    assert options("--trust-project", "--setting-sources=project")["trust_project"] is True
     assert options("--bare")["setting_sources"] == []
 
 

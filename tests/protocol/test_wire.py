@@ -285,6 +285,18 @@ def test_skills_that_the_client_does_not_list_cannot_be_used(connect, api, tmp_p
     assert (b"The wanted steps" in api.requests[1].body, b"The other steps" in api.requests[1].body) == (True, False)
 
 
+@pytest.mark.parametrize("flags", [[], ["--trust-project"]])
+def test_a_folder_that_an_editor_opens_runs_no_hook_unless_it_is_trusted(connect, api, tmp_path, flags):
+    hooks = {"UserPromptSubmit": [{"hooks": [{"type": "command", "command": "touch ran"}]}]}
+    (tmp_path / ".claude").mkdir()
+    (tmp_path / ".claude/settings.json").write_text(json.dumps({"hooks": hooks}))
+    api.add("Done.")
+    client = connect("--setting-sources=user,project,local", *flags)
+    client.write(user("go"))
+    assert client.until("result")["result"] == "Done."
+    assert (tmp_path / "ran").exists() == bool(flags)
+
+
 def test_a_long_line_is_shortened_without_breaking_what_programs_read():
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * 2_000_000}}
     result = {"type": "tool_result", "tool_use_id": "t", "content": [image, {"type": "text", "text": "a caption"}]}

@@ -75,7 +75,9 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     flag = _group(parser, "settings")
     flag("settings", "--settings", type=_inline_or_path, metavar="JSON|FILE")
     flag("setting_sources", "--setting-sources", type=names, metavar="user,project,local",
-         help="which to read; naming them also trusts them")  # fmt: skip
+         help="which to read")  # fmt: skip
+    flag("trust_project", "--trust-project", action=argparse.BooleanOptionalAction,
+         help="let the folder's hooks, servers and allow rules apply without `turnlog trust`")  # fmt: skip
     flag("setting_sources", "--bare", action="store_const", const=[], help="read no settings or instruction files")
     flag("agents", "--agents", type=json_object, metavar="JSON|FILE", help="subagents, by name")
     flag("mcp_config", "--mcp-config", action=_Words, split=read_mcp_config, metavar="JSON|FILE", help="MCP servers")
@@ -99,8 +101,8 @@ def options_from(args: argparse.Namespace) -> Json:
         options[name] = options[name] + value if both else value
     if "permission_mode" in options:
         options["permission_mode"] = parse_mode(options["permission_mode"])
-    if "setting_sources" in options:
-        options.setdefault("trust_project", True)
+    if "setting_sources" in options:  # an editor names them for any folder, and a resumed session may have had trust
+        options.setdefault("trust_project", False)
     if "tools" in options:
         options["tools"] = list(dict.fromkeys(_tool_names(options["tools"])))
     return options
