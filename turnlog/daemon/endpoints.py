@@ -1,6 +1,7 @@
 """An endpoint is declared once: the router, the checks on a request and the OpenAPI document all follow from it."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -46,9 +47,7 @@ class Endpoint:
             if self.query:
                 arguments["query"] = msgspec.convert(_query_of(request), self.query, strict=False)
             if self.body:
-                # The standard parser takes half a surrogate pair, which `encode` then replaces.
-                given = encode(json.loads(body.decode("utf-8-sig").strip() or "{}"))
-                arguments["body"] = msgspec.json.decode(given, type=self.body)
+                arguments["body"] = _decode(body.removeprefix(BOM_UTF8).strip() or b"{}", self.body)
         except (ValueError, RecursionError) as error:
             raise invalid(f"bad {'body' if self.body else 'query'}: {error!s:.300} (see /openapi.json)") from None
         if self.session_field and (id := self.session(arguments)):
@@ -67,6 +66,15 @@ class Endpoint:
             raise invalid(str(error)) from None
         if SUBAGENT_MARK in id and not (self.method == "GET" or self.subagents):
             raise Refused(f"session {id} is a subagent's: act on {root_of(id)}")
+
+
+def _decode(body: bytes, kind: Any) -> Any:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.ValidationError:
+        raise
+    except msgspec.DecodeError:  # the standard parser takes half a surrogate pair, which `encode` then replaces
+        return msgspec.json.decode(encode(json.loads(body.decode())), type=kind)
 
 
 def _query_of(request: Request) -> dict[str, Any]:
