@@ -15,8 +15,10 @@ class Scheduler(Worker):
         schedule = job.state.schedule(request.name)
         assert schedule is not None
         try:
-            if schedule.session and await job.services.threads.run(_is_open, job.services.log, schedule.session):
-                return _skipped(job, request, f"its last run, {schedule.session}, has not ended")
+            if last := schedule.session:
+                is_open = await job.services.threads.run(_is_open, job.services.log, last)
+                if is_open:
+                    return _skipped(job, request, f"its last run, {last}, has not ended")
             terms = schedule.terms
             input = ev.InputReceived(blocks=terms.blocks, typed=terms.typed, key=request.session, by=terms.by)
             await job.session.start_session(request.session, copied(input))

@@ -84,8 +84,8 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.TurnTraced():
             wanted = turn is not None and turn.started.turn == event.turn
         case ev.TurnParked():  # a subagent has met a budget
-            held = turn and turn.parked and turn.parked.reason in ("budget", "crash_loop")
-            wanted = turn is not None and not (held or turn.stopping or turn.interrupted)
+            stays = turn and turn.parked and turn.parked.reason in ("budget", "crash_loop")
+            wanted = turn is not None and not (stays or turn.stopping or turn.interrupted)
         case ev.TurnUnparked():
             wanted = turn is not None and turn.parked is not None and turn.parked.reason not in ev.ANSWERABLE
         case ev.TimePassed():

@@ -6,7 +6,7 @@ is stored before anything refers to it and never changes, so a crash cannot part
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import msgspec
 
@@ -37,19 +37,8 @@ def resolved(log: Log, session: str, env: Mapping[str, str]) -> dict[str, str]:
 
 def drop(log: Log, session: str, env: Mapping[str, str]) -> None:
     """Remove the session's own sets that `env`, which `keep` gave, refers to. Its forks lose them too."""
-    names = (KEPT + name for name in set(_names(env).values()))
-    _remove(log, session, ((name, log.backend.get(name, root_of(session))) for name in names))
-
-
-def discard(log: Log, session: str) -> None:
-    """Remove all of the session's sets."""
-    while sets := list(log.backend.items(KEPT, root_of(session))):  # again, if one has changed meanwhile
-        _remove(log, session, sets)
-    log.backend.finish_erasures()  # a session that never began has lost its key with them
-
-
-def _remove(log: Log, session: str, sets: Iterable[tuple[str, bytes | None]]) -> None:
-    if puts := [Put(name, None, value, root_of(session)) for name, value in sets if value is not None]:
+    root, names = root_of(session), {KEPT + name for name in _names(env).values()}
+    if puts := [Put(name, None, value, root) for name in names if (value := log.backend.get(name, root)) is not None]:
         log.backend.update(puts)
 
 

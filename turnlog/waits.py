@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import Any
 
 from turnlog.actors.executor.output import as_result
 from turnlog.events import cron as crons
@@ -57,7 +58,7 @@ def recurring(input: ev.InputReceived, name: str, cron: str, tz: str, fresh: boo
     return _timer(input, name=schedule_name(name), due=due, cron=cron, tz=tz, fresh=bool(fresh))
 
 
-def _timer(input: ev.InputReceived, **terms: object) -> ev.ScheduleSet:
+def _timer(input: ev.InputReceived, **terms: Any) -> ev.ScheduleSet:
     shared = {name: getattr(input, name) for name in ("blocks", "when", "typed", "key", "by")}
     return ev.ScheduleSet(**shared | terms)
 

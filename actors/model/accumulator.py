@@ -142,7 +142,7 @@ class Accumulator:
         finished = [block.content.value for block in self.blocks[first:]]
         parts = [(block["type"], block.get(block["type"])) for block in finished]
         parts += [(open.field, clean("".join(open.pieces))) for open in self._open.values()]
-        kinds = {"text": TextDelta, "thinking": ThinkingDelta}
+        kinds: dict[str, type[TextDelta | ThinkingDelta]] = {"text": TextDelta, "thinking": ThinkingDelta}
         return [kinds[kind](text, self._request) for kind, text in parts if kind in kinds and text]
 
     def take_whole(self, body: bytes) -> None:

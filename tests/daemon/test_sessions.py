@@ -16,7 +16,7 @@ from daemon.serving import failure
 from support import eventually
 
 from turnlog import Hook, open_log
-from turnlog.store import secrets
+from turnlog.store.backend import KEPT, Put
 from turnlog.testing import call
 
 MCP_SERVER = {
@@ -79,7 +79,8 @@ def test_a_session_does_not_run_without_its_environment(start, store, monkeypatc
     daemon.create("referring", env={"A": "${OUTER}"})
     daemon.create("literal", env={"B": "value"})
     monkeypatch.delenv("OUTER")
-    secrets.discard(daemon.engine.log, "literal")
+    backend = daemon.engine.log.backend
+    assert backend.update([Put(name, None, value, "literal") for name, value in backend.items(KEPT, "literal")])
     for id, cause in (("referring", "${OUTER} is not set"), ("literal", "the value of B")):
         response = daemon.post(f"/v1/sessions/{id}/messages", json={"content": "Go"})
         assert failure(response) == (422, "bad_configuration") and cause in response.text
