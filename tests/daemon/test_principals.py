@@ -62,15 +62,15 @@ def test_whoever_asks_for_a_refund_cannot_approve_it(daemon, asker):
     assert said[1]["calls"][0]["result"] == f"{asker} asked, max approved, for acme."
 
 
-@pytest.mark.parametrize(("when", "status"), [("now", 403), ("next", 200)])
-def test_an_approver_who_steers_a_turn_cannot_approve_in_it(api, start, when, status):
+@pytest.mark.parametrize(("owner", "when", "status"), [("bob", "now", 403), ("bob", "next", 200), ("mia", "next", 403)])
+def test_an_approver_who_steers_a_turn_or_owns_its_session_cannot_approve(api, start, owner, when, status):
     release = threading.Event()
     api.add(Stall(until=release, then=call("look")), call("refund") | {"id": "toolu_1"}, "Done.", "Done.")
     daemon = start(tools=[refund, tool(name="look", read_only=True)(lambda: "ok")], tokens=TOKENS)
     mia = {"authorization": "Bearer token-of-mia"}
-    daemon.say("s", labels=ACME | {"turnlog/owner": "mia"})
+    daemon.say("s", labels=ACME | {"turnlog/owner": owner})
     api.wait_for(1)
-    daemon.post("/v1/sessions/s/messages", json={"content": "And one for me", "when": when}, headers=mia)
+    daemon.engine.session("s").send("And one for me", when=when, by="mia")
     release.set()
     daemon.until("s", "parked")
     answered = daemon.post("/v1/sessions/s/approvals/toolu_1", json={"behavior": "allow"}, headers=mia)

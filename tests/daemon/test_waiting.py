@@ -1,10 +1,12 @@
 """Results, questions, plans and timers over HTTP, and who may give each."""
 
 import threading
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from daemon.serving import ADMIN, failure
+from support import eventually
 
 from turnlog import Defer, ToolContext, tool
 from turnlog.daemon import Principal
@@ -116,3 +118,15 @@ def test_a_user_changes_only_the_schedules_that_it_set(start):
         assert failure(daemon.put(f"{S}/schedules/own", json=terms | bad, headers=USER)) == (400, "invalid_request")
     assert daemon.delete(f"{S}/schedules/own", headers=USER).json()["changed"]
     assert [one["name"] for one in daemon.get(f"{S}/schedules", headers=USER).json()["schedules"]] == ["audit"]
+
+
+def test_the_runs_of_a_users_fresh_schedule_are_its_own(api, start):
+    api.script, ahead = "Done.", [0]
+    daemon = start(tokens=TOKENS, clock=lambda: time.time() + ahead[0])
+    daemon.put(f"{S}/schedules/n", json={"content": "/model opus", "cron": "0 3 * * *", "fresh": True}, headers=USER)
+    ahead[0] = 86_400
+
+    def runs():
+        return [one for one in daemon.get("/v1/sessions", headers=USER).json()["sessions"] if one["id"] != "s"]
+
+    assert daemon.until(eventually(runs)[0]["id"])["result"]["text"] == "Done."

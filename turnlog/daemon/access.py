@@ -103,11 +103,13 @@ class Access:
             return ""
         if kind == "result":
             return "this call waits for its result, which needs the role callback or admin"
+        is_owner = log.backend.labels(state.session).get(OWNER) == self.by
         if kind == "question":
-            is_owner = "user" in self.roles and log.backend.labels(state.session).get(OWNER) == self.by
-            return "" if is_owner else "a question is for the session's user to answer"
+            return "" if is_owner and "user" in self.roles else "a question is for the session's user to answer"
         if "approver" not in self.roles:
             return "this needs the role approver or admin"
+        if is_owner:  # it can have the model act in a later turn, such as by a reminder
+            return "this is your own session, so another approver must answer"
         if self.by in _authors_of_turn(History(log, state.session), state):
             return "you gave input to this turn, so another approver must answer"
         return ""
