@@ -3,14 +3,17 @@
 import asyncio
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
+from turnlog.actors.relay import call_on
 from turnlog.events.signals import Signal, TextDelta, ThinkingDelta
 from turnlog.events.state import State
 from turnlog.events.types import Event
 
 ITEMS_MAX = 100_000
+DELTA_INTERVAL_S = 0.02  # subscribers are woken for deltas at most this often, and all together
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +43,7 @@ class Feed:
         self._lock = threading.Lock()
         self._wake: Callable[[], None] | None = None
 
-    def push(self, items: Sequence[Item]) -> None:
+    def push(self, items: Sequence[Item], wake_now: bool = True) -> None:
         if self.only:
             kinds = (*self.only, Quiescent, Exception)
             if not (items := [item for item in items if isinstance(item, kinds)]):
@@ -52,6 +55,11 @@ class Feed:
                 notes = [item for item in self._items if isinstance(item, Quiescent | Exception)]
                 self._items = [Lagged(), *notes[-1:]]
             self._items += items
+        if wake_now:
+            self.notify()
+
+    def notify(self) -> None:
+        with self._lock:
             wake, self._wake = self._wake, None
         if wake:
             wake()
@@ -83,11 +91,7 @@ class Feed:
             if not ready.done():
                 ready.set_result(None)
 
-        def wake() -> None:
-            with suppress(RuntimeError):  # the subscriber's loop has closed
-                loop.call_soon_threadsafe(resolve)
-
-        if not self._has_items(else_wake=wake):
+        if not self._has_items(else_wake=partial(call_on, loop, resolve)):
             timer = None if timeout_s is None else loop.call_later(timeout_s, resolve)
             try:
                 await ready
@@ -106,6 +110,7 @@ class Feeds:
 
     def __init__(self) -> None:
         self._by_session: dict[str, tuple[Feed, ...]] = {}
+        self._unwoken: set[Feed] | None = None  # None while no deltas are flowing
         self._responses: dict[str, tuple[asyncio.AbstractEventLoop, Callable[[], Sequence[Signal]]]] = {}
         self._lock = threading.Lock()
 
@@ -146,6 +151,27 @@ class Feeds:
     def publish(self, session: str, items: Sequence[Item]) -> None:
         for feed in self.of(session) if items else ():
             feed.push(items)
+
+    def publish_deltas(self, session: str, signals: Sequence[Signal]) -> None:
+        """On the actors' loop. A lone delta goes at once; in a crowd, each waits a moment for the others."""
+        for feed in self.of(session):
+            feed.push(signals, wake_now=self._unwoken is None)
+        if self._unwoken is None:
+            self._start_interval()
+        else:
+            self._unwoken.update(self.of(session))
+
+    def _start_interval(self) -> None:
+        self._unwoken = set()
+        asyncio.get_running_loop().call_later(DELTA_INTERVAL_S, self._end_interval)
+
+    def _end_interval(self) -> None:
+        feeds, self._unwoken = self._unwoken, None
+        if feeds:
+            self._start_interval()
+            for feed in feeds:
+                if not feed.only:
+                    feed.notify()
 
     def fail_all(self, error: Exception) -> None:
         for session in list(self._by_session):

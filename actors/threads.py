@@ -5,12 +5,12 @@ import inspect
 import queue
 import threading
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from typing import Any, TypeVar
 
 from turnlog.actors.loop import LoopThread
+from turnlog.actors.relay import call_on
 
 T = TypeVar("T")
 Abandoned = Callable[["asyncio.Future[Any]"], None]
@@ -34,8 +34,7 @@ def _settle(future: "asyncio.Future[Any]", value: Any, error: BaseException | No
 
 
 def _report(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
-    with suppress(RuntimeError):  # the engine closed while this was running
-        future.get_loop().call_soon_threadsafe(_settle, future, value, error)
+    call_on(future.get_loop(), partial(_settle, future, value, error))
 
 
 class Threads:
@@ -123,12 +122,14 @@ class UserCode:
                 value, error = None, raised
             _report(future, value, error)
 
-        loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(guarded())))
+        if loop.is_closed():
+            raise RuntimeError("the event loop that runs async tools has closed")
+        context = copy_context()
+        call_on(loop, lambda: tasks.append(loop.create_task(guarded(), context=context)))
         try:
             return await _outcome(future, abandoned)
         except asyncio.CancelledError:
-            with suppress(RuntimeError):
-                loop.call_soon_threadsafe(lambda: loop.call_soon(tasks[0].cancel))
+            call_on(loop, lambda: loop.call_soon(tasks[0].cancel))
             raise
 
     def close(self) -> None:

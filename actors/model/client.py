@@ -6,7 +6,6 @@ import inspect
 import os
 import random
 import resource
-import socket
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -19,6 +18,7 @@ from turnlog.actors.model import platforms, pricing
 from turnlog.actors.model.budgets import BudgetGate
 from turnlog.actors.model.key_helper import KeyHelper
 from turnlog.actors.model.slots import Slots
+from turnlog.actors.model.transport import CONNECT_TIMEOUT_S, Response, SdkResponse, Template
 from turnlog.actors.resources import NoCredentials
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.threads import Threads
@@ -26,7 +26,7 @@ from turnlog.events.errors import ConfigError
 from turnlog.events.models import ModelLimits, assumed_limits, canonical
 from turnlog.events.settings import DEFAULT_MODEL
 
-CONNECT_TIMEOUT_S = 10.0
+TEMPLATES_MAX = 32
 DESCRIBE_TIMEOUT_S = 3.0
 SHARED_WAIT_MAX_S = 60.0  # a session announces a longer wait itself
 _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
@@ -49,6 +49,7 @@ class ModelClient:
         self._slots = Slots(self._requests_max)
         self._not_before: dict[str, float] = {}
         self._described: dict[str, asyncio.Task[ModelLimits | None]] = {}
+        self._templates: dict[tuple[tuple[str, str], ...], Template | None] = {}  # by the headers that were asked for
         self._key_helpers: dict[str, KeyHelper] = {}
         secrets.add_from(given)
 
@@ -140,7 +141,7 @@ class ModelClient:
             until = asyncio.get_running_loop().time() + wait_s
             self._not_before[model] = max(until, self._not_before.get(model, 0.0))
 
-    async def post(self, sdk: Any, body: bytes, headers: dict[str, str], key_helper: str = "") -> "Response":
+    async def post(self, sdk: Any, body: bytes, headers: dict[str, str], key_helper: str = "") -> Response:
         """Sends a request. After a 401 it sends the same bytes once more, if a new token can be had."""
         import anthropic
 
@@ -152,7 +153,9 @@ class ModelClient:
         key = await helper.key() if helper else ""
         try:
             return await self._post(sdk, body, headers | _key_headers(key))
-        except anthropic.AuthenticationError:
+        except anthropic.APIStatusError as refusal:
+            if refusal.status_code != 401:
+                raise
             fresh = await helper.key(rejected=key) if helper else ""
             if not (fresh != key if helper else _renews_token(sdk)):
                 raise
@@ -166,7 +169,18 @@ class ModelClient:
             self._key_helpers[command] = KeyHelper(command, self._threads, self._secrets)
         return self._key_helpers[command]
 
-    async def _post(self, sdk: Any, body: bytes, headers: dict[str, str]) -> "Response":
+    async def _post(self, sdk: Any, body: bytes, headers: dict[str, str]) -> Response:
+        kind = tuple(headers.items())
+        if (template := self._templates.get(kind)) and (direct := await template.post(body)):
+            return direct
+        response = await self._post_by_sdk(sdk, body, headers)
+        if self._given is None and self.platform == "anthropic":
+            if len(self._templates) >= TEMPLATES_MAX:
+                self._templates.clear()
+            self._templates[kind] = Template.of(sdk, response)
+        return response
+
+    async def _post_by_sdk(self, sdk: Any, body: bytes, headers: dict[str, str]) -> SdkResponse:
         import httpx2
 
         options = {"headers": headers, "max_retries": 0, "timeout": httpx2.Timeout(None, connect=CONNECT_TIMEOUT_S)}
@@ -178,10 +192,10 @@ class ModelClient:
 
         try:
             if inspect.iscoroutinefunction(sdk.post):
-                return Response(await send(), None)
+                return SdkResponse(await send(), None)
             sending = self._threads.run(send)
             try:
-                return Response(await asyncio.shield(sending), self._threads)
+                return SdkResponse(await asyncio.shield(sending), self._threads)
             except asyncio.CancelledError:  # the thread runs on, and its response would hold a connection
                 sending.add_done_callback(lambda sent: sent.exception() or sent.result().close())
                 raise
@@ -260,32 +274,3 @@ def _speaking_sse(bedrock: Any) -> Any:
         return await call_next(request)
 
     return bedrock.with_middleware(awaiting if inspect.iscoroutinefunction(bedrock.post) else blocking)
-
-
-class Response:
-    """An open response from an async client, or from a blocking one through `threads`."""
-
-    def __init__(self, response: Any, threads: Threads | None) -> None:
-        self.headers = response.headers
-        self._response = response
-        self._threads = threads
-
-    def chunks(self) -> AsyncIterator[bytes]:
-        chunks: AsyncIterator[bytes] = self._pulled(self._threads) if self._threads else self._response.aiter_bytes()
-        return chunks
-
-    async def _pulled(self, threads: Threads) -> AsyncIterator[bytes]:
-        chunks = self._response.iter_bytes()
-        while (chunk := await threads.run(next, chunks, None)) is not None:
-            yield chunk
-
-    async def close(self) -> None:
-        if self._response.is_closed:
-            return
-        with suppress(Exception, asyncio.CancelledError):  # the exchange has ended, and its outcome is wanted
-            if self._threads is None:
-                await self._response.aclose()
-                return
-            # Only a shutdown wakes a thread that is blocked in a read.
-            self._response.extensions["network_stream"].get_extra_info("socket").shutdown(socket.SHUT_RDWR)
-            await self._threads.run(self._response.close)

@@ -1,7 +1,7 @@
 """One request and its response. Whatever happens, cancellation included, it ends in one outcome."""
 
 import asyncio
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from itertools import dropwhile, takewhile
 
 from msgspec.structs import replace
@@ -9,7 +9,9 @@ from msgspec.structs import replace
 from turnlog.actors.model import errors, pricing
 from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError, same_call
 from turnlog.actors.model.budgets import tenant_of
-from turnlog.actors.model.client import ModelClient, Response
+from turnlog.actors.model.client import ModelClient
+from turnlog.actors.model.transport import Response
+from turnlog.actors.model.watchdog import Watchdog
 from turnlog.actors.resources import NoCredentials
 from turnlog.actors.worker import Job
 from turnlog.events import render
@@ -93,25 +95,28 @@ class Exchange:
         began = self._quiet_since = loop.time()
         patience = settings.silence_timeout_s if request.stream else settings.progress_timeout_s
         deadline = began + settings.response_timeout_s
-        async with asyncio.timeout_at(min(began + patience, deadline)) as watchdog:
-            self._sent = True
-            self._response = await client.post(sdk, job.body, headers, job.resources.key_helper)
-            if not request.stream:
-                self._gathered.take_whole(b"".join([chunk async for chunk in self._response.chunks()]))
-                return
-            async for chunk in self._response.chunks():
-                now, before = loop.time(), self._gathered.progress
-                self._take(chunk)
-                if self._gathered.progress > before:
-                    self._quiet_since, self._first_byte_s = now, self._first_byte_s or now - began
-                # Hidden thinking shows only as pings in an open block. Between blocks, a ping shows only a live line.
-                progressed = now if self._gathered.in_block else self._quiet_since
-                wait = CLOSING_WAIT_S if self._gathered.stopped else patience
-                watchdog.reschedule(min(now + wait, progressed + settings.progress_timeout_s, deadline))
+        async with asyncio.timeout(None) as timeout:
+            with closing(Watchdog(timeout, min(began + patience, deadline))) as watchdog:
+                self._sent = True
+                self._response = response = await client.post(sdk, job.body, headers, job.resources.key_helper)
+                if not request.stream:
+                    self._gathered.take_whole(await response.read_all())
+                    return
+                gathered = self._gathered
+                while chunk := await response.read():
+                    now, before = loop.time(), gathered.progress
+                    self._take(chunk)
+                    if gathered.progress > before:
+                        self._quiet_since, self._first_byte_s = now, self._first_byte_s or now - began
+                    # Pings in an open block may be hidden thinking. Between blocks, they show only a live line.
+                    progressed = now if gathered.in_block else self._quiet_since
+                    wait = CLOSING_WAIT_S if gathered.stopped else patience
+                    watchdog.move(min(now + wait, progressed + settings.progress_timeout_s, deadline))
 
     def _unlogged(self) -> list[Signal]:
+        """The text so far that the log does not hold yet, for a subscriber that has just joined."""
         attempt = self._job.session.state.attempt(self._request.request)
-        return self._gathered.deltas_from(len(attempt.blocks)) if attempt else []
+        return self._gathered.deltas_from(len(attempt.blocks) if attempt else 0)
 
     def _is_read_only(self, tool: str) -> bool:
         spec = self._job.state.config.tool(tool)
@@ -161,7 +166,7 @@ class Exchange:
             gathered.feed(chunk, signals if listeners else None, any(feed.raw for feed in listeners))
         finally:
             if signals:
-                job.session.publish(signals)
+                job.session.feeds.publish_deltas(job.session.id, signals)
         if len(gathered.blocks) > self._logged and not gathered.stop_reason:
             finished = tuple(gathered.blocks[self._logged :])
             self._logged = len(gathered.blocks)

@@ -1,7 +1,12 @@
-"""Which actor an intent goes to, and which jobs an event cancels."""
+"""Which actor an intent goes to, which jobs an event cancels, and how soon it must be committed."""
+
+from collections.abc import Iterable
 
 from turnlog.events import types as ev
 from turnlog.events.state import State
+
+STREAMING_DELAY_S = 1.0  # for parts of a response, and reads that it began: a crash would discard them anyway
+CHECKING_DELAY_S = 0.05  # for what comes just before the check of a call
 
 # By name, so that a worker is imported only when its first job comes.
 WORKERS = {
@@ -74,3 +79,13 @@ def worth_finishing(intent: ev.Event, state: State) -> bool:
     return isinstance(intent, ev.HookRequested) or (
         not isinstance(intent, ev.TaskStarted) and outlives_turn(intent, state)
     )
+
+
+def commit_delay(events: Iterable[ev.Event], state: State) -> float:
+    """How long these events can wait for the next ones, and so share their sync. Nothing acts on them meanwhile."""
+    turn, kinds = state.turn, {type(event) for event in events} - {ev.CheckRequested, ev.CallChecked}
+    if turn is None or turn.stopping or not kinds.isdisjoint(WORKER_OF):
+        return 0.0
+    if turn.attempt and turn.attempt.in_flight and kinds <= {ev.BlocksReceived, ev.ToolFinished}:
+        return STREAMING_DELAY_S
+    return CHECKING_DELAY_S if any(call.phase == "checking" for call in turn.calls) else 0.0

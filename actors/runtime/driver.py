@@ -115,7 +115,7 @@ class Driver(LoopActor):
             case fx.Release(root):
                 self._services.log.release(root)
             case fx.Unloaded(state):
-                for kind in ("deadline", "grace", "cancel"):
+                for kind in ("deadline", "commit", "grace", "cancel"):
                     self._clear_alarm(state.session, kind)
                 self.live.pop(state.session).close()
                 self._services.tracer.unloaded(state.session)

@@ -199,7 +199,7 @@ class Host:
     def _move_on(self, id: str) -> None:
         session = self._sessions[id]
         self._tell(id, LoadedSession.wrap_up)
-        if session.has_batch:
+        if session.wants_commit():
             self._ready[id] = session
         if session.can_unload:
             self._unload(id, session)

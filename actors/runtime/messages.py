@@ -84,7 +84,7 @@ class Alarm(msgspec.Struct, frozen=True):
     """The answer to `SetAlarm`."""
 
     session: str
-    kind: Literal["deadline", "grace", "cancel", "evict"]
+    kind: Literal["deadline", "commit", "grace", "cancel", "evict"]
     at: float = 0.0
 
 

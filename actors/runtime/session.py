@@ -36,6 +36,8 @@ class _Uncommitted:
     replies: list[tuple[object, list[ev.Event]]] = field(default_factory=list)  # tickets, and what each logged
     submission: bool = False  # it holds a `Submit`
     caller: Context | None = None  # of that `Submit`
+    delay_s: float = 0.0  # for which an alarm is set
+    overdue: bool = False
 
 
 class LoadedSession:
@@ -108,6 +110,8 @@ class LoadedSession:
     def ring(self, alarm: Alarm) -> None:
         if alarm.kind == "deadline" and alarm.at == self._deadline:
             self.report(ev.TimePassed(at=max(alarm.at, self.machine.clock())), None)
+        elif alarm.kind == "commit":
+            self._pending.overdue = bool(self._pending.delay_s)
         elif alarm.kind == "grace" and self.leaving == "draining":
             self._cancel_all("abandon")
         elif alarm.kind == "cancel" and self.leaving == "cancelling":  # what has not ended by now never will
@@ -168,7 +172,10 @@ class LoadedSession:
 
     def _settle(self) -> None:
         if not self.leaving or (self.leaving == "draining" and self.machine.state.status == "idle"):
-            self._pending.entries += self.machine.settle()
+            self._pending.entries += (decided := self.machine.settle())
+            for entry in () if self.leaving else decided:
+                if type(entry.event) is ev.CheckRequested:  # a check only looks, so it need not wait for the disk
+                    self._dispatch(entry)
 
     # Commit, then act
 
@@ -186,6 +193,19 @@ class LoadedSession:
             self._offer(ev.WorkLost(cause="shutdown"))
         elif not (self.has_batch or self.can_unload or self._set_alarm()):
             raise IllegalEvent("the turn is waiting, but for nothing")
+
+    def wants_commit(self) -> bool:
+        """Whether it has a batch that cannot wait for more. If the batch can, an alarm bounds the wait."""
+        pending = self._pending
+        if not self.has_batch or self.leaving or pending.overdue or pending.submission:
+            return self.has_batch
+        if any(ticket is not None for ticket, _ in pending.replies):
+            return True
+        delay_s = dispatch.commit_delay((entry.event for entry in pending.entries), self.machine.state)
+        if delay_s and delay_s != pending.delay_s:
+            pending.delay_s = delay_s
+            self._emit(SetAlarm(Alarm(self.state.session, "commit"), delay_s))
+        return not delay_s
 
     def take_batch(self) -> Batch:
         self._syncing, self._pending = self._pending, _Uncommitted()
@@ -222,13 +242,16 @@ class LoadedSession:
         elif isinstance(event, ev.InputDelivered | ev.InputReturned):
             self._senders.pop(event.input, None)
         for job, running in self._jobs.items():
-            if dispatch.cancels(event, entry.state, running.event):
+            if running.event.seq < event.seq and dispatch.cancels(event, entry.state, running.event):
                 self._cancel(job, "stop")
-        if type(event) in dispatch.WORKER_OF and (
-            not self.leaving or (self.leaving == "draining" and dispatch.worth_finishing(event, entry.state))
-        ):
-            self._jobs[job := next(self._job_ids)] = entry
-            self._emit(Dispatch(job, entry, self.resources[-1], self._caller))
+        if type(event) not in dispatch.WORKER_OF or type(event) is ev.CheckRequested:
+            return
+        if not self.leaving or (self.leaving == "draining" and dispatch.worth_finishing(event, entry.state)):
+            self._dispatch(entry)
+
+    def _dispatch(self, entry: Entry) -> None:
+        self._jobs[job := next(self._job_ids)] = entry
+        self._emit(Dispatch(job, entry, self.resources[-1], self._caller))
 
     def _cancel(self, job: int, how: Cancellation) -> None:
         entry = self._jobs[job]

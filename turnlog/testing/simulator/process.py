@@ -88,7 +88,8 @@ class Process:
                 self._commit = effect
                 self.io.append(self._finish_commit)
             case fx.Dispatch(job, entry):
-                self._require_committed(entry.state.session, entry.event, "dispatched")
+                if not isinstance(entry.event, ev.CheckRequested):  # which only looks
+                    self._require_committed(entry.state.session, entry.event, "dispatched")
                 self.jobs.append(_Job(job, entry, self._world.start(entry)))
             case fx.Publish(session, items):
                 for event in items:
