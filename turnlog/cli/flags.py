@@ -86,7 +86,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def options_from(args: argparse.Namespace) -> Json:
-    """Only the options that were given."""
+    """Returns only the options that flags gave."""
     options = {name.removeprefix(_PREFIX): value for name, value in vars(args).items() if name.startswith(_PREFIX)}
     if options.get("cache_ttl") == "none":
         options["cache_ttl"] = None

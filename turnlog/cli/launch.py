@@ -124,7 +124,7 @@ def open_session(
 
 
 def own_options(state: "State") -> Json:
-    """Those that the session was given, as they are logged."""
+    """Returns the session's own options, as they are logged."""
     from turnlog.config import layers
 
     return layers.logged(state).own

@@ -71,7 +71,7 @@ class Daemon:
 
     @asynccontextmanager
     async def lifespan(self, app: object = None) -> AsyncIterator[None]:
-        """For the application that mounts this one. The engine stays open: closing it is its maker's to do."""
+        """Starts and stops the daemon, for an application that mounts it. It leaves the engine open."""
         await self.start()
         try:
             yield

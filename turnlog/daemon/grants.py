@@ -64,7 +64,7 @@ def _check_values(options: Json) -> None:
 
 
 def _system_texts(given: Json) -> list[str]:
-    """Those that go to the operating system."""
+    """Returns the options' texts that go to the operating system."""
     env, folders = given.get("env"), given.get("add_dirs")
     texts = [given.get("cwd"), given.get("memory_dir"), *(folders if isinstance(folders, list) else ())]
     texts += [*env, *env.values()] if isinstance(env, dict) else ()

@@ -51,7 +51,7 @@ def raise_descriptor_limit() -> None:
 
 
 async def give_back_memory(loaded: Sized) -> None:
-    """Once a burst of sessions has passed. A quiet process collects no cycles, and malloc keeps what is freed."""
+    """Frees memory after a burst of sessions. A quiet process collects no cycles, and malloc keeps what is freed."""
     peak = quiet_s = 0
     while True:
         await asyncio.sleep(1)
@@ -65,7 +65,7 @@ async def give_back_memory(loaded: Sized) -> None:
 
 
 def log_as_json(mask: Callable[[bytes], bytes]) -> None:
-    """One object a line on stderr, from every library. turnlog's own level is TURNLOG_LOG, or info."""
+    """Sends every library's logs to stderr as JSON lines. turnlog's own level is TURNLOG_LOG, or info."""
     formatter = structlog.stdlib.ProcessorFormatter(
         foreign_pre_chain=[
             structlog.processors.TimeStamper(fmt="iso", key="time"),
@@ -102,7 +102,7 @@ class Server(uvicorn.Server):
         self._deadline.daemon = True
 
     async def serve_until_signal(self, listener: socket.socket) -> None:
-        """From then on, a second signal or the deadline ends the process."""
+        """Serves until a signal comes. After that, a second signal or the deadline ends the process."""
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self.handle_exit)
         await self.serve([listener])
@@ -119,7 +119,7 @@ class Server(uvicorn.Server):
 
 
 def _give_up(why: str) -> None:
-    """As safe as any crash: the log has all that was acknowledged."""
+    """Exits at once, which is as safe as any crash: the log has all that was acknowledged."""
     logs.logger().error(f"exiting at once: {why}")
     sys.stderr.flush()
     os._exit(1)

@@ -10,7 +10,7 @@ _KEEP_MIN = 64  # characters or items, so that ids and types come through
 
 
 def encoded(line: Json, limit: int = LINE_BYTES_MAX) -> bytes:
-    """With its line break. It may be several lines: a long response is parted between its blocks."""
+    """Encodes a line with its line break. A long response becomes several lines, split between its blocks."""
     data = encode(line)
     if len(data) < limit:
         return data + b"\n"
@@ -29,7 +29,7 @@ def encoded(line: Json, limit: int = LINE_BYTES_MAX) -> bytes:
 
 
 def shortened(value: Any, limit: int) -> Any:
-    """With its longest texts and lists cut, each as little as will do."""
+    """Returns the line with its longest texts and lists cut, each as little as will do."""
     keep, cut = limit, value
     while keep > _KEEP_MIN and len(encode(cut)) > limit:
         keep = max(keep * 2 // 3, _KEEP_MIN)

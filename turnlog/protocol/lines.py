@@ -131,7 +131,7 @@ class Translator:
 
 
 def result_of(step: Step) -> Result | None:
-    """If the step ends or parks a turn of the session itself."""
+    """Returns the result, if the step ends or parks a turn of the session itself."""
     if step.parent_id:
         return None
     if isinstance(step.event, ev.TurnEnded):

@@ -29,7 +29,7 @@ class Server:
     conversation: Conversation | None = None
 
     async def serve(self) -> bool:
-        """Until the input ends and every prompt has its result. False if the last of those was an error."""
+        """Serves until the input ends and every prompt has its result. False if the last of those was an error."""
         waiting: asyncio.Queue[Json | None] = asyncio.Queue(WAITING_LINES_MAX)
         reading = asyncio.create_task(self._read(waiting))  # it outlives the engine, whose last hooks need answers
         try:
@@ -125,7 +125,7 @@ class Server:
 
 
 async def _load_sdk(launch: Launch) -> None:
-    """Now, so that the first prompt need not wait for it."""
+    """Loads the SDK early, so that the first prompt need not wait for it."""
     with suppress(Exception):  # the first request meets the same fault, and reports it
         await launch.engine.awarm_up(launch.session)
 

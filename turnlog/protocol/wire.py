@@ -45,7 +45,7 @@ class Wire:
         self._listening = True
 
     async def lines(self) -> AsyncIterator[bytes | None]:
-        """None stands for a line that was too long."""
+        """Yields the client's lines, with None for one that was too long."""
         try:
             while (line := await self._threads.run(self._read_line)) != b"":
                 yield line
