@@ -85,7 +85,8 @@ def test_a_node_that_does_not_run_a_turn_can_steer_configure_and_interrupt_it(ap
     assert [event["by"] for event in other.log("s", "input_received")] == ["ann", "ann"]
 
 
-def test_a_request_to_another_node_and_its_answer_are_sealed(log):
+def test_a_request_to_another_node_and_its_answer_are_sealed(make_engine):
+    log = make_engine().log
     asker, owner = Placements(log.backend), Placements(log.backend)
     request, answer = b'{"env":{"DATABASE":"hunter2"}}', b"hunter2 will not do"
 
