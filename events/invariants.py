@@ -191,7 +191,7 @@ class CostAddsUp(Invariant):
         self._children: dict[str, Usage] = {}
 
     def observe(self, before: State, event: ev.Event, after: State) -> str | None:
-        if isinstance(event, ev.ModelResponded | ev.ModelFailed):
+        if isinstance(event, ev.ModelResponded | ev.ModelFailed | ev.WorkLost):
             self._sum = self._sum.plus(total(event.usage))
         elif isinstance(event, ev.SubagentSpent):
             spent = total(event.usage)

@@ -117,6 +117,8 @@ class WorkLost(Event, frozen=True, kw_only=True, tag="work_lost"):
     """Nothing that was in flight will report back. After a takeover, it may even be running still."""
 
     cause: Loss
+    requests: tuple[int, ...] = ()  # the lost requests whose cost could be estimated
+    usage: Ledger = ()  # one estimate for each of them
 
 
 class TimePassed(Event, frozen=True, kw_only=True, tag="time_passed"):

@@ -11,6 +11,7 @@ from weakref import WeakValueDictionary
 from msgspec.structs import replace
 
 from turnlog.actors.model import errors, pricing
+from turnlog.actors.model.estimates import prompt_tokens
 from turnlog.actors.worker import Job
 from turnlog.events import types as ev
 from turnlog.events.state import State
@@ -92,8 +93,7 @@ async def _release_once_logged(job: Job, request: ev.ModelRequested, accounts: s
 
 def dearest(job: Job, state: State, request: ev.ModelRequested) -> float:
     """Estimates the most that a request could cost, in dollars."""
-    prompt = sum(block.tokens for block in request.extra) + state.context_tokens * (request.purpose != "side")
-    usage = pricing.Reported(input_tokens=prompt, output_tokens=request.max_tokens)
+    usage = pricing.Reported(input_tokens=prompt_tokens(state, request), output_tokens=request.max_tokens)
     return total(pricing.charges(request.model, usage, job.resources.prices, request.at)).nanodollars / 1e9
 
 

@@ -10,6 +10,7 @@ from turnlog.actors.model import errors, pricing
 from turnlog.actors.model.accumulator import Accumulator, MalformedStream, StreamError, same_call
 from turnlog.actors.model.budgets import tenant_of
 from turnlog.actors.model.client import ModelClient
+from turnlog.actors.model.estimates import prompt_tokens
 from turnlog.actors.model.transport import Response
 from turnlog.actors.model.watchdog import Watchdog
 from turnlog.actors.resources import NoCredentials
@@ -148,8 +149,7 @@ class Exchange:
             started = problem.failure == "stalled" or self._gathered.blocks
             if not (started and pricing.has_price(request.model, job.resources.prices, request.at)):
                 return None
-            extra_tokens = sum(block.tokens for block in request.extra)
-            usage = pricing.Reported(input_tokens=extra_tokens + job.state.context_tokens * (request.purpose != "side"))
+            usage = pricing.Reported(input_tokens=prompt_tokens(job.state, request))
         if self._gathered.stop_reason:
             return usage
         written = self._gathered.output_bytes // BYTES_PER_TOKEN + int(unseen_s) * UNSEEN_TOKENS_PER_S

@@ -15,6 +15,7 @@ from itertools import count
 from msgspec.structs import replace
 
 from turnlog.actors.handle import Receipt
+from turnlog.actors.model.estimates import work_lost
 from turnlog.actors.resources import MissingTools, SessionResources
 from turnlog.actors.runtime import effects as fx
 from turnlog.actors.runtime import messages as msg
@@ -149,7 +150,7 @@ class Host:
         if machine is None or machine.state is not state:
             machine = self._make_machine(state, head.hash if head else GENESIS)
         loss: ev.Loss = "takeover" if loaded.takeover else "fault" if id in self._faults else "crash"
-        opening = ev.WorkLost(cause=loss) if head else self._started(request)
+        opening = work_lost(state, loss, loaded.resources.prices) if head else self._started(request)
         overdue = [ev.TimePassed()] if (deadline := state.deadline) and deadline <= machine.clock() else []
         self._sessions[id] = LoadedSession(machine, head, self._effects.append, self._job_ids)
         self._effects.append(fx.Opened(state))

@@ -15,6 +15,7 @@ from typing import Literal
 
 from turnlog.actors.feeds import Item, Quiescent
 from turnlog.actors.handle import Events, Receipt
+from turnlog.actors.model.estimates import work_lost
 from turnlog.actors.resources import SessionResources
 from turnlog.actors.runtime import dispatch
 from turnlog.actors.runtime.effects import Advanced, Cancel, Dispatch, Effect, Reply, SetAlarm
@@ -190,7 +191,7 @@ class LoadedSession:
             return
         if self.leaving in ("draining", "cancelling"):
             self.leaving = "done"
-            self._offer(ev.WorkLost(cause="shutdown"))
+            self._offer(work_lost(self.machine.state, "shutdown", self.resources[-1].prices))
         elif not (self.has_batch or self.can_unload or self._set_alarm()):
             raise IllegalEvent("the turn is waiting, but for nothing")
 
@@ -279,5 +280,6 @@ class LoadedSession:
 
 def _charges(entries: Sequence[Entry]) -> list[tuple[float, int]]:
     """Lists what the session's own requests cost. A subagent's count in its own commits."""
-    outcomes = (entry.event for entry in entries if isinstance(entry.event, ev.ModelResponded | ev.ModelFailed))
+    billed = (ev.ModelResponded, ev.ModelFailed, ev.WorkLost)
+    outcomes = (entry.event for entry in entries if isinstance(entry.event, billed))
     return [(outcome.at, cost) for outcome in outcomes if (cost := total(outcome.usage).nanodollars)]

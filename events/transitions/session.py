@@ -1,6 +1,6 @@
 """The life of a session: its start, its settings, its crashes, and the hooks around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from msgspec.structs import replace
 
@@ -29,7 +29,7 @@ def _started(state: State, event: ev.SessionStarted) -> State:
 @on(ev.SessionForked)
 def _forked(state: State, event: ev.SessionForked) -> State:
     """The parent keeps its bill, its processes and its waiting input. The fork inherits the conversation and labels."""
-    state = _lose_work(state, "fork")
+    state = _lose_work(state, "fork", {})
     turn = state.turn and replace(state.turn, ledger_before=(), children=(), parked=None, stopping=_FORKED)
     return replace(
         state,
@@ -81,16 +81,15 @@ def _seeded(state: State, event: ev.MessagesSeeded) -> State:
 
 @on(ev.WorkLost)
 def _work_lost(state: State, event: ev.WorkLost) -> State:
-    state = _lose_work(state, event.cause)
+    state = _lose_work(state, event.cause, dict(zip(event.requests, event.usage, strict=True)))
     if state.turn and event.cause in ("crash", "takeover"):
         return replace(state, turn=replace(state.turn, crashes=state.turn.crashes + 1))
     return state
 
 
-def _lose_work(state: State, cause: ev.Loss) -> State:
+def _lose_work(state: State, cause: ev.Loss, estimates: Mapping[int, Usage]) -> State:
     turn = state.turn
-    attempts = (*state.background, *([turn.attempt] if turn and turn.attempt else []))
-    unbilled = [Usage(attempt.request.model, incomplete=1) for attempt in attempts if attempt.in_flight]
+    unbilled = [estimates.get(lost.request) or Usage(lost.model, incomplete=1) for lost in requests_in_flight(state)]
     if turn:
         calls = tuple(_lose_call(call, cause) for call in turn.calls)
         turn = replace(turn, attempt=turn.attempt and _lose_attempt(turn.attempt), calls=calls)
@@ -118,6 +117,11 @@ def _lose_work(state: State, cause: ev.Loss) -> State:
         results=tuple(replace(waiting, accepted=False) for waiting in state.results),
         schedules=tuple(replace(one, starting="due") if one.starting else one for one in state.schedules),
     )
+
+
+def requests_in_flight(state: State) -> list[ev.ModelRequested]:
+    attempts = (*state.background, state.turn.attempt if state.turn else None)
+    return [attempt.request for attempt in attempts if attempt and attempt.in_flight]
 
 
 def _lose_attempt(attempt: Attempt) -> Attempt:

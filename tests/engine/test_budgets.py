@@ -1,4 +1,5 @@
 import json
+import shutil
 import threading
 import time
 from datetime import UTC, datetime
@@ -225,6 +226,23 @@ def test_one_tenants_flood_does_not_starve_another_of_slots(api, make_engine):
     go.set()
     eventually(lambda: not engine.loaded)
     assert [request.messages[0]["content"][-1]["text"] for request in api.requests].index("quiet") <= 2
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_lost_request_is_charged_for_its_prompt(api, budgeted, store, tmp_path, crash):
+    api.add(Stall())
+    with budgeted(usd=5) as engine:
+        engine.session("s", labels=ACME, max_budget_usd=0.01).send("word " * 20_000)
+        api.wait_for(1)
+        if crash:
+            shutil.copytree(store, store := tmp_path / "as-it-was")
+        engine.close(0)
+    engine = budgeted(usd=5, store=store)
+    result = engine.session("s").resume()
+    assert (result.reason, len(api.requests), result.usage.incomplete) == ("budget_exhausted", 1, 1)
+    assert [event.cause for event in of_type(engine.session("s"), ev.WorkLost)] == ["crash" if crash else "shutdown"]
+    assert result.usage.input_tokens > 20_000
+    assert [engine.session("s").state.cost_usd] == spent(engine) == [audit.cost(engine.log).total.cost_usd]
 
 
 def test_a_model_with_no_price_is_refused_under_a_budget(api, budgeted):

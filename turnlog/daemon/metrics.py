@@ -62,6 +62,8 @@ class Metrics:
                 case ev.ModelFailed():
                     self._failures.labels(event.failure).inc()
                     self._bill(event.usage)
+                case ev.WorkLost():
+                    self._bill(event.usage)
 
     def _bill(self, charges: Sequence[Usage]) -> None:
         for usage in charges:

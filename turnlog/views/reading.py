@@ -145,10 +145,11 @@ class Reading:
     @_on(ev.WorkLost)
     def _lose_work(self, event: ev.WorkLost | ev.SessionForked) -> None:
         """Lost work ran at least until the event before this one. The time since then was nobody's."""
-        for request in self.requests.values():
+        estimates = dict(zip(event.requests, event.usage, strict=True)) if isinstance(event, ev.WorkLost) else {}
+        for number, request in self.requests.items():
             if not request.outcome:
                 request.outcome = "lost"
-                self._charge(request, (Usage(request.model, incomplete=1),))
+                self._charge(request, (estimates.get(number) or Usage(request.model, incomplete=1),))
                 self._end(request, event, self._at)
         for call in self.calls.values():
             if call.phase == "running" and not call.outcome:
