@@ -161,14 +161,8 @@ class EngineMachine(RuleBasedStateMachine):
         """End a parked turn. In an idle session, begin one, and end it while the model is responding."""
         with self.acting():
             if self.session(session).state.status == "idle":
-                self._stalled.clear()
-                self._stall = self._next_message()
-                self.session(session).send(f"Here is {self._stall}.", by="user")
-                while session in self.engine.loaded and not self._stalled.wait(0.005):
-                    pass
-            self._stall = None
+                self._begin_stalled_turn(session)
             self.session(session).interrupt(by="user")
-        self._stall = None
 
     @precondition(lambda self: self.ids)
     @rule(seconds=_SECONDS)
@@ -275,6 +269,16 @@ class EngineMachine(RuleBasedStateMachine):
         if request.body not in self._answered:
             self._answered[request.body] = self._replies.popleft() if self._replies else "Done."
         return self._answered[request.body]
+
+    def _begin_stalled_turn(self, session: str) -> None:
+        self._stalled.clear()
+        self._stall = self._next_message()
+        try:
+            self.session(session).send(f"Here is {self._stall}.", by="user")
+            while session in self.engine.loaded and not self._stalled.wait(0.005):
+                pass
+        finally:
+            self._stall = None  # after a crash, the request is made again and must be answered
 
     def _next_message(self) -> str:
         self._said += 1

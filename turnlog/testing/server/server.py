@@ -131,9 +131,10 @@ class ScriptedAPI:
 
     def blocking_client(self) -> Anthropic:
         """A blocking SDK client. It belongs to no event loop, so one engine after another can use it."""
-        from anthropic import Anthropic
+        from anthropic import Anthropic, DefaultHttpxClient
 
-        return Anthropic(base_url=self.url, api_key=API_KEY, max_retries=0)
+        http = DefaultHttpxClient(verify=False)  # the server has no TLS, and loading certificates is slow
+        return Anthropic(base_url=self.url, api_key=API_KEY, max_retries=0, http_client=http)
 
     def add(self, *replies: Answer | Responder) -> None:
         """Append to the main script."""
