@@ -22,10 +22,10 @@ def test_unfinished_turns_carry_on_at_start_but_not_those_that_cannot(api, start
     with_tools.close(0)
     api.script = "Finished."
     daemon = start()
-    left = {id: daemon.engine.log.head(id) for id in ("foreign", "private")}
+    left = daemon.engine.log.head("foreign")
     assert {daemon.until(f"s{number}")["result"]["text"] for number in range(20)} == {"Finished."}
-    assert {id: daemon.engine.log.head(id) for id in left} == left
-    assert [head.status for head in left.values()] == ["running"] * 2
+    assert daemon.until("private")["result"]["text"] == "Finished."  # the store has kept its env
+    assert daemon.engine.log.head("foreign") == left and left.status == "running"
 
 
 def test_a_turn_is_left_to_its_owner_and_taken_up_once_that_has_gone(api, start, make_engine):
