@@ -12,6 +12,7 @@ from typing import Any
 from rich.text import Text
 
 from turnlog.chat.connection import Connection
+from turnlog.chat.deferrals import Plan, Questions
 from turnlog.chat.forms import Form
 from turnlog.chat.page import Page
 from turnlog.chat.paint import Lines, Painter
@@ -21,6 +22,11 @@ from turnlog.events.types import ApprovalRequested
 
 QUIET_S = 0.4
 QUIET_IN_A_DRAFT_S = 2.0  # a person may only be looking for the next word
+_ASKED_BY: dict[str, Callable[[ApprovalRequested, Painter], Question]] = {
+    "elicitation": Form,
+    "question": Questions,
+    "plan": Plan,
+}
 
 
 class Asker:
@@ -74,7 +80,8 @@ class Asker:
         painter, state = self._painter, self._connection.state
 
         def prepare() -> tuple[Question, Lines]:
-            question = Form(request, painter) if request.kind == "elicitation" else Permission(request, painter, state)
+            kind = _ASKED_BY.get(request.kind)
+            question = kind(request, painter) if kind else Permission(request, painter, state)
             return question, question.statement()
 
         question, statement = await asyncio.to_thread(prepare)

@@ -31,7 +31,7 @@ _FOR_THE_MODEL = re.compile(r"\s*\[subagent session: \S+\]\Z")
 def headline(state: State, tool: str, given: Json) -> Text:
     spec = state.config.tool(tool)
     named = next((name for name in _SUBJECTS if name in given), "") if spec is None or spec.source == "builtin" else ""
-    if tool == "TodoWrite":
+    if tool in ("TodoWrite", "AskUserQuestion", "ExitPlanMode"):
         subject = ""
     elif named:
         subject = nearby(state, str(given[named])) if named == "file_path" else str(given[named])

@@ -75,7 +75,7 @@ class Chat:
     def submit(self, when: When) -> None:
         draft, state = self.screen.draft, self.connection.state
         text = draft.text.strip()
-        if self._asker.question and text.lower() in ("y", "yes", "a", "always", "e", "n", "no"):
+        if self._asker.question and (text.isdecimal() or text.lower() in ("y", "yes", "a", "always", "e", "n", "no")):
             draft.reset()
             self._show_hint("That came too early to be an answer.")
         elif text:
@@ -225,7 +225,7 @@ class Chat:
             doing = painter.wrapped(Text("The turn is still open. Enter tries again, and Esc ends it.", "yellow"))
         else:
             doing = status.activity(painter, state, response.doing if response else "", connection.progress)
-        rows = [*doing, *status.waiting(painter, state, self.unsent)]
+        rows = [*doing, *status.waiting(painter, state, self.unsent), *status.timers(painter, state)]
         return [*(response.preview() if response else []), "", *rows]
 
     def _below(self) -> Lines:

@@ -10,6 +10,7 @@ from turnlog.chat.paint import Lines, Painter, styled
 from turnlog.chat.transcript import words_of
 from turnlog.cli.printing import count
 from turnlog.events.state import State, Turn
+from turnlog.events.types import ANSWERABLE
 from turnlog.events.usage import total
 
 LISTED_MAX = 4  # running calls, and waiting inputs
@@ -50,8 +51,8 @@ def activity(painter: Painter, state: State, doing: str, progress: dict[str, str
     if turn is None:
         return [spinner(painter, "Starting")] if state.queue else []
     if turn.parked:
-        if turn.parked.reason == "approval":
-            return []
+        if turn.parked.reason in ANSWERABLE:
+            return _deferred(painter, state)
         return painter.wrapped(Text("The turn is parked. Enter tries again now, and Esc ends it.", "yellow"))
     running = []
     for call in (call for call in turn.calls if call.phase in ("running", "reconciling")):
@@ -59,7 +60,33 @@ def activity(painter: Painter, state: State, doing: str, progress: dict[str, str
         title.append(styled(f"  {progress.get(call.block.id, '')}".rstrip(), "dim"))
         running.append(painter.clipped(title, Text("○ ", "dim")))
     elapsed = f"{_duration(now - turn.started.at)} · Esc interrupts"
-    return [*_few(painter, running), spinner(painter, _phase(state, turn, doing, now), elapsed)]
+    return [
+        *_deferred(painter, state),
+        *_few(painter, running),
+        spinner(painter, _phase(state, turn, doing, now), elapsed),
+    ]
+
+
+def _deferred(painter: Painter, state: State) -> Lines:
+    """Lists the calls that wait for a result from elsewhere, and says how to give the first its result."""
+    waiting = [request for request in state.pending if request.kind == "result" and request.input.available]
+    if not waiting:
+        return []
+    titles = [painter.clipped(calls.headline(state, one.tool, one.input.value), Text("◌ ", "dim")) for one in waiting]
+    first = waiting[0]
+    until = f", until {_moment(first.expires_at)}" if first.expires_at else ""
+    how = f"`turnlog resolve {state.session} {first.id} RESULT` gives it; a message or Esc ends the wait"
+    return [*_few(painter, titles), *painter.wrapped(styled(f"Waiting for its result{until}: {how}.", "dim"), "  ")]
+
+
+def timers(painter: Painter, state: State) -> Lines:
+    listed = (one for one in state.schedules if one.due and all(block.content.available for block in one.terms.blocks))
+    rows = (f"timer {one.name}, {_moment(one.due)} › {' '.join(words_of(one.terms)[:500].split())}" for one in listed)
+    return _few(painter, [painter.clipped(styled(row, "dim"), "  ") for row in rows])
+
+
+def _moment(at: float) -> str:
+    return time.strftime("%a %H:%M" if at - time.time() < 6 * 86_400 else "%Y-%m-%d %H:%M", time.localtime(at))
 
 
 def spinner(painter: Painter, doing: str, aside: str = "") -> str:

@@ -47,6 +47,7 @@ _CAUSES = {
     "max_tokens": "it reached the output limit",
     "stalled": "the server went quiet",
 }
+_ANSWERED = {"result": "Result from", "question": "Answered by", "plan": "Agreed by"}
 _SIDE_WORK = {"batch_summary": "", "next_prompt": "You might ask next: "}
 
 
@@ -61,6 +62,7 @@ class Transcript:
         self._user = os_user()
         self._warned: set[str] = set()
         self._agents: dict[str, str] = {}  # this turn's subagents, by the id of their call
+        self._timers: dict[int, str] = {}  # by the input that each has given, until that is shown
         self._among_subagents = False  # the last item was a subagent's call
 
     def note(self, text: str, style: str = "dim", sign: str = "·") -> None:
@@ -123,12 +125,14 @@ class Transcript:
 
     def _of_input(self, step: Step) -> None:
         event, before = step.event, step.before
+        if isinstance(event, ev.ScheduleFired) and (timer := before.schedule(event.name)) and not timer.terms.fresh:
+            self._timers[event.seq + 1] = event.name
         if not isinstance(event, ev.TurnStarted | ev.InputDelivered | ev.InputReturned):
             return
         if before.turn and before.turn.started.input == event.input:  # it was shown as its turn began
             return
         received = next(queued.received for queued in before.queue if queued.received.seq == event.input)
-        self._echo(words_of(received), received.by)
+        self._echo(words_of(received), received.by, self._timers.pop(received.seq, ""))
         if isinstance(event, ev.InputReturned):
             self.warn(f"Not sent: {event.why.value}")
 
@@ -142,14 +146,14 @@ class Transcript:
                 response.blocks([block])
                 response.pause()
 
-    def _echo(self, words: str, by: str) -> None:
+    def _echo(self, words: str, by: str, timer: str = "") -> None:
         whole = words.strip()
         shown = "\n".join(whole[:ECHO_CHARS_MAX].split("\n")[:ECHO_LINES_MAX])
         text = styled(shown, "bold")
         if len(shown) < len(whole):
             text.append(f"\n… {count(len(whole) - len(shown), 'more character')}", "not bold dim")
-        if by != self._user:
-            text.append(styled(f"  (from {by})", "not bold dim"))
+        if sources := [f"timer {timer}"] * bool(timer) + [f"from {by}"] * (by != self._user):
+            text.append(styled(f"  ({', '.join(sources)})", "not bold dim"))
         self._add(self._painter.wrapped(text, Text("› ", "bold cyan")))
 
     def _of_model(self, step: Step) -> None:
@@ -193,8 +197,13 @@ class Transcript:
             shown = self._calls.output(f"{verdict}\n{output}", end=True)
             self._add([self._painter.clipped(title, calls.mark(event.outcome)), *shown])
         elif isinstance(event, ev.ApprovalAnswered) and event.behavior != "defer" and event.by != self._user:
-            if event.by not in ("nobody", "timeout"):  # the call's result says so
-                self.note(f"{'Allowed' if event.behavior == 'allow' else 'Refused'} by {event.by}.")
+            asked = step.before.approval(event.id)
+            if asked and event.by not in ("nobody", "timeout", "input"):  # the call's result says so
+                how = _ANSWERED.get(asked.request.kind, "Allowed by") if event.behavior == "allow" else "Refused by"
+                self.note(f"{how} {event.by}.")
+        elif isinstance(event, ev.LateResult) and event.notice:
+            title = styled(f"A late result of {event.tool}", "bold")
+            self._add([self._painter.clipped(title, calls.mark(event.outcome)), *self._calls.output(event.result.text)])
         elif isinstance(event, ev.CallReopened) and (call := state.call(event.call)):
             self.note(f"A call to {call.block.name} was cut short, and is safe to run again.")
         self._name_agent(step)
@@ -249,6 +258,10 @@ class Transcript:
                 self.warn("The turn is parked until its budget is raised or resets: see `turnlog budget`.")
             case ev.TurnParked(reason="crash_loop"):
                 self.warn("The turn is parked, because its process died each time that it was resumed.")
+            case ev.RunStarted(problem=problem) if problem:
+                self.warn(f"A run of {event.name} was skipped: {problem.value}")
+            case ev.RunStarted():
+                self.note(f"{event.name} runs in the session {event.session}.")
             case ev.TurnEnded():
                 self._ending(event, step.before)
 
@@ -272,8 +285,8 @@ class Transcript:
         return self._painter.wrapped(styled(line.lstrip()), lead, f"{lead}  ")
 
 
-def words_of(received: ev.InputReceived) -> str:
-    return "\n".join(block.text if block.kind == "text" else f"[{block.kind}]" for block in received.blocks)
+def words_of(received: ev.InputReceived | ev.ScheduleSet) -> str:
+    return "\n".join(calls.said_by(block) if block.kind == "text" else f"[{block.kind}]" for block in received.blocks)
 
 
 def _retry(event: ev.RetryScheduled) -> str:

@@ -15,6 +15,13 @@ from turnlog.results import Result
 
 CALL_CHARS_MAX = 160
 _SUBJECTS = ("command", "file_path", "pattern", "skill", "description")
+# By the kind of wait: what it is for, the command that gives that with its last words, and the other way out.
+_ANSWERS = {
+    "permission": ("approval", "approve", (), "the same with deny"),
+    "elicitation": ("values", "approve", ("--input", "JSON"), "deny it"),
+    "question": ("an answer", "resolve", ("ANSWER",), "deny it"),
+    "result": ("its result", "resolve", ("RESULT",), "the same with --error"),
+}
 
 
 class Notes:
@@ -54,8 +61,9 @@ class Notes:
     def parked(self, result: Result) -> None:
         """How to go on."""
         for call in result.pending:
-            approve = command_line(self._args, "approve", result.session_id, call.id)
-            complain(f"{describe(call)} waits for approval: run `{approve}`, or the same with deny")
+            wanted, command, words, otherwise = _ANSWERS.get(call.kind, _ANSWERS["permission"])
+            line = command_line(self._args, command, result.session_id, call.id, *words)
+            complain(f"{describe(call)} waits for {wanted}: run `{line}`, or {otherwise}")
         if result.parked_for == "budget":
             budget, resume = command_line(self._args, "budget"), command_line(self._args, "resume", result.session_id)
             complain(f"`{budget}` shows and raises budgets; then run `{resume}`")
@@ -71,7 +79,7 @@ class Notes:
 
     def _explain_denial(self, state: State, id: str) -> None:
         request = next(request for request in state.pending if request.id == id)
-        rules = permissions.allowing(state, request)
+        rules = () if request.kind in ev.DEFERRALS else permissions.allowing(state, request)
         remedy = f"allow it with {shlex.join(['--allowedTools', *rules])}, or wait" if rules else "wait"
         asked = Pending.of(state.session, request)
         complain(f"denied {describe(asked)}, with nobody to ask: {remedy} for approval with --on-ask park")
