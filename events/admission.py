@@ -55,7 +55,7 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
             return event if state.result_for(held.result.id) else admit(state, held)  # a late result is wanted still
         case ev.ApprovalRequested():
             wanted = _is_working(state, event.call) and state.approval_for(event.call, event.source) is None
-            event = replace(event, id=state.unused_approval_id(event.id))
+            event = replace(event, id=state.unused_approval_id(event.id, event.kind))
         case ev.TaskFinished() | ev.TaskStopRequested():
             wanted = (task := state.task(event.call)) is not None and task.phase == "running"
         case ev.HookFinished():

@@ -408,7 +408,8 @@ class State(Value, frozen=True):
         return self.config.tool(call.block.name)
 
     def approval(self, id: str) -> Approval | None:
-        return next((approval for approval in self.approvals if approval.request.id == id), None)
+        """The latest with this id: a call that was approved may go on to wait for its result."""
+        return next((approval for approval in reversed(self.approvals) if approval.request.id == id), None)
 
     def approval_for(self, call: int, source: str = "") -> Approval | None:
         """By what it is about, since not every server's ids are unique."""
@@ -418,7 +419,11 @@ class State(Value, frozen=True):
         approval = self.approval_for(call)
         return approval.answer.by if approval and approval.answer and approval.answer.behavior == "allow" else ""
 
-    def unused_approval_id(self, wanted: str) -> str:
+    def unused_approval_id(self, wanted: str, kind: str = "permission") -> str:
+        """A deferred call keeps its own id once it has been approved, since that is what its result will name."""
+        held = self.approval(wanted)
+        if held and held.answer and kind in ev.DEFERRALS and held.request.kind not in ev.DEFERRALS:
+            return wanted
         ids = (f"{wanted}-{n}" if n > 1 else wanted for n in count(1))
         return next(id for id in ids if self.approval(id) is None)
 

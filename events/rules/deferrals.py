@@ -33,7 +33,7 @@ def step(state: State, call: Call) -> Events:
     assert deferred is not None
     if approval is None:
         request = ev.ApprovalRequested(
-            id=state.unused_approval_id(call.block.id),
+            id=state.unused_approval_id(call.block.id, deferred.kind),
             call=call.number,
             tool=call.block.name,
             input=Content.of(call.input),
@@ -103,7 +103,7 @@ def pass_on_late_results(state: State) -> Decision:
             continue
         if call and ((current := state.call(call.number)) is None or current.finished):
             return (ev.ResultAccepted(call=call.number, result=resolved.result),)
-        if call is None and not _subagents_are_open(state):
+        if call is None and not (state.approval(resolved.id) or _subagents_are_open(state)):
             return (_from_a_subagent(state, resolved),)
     return None
 

@@ -110,6 +110,20 @@ def test_a_subagents_call_is_resolved_by_its_own_ids(api, make_engine, early):
         engine.session(jobs[0][0]).resolve(jobs[0][1], "again")
 
 
+@pytest.mark.parametrize("delegated", [False, True])
+def test_a_call_that_was_approved_and_then_deferred_is_resolved_by_its_own_id(api, make_engine, delegated):
+    jobs = []
+    export = tool(needs_approval=True)(exporter(jobs).function)
+    api.add(*[call("Agent", prompt="Export.")] * delegated, call("export"), "Done.", "Done.")
+    engine = make_engine(tools=["Agent", export])
+    session = engine.session("s")
+    session.approve(session.run("Go.").pending[0])
+    eventually(lambda: [pending.id for pending in session.pending if pending.kind == "result"])
+    assert session.pending[0].id == jobs[0][1]
+    engine.session(jobs[0][0]).resolve(jobs[0][1], "9 rows")
+    assert session.resume().text == "Done." and result_texts(api.requests[1 + delegated]) == ["9 rows"]
+
+
 @pytest.mark.parametrize("answer", ["resolve", "approve"])
 def test_a_question_is_answered_by_a_person(api, make_engine, answer):
     api.add(call("AskUserQuestion", questions=[{"question": "Which?", "options": [{"label": "Red"}]}]), "Red it is.")

@@ -195,7 +195,7 @@ _TOOLS = (
     ToolSpec("charge"),
     ToolSpec("put", idempotent=True),
     ToolSpec("refund", needs_approval=True),
-    ToolSpec("export"),
+    ToolSpec("export", needs_approval=True),
     ToolSpec("ask", read_only=True),
     ToolSpec("plan", read_only=True),
     ToolSpec("transfer", reconciles=True),
