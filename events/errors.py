@@ -29,3 +29,8 @@ class ConfigError(TurnlogError, ValueError):
 class EngineClosed(TurnlogError):
     def __init__(self) -> None:
         super().__init__("the engine has closed; an unfinished turn can be resumed")
+
+
+def needs_extra(problem: str, extra: str) -> str:
+    """Returns the message for an optional dependency that is missing."""
+    return f"{problem}: install turnlog with its {extra} extra, pip install '.[{extra}]'"

@@ -1,10 +1,12 @@
 """What import-linter's contracts cannot say."""
 
 import ast
+import importlib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import grimp
+import pytest
 
 import turnlog
 
@@ -27,3 +29,13 @@ def test_no_front_end_reaches_the_runtime_through_the_engine():
         if isinstance(node, ast.Attribute) and node.attr in ("runtime", "lifecycle")
     ]
     assert files and not uses
+
+
+@pytest.mark.parametrize("name", ["turnlog", "turnlog.audit", "turnlog.daemon", "turnlog.testing"])
+def test_type_checkers_see_the_names_that_load_lazily(name):
+    package = importlib.import_module(name)
+    block = next(node for node in ast.parse(Path(package.__file__).read_bytes()).body if isinstance(node, ast.If))
+    typed = {alias.name: node.module for node in block.body for alias in node.names}
+    assert sorted(typed) == dir(package)
+    for export, module in typed.items():
+        assert getattr(package, export) is getattr(importlib.import_module(module), export)

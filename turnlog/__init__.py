@@ -3,9 +3,9 @@
 Names load when they are first used, so importing `turnlog.events` loads neither the SDK nor LMDB.
 """
 
-import importlib
 from typing import TYPE_CHECKING
 
+from turnlog.lazy import lazy_exports
 from turnlog.version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -58,16 +58,6 @@ _MODULES = {
     "store": ("SessionBusy", "StoreError", "UnknownSession", "open_log"),
     "waits": ("Schedule",),
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
+__getattr__, __dir__ = lazy_exports(__name__, _MODULES)
 if not TYPE_CHECKING:
-    __all__ = sorted(_HOMES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'turnlog' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"turnlog.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted(_HOMES)
+    __all__ = __dir__()

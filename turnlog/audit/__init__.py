@@ -4,8 +4,9 @@ Each call takes a `Log`, and only `compare` calls a model.
 Names load when they are first used, so that a command pays only for its own.
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from turnlog.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from turnlog.audit.anchors import Anchor as Anchor
@@ -95,14 +96,4 @@ _MODULES = {
     "timing": ("Profile", "profile"),
     "verification": ("Erasure", "Verdict", "verify", "verify_all"),
 }
-_HOMES = {name: module for module, names in _MODULES.items() for name in names}
-
-
-def __getattr__(name: str) -> object:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return sorted(_HOMES)
+__getattr__, __dir__ = lazy_exports(__name__, _MODULES)

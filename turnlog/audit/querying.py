@@ -22,14 +22,14 @@ from turnlog.audit.history import History, chosen
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.tables import JSON, REAL, SHARED, TABLES, TEXT, TIME, Wanted, batches
 from turnlog.events.content import Json, clean, encode
-from turnlog.events.errors import ConfigError, Refused
+from turnlog.events.errors import ConfigError, Refused, needs_extra
 from turnlog.events.labels import Labels
 from turnlog.store import Damaged, Log
 
 try:
     import duckdb
 except ImportError:
-    raise ConfigError("queries need duckdb: install turnlog with its query extra, pip install '.[query]'") from None
+    raise ConfigError(needs_extra("queries need duckdb", "query")) from None
 
 MEMORY_MB = 1000
 SQL_CHARS_MAX = 100_000

@@ -4,7 +4,7 @@ import re
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from turnlog.events.errors import ConfigError
+from turnlog.events.errors import ConfigError, needs_extra
 
 if TYPE_CHECKING:
     from turnlog.daemon.runner import Runner
@@ -39,9 +39,7 @@ async def join(
     if task_queue is not None and not re.fullmatch(r"[\w.-]{1,100}", task_queue, re.ASCII):
         raise ConfigError(f"{task_queue!r:.120} is not a task queue's name: use up to 100 letters, digits and _ . -")
     if not find_spec("temporalio"):
-        raise ConfigError(
-            "a cluster needs temporalio: install turnlog with its cluster extra, pip install '.[cluster]'"
-        )
+        raise ConfigError(needs_extra("a cluster needs temporalio", "cluster"))
     from turnlog.cluster.runner import ClusterRunner
     from turnlog.cluster.temporal import connect
 

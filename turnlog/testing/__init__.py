@@ -1,7 +1,8 @@
 """Tools for testing agents without a key: a strict, scripted Messages API and what goes with it."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from turnlog.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from turnlog.testing.crashes import CrashTestFailed as CrashTestFailed
@@ -31,44 +32,21 @@ if TYPE_CHECKING:
     from turnlog.testing.stateful import EngineMachine as EngineMachine
 
 # Each name is imported on first use, so that using one part never needs another's dependencies.
-_EXPORTS = {
-    "Agent": "simulator",
-    "CrashTestFailed": "crashes",
-    "crash_test": "crashes",
-    "EngineMachine": "stateful",
-    "History": "simulator",
-    "check_invariants": "invariants",
-    "RecordingMismatch": "recorded",
-    "rerun": "recorded",
-    "simulate": "simulator",
-    "Cut": "server.script",
-    "Disconnect": "server.script",
-    "HTTPError": "server.script",
-    "RawStream": "server.script",
-    "Reply": "server.script",
-    "Request": "server.request",
-    "ScriptedAPI": "server.server",
-    "Spliced": "server.script",
-    "Stall": "server.script",
-    "StreamError": "server.script",
-    "call": "server.script",
-    "raw_call": "server.script",
-    "refusal": "server.validation",
-    "signed_message": "server.message",
-    "thinking": "server.script",
-    "twice": "server.script",
+_MODULES = {
+    "crashes": ("CrashTestFailed", "crash_test"),
+    "invariants": ("check_invariants",),
+    "recorded": ("RecordingMismatch", "rerun"),
+    "server.message": ("signed_message",),
+    "server.request": ("Request",),
+    "server.script": (
+        *("Cut", "Disconnect", "HTTPError", "RawStream", "Reply", "Spliced", "Stall", "StreamError"),
+        *("call", "raw_call", "thinking", "twice"),
+    ),
+    "server.server": ("ScriptedAPI",),
+    "server.validation": ("refusal",),
+    "simulator": ("Agent", "History", "simulate"),
+    "stateful": ("EngineMachine",),
 }
-
+__getattr__, __dir__ = lazy_exports(__name__, _MODULES)
 if not TYPE_CHECKING:
-    __all__ = list(_EXPORTS)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _EXPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *_EXPORTS})
+    __all__ = __dir__()
