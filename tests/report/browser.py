@@ -1,10 +1,11 @@
-"""Real Chromium, where it is installed."""
+"""Real Chromium and Firefox, where they are installed."""
 
 import os
 import shutil
 from contextlib import contextmanager
 
 import pytest
+from support import eventually
 
 QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
 QUIET += " --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,900"
@@ -18,22 +19,62 @@ def chromium():
     webdriver = pytest.importorskip("selenium.webdriver")
     options = webdriver.ChromeOptions()
     options.binary_location = browser
+    options.enable_bidi = True
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     for flag in [*QUIET.split(), *["--no-sandbox"] * (os.geteuid() == 0)]:
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as window:
-        yield Page(window)
+        yield Page(window, lambda: [entry["message"] for entry in window.get_log("browser")])
+
+
+@contextmanager
+def firefox():
+    browser = shutil.which("firefox-esr") or shutil.which("firefox")
+    driver = os.environ.get("GECKODRIVER") or shutil.which("geckodriver")
+    if not (browser and driver):
+        pytest.skip("needs firefox on PATH, and geckodriver there or in GECKODRIVER")
+    webdriver = pytest.importorskip("selenium.webdriver")
+    options, errors = webdriver.FirefoxOptions(), []
+    options.binary_location, options.enable_bidi = browser, True
+    options.add_argument("-headless")
+    options.set_preference("fission.autostart", False)  # a process for each site makes each page slow to open
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as window:
+        window.script.add_javascript_error_handler(errors.append)
+        yield Page(window, lambda: [errors.pop().text for _ in range(len(errors))])
 
 
 class Page:
-    def __init__(self, window):
-        self.window = window
+    def __init__(self, window, complaints):
+        """`complaints` gives the errors in scripts since it was last called, and what the page's policy blocked."""
+        self.window, self.complaints = window, complaints
         self.run = window.execute_script
 
     def open(self, url):
         self.window.get("about:blank")
         self.complaints()
         self.window.get(url)
+
+    def resize(self, width, height):
+        size = {"width": width, "height": height}
+        self.window.browsing_context.set_viewport(context=self.window.current_window_handle, viewport=size)
+
+    def sign_in(self, url, token):
+        self.open(url)
+        self.press(token, "\n")
+        self.until("nav")
+
+    def until(self, selector, text=""):
+        """Waits for an element that has this text, and returns it."""
+        find = "return [...document.querySelectorAll(arguments[0])].find(n => n.textContent.includes(arguments[1]))"
+        return eventually(lambda: self.run(find, selector, text))
+
+    def in_view(self, element):
+        """Whether its middle can be seen and clicked, with no scrolling."""
+        script = """
+            const box = arguments[0].getBoundingClientRect();
+            return arguments[0].contains(document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2));
+        """
+        return self.run(script, element)
 
     def texts(self, selector):
         return self.run("return [...document.querySelectorAll(arguments[0])].map(node => node.textContent)", selector)
@@ -50,16 +91,11 @@ class Page:
 
     def open_everything(self):
         """Each disclosure, and those inside it."""
-        self.window.execute_async_script("""
+        self.run("""return (async () => {
             for (let shut; (shut = document.querySelectorAll("details:not([open])")).length; ) {
                 await Promise.all([...shut].map(node => new Promise(opened => {
                     node.addEventListener("toggle", opened);
                     node.open = true;
                 })));
             }
-            arguments[0]();
-        """)
-
-    def complaints(self):
-        """Errors in scripts, and whatever the page's policy had to block."""
-        return [entry["message"] for entry in self.window.get_log("browser")]
+        })()""")

@@ -1,8 +1,15 @@
 import pytest
-from report.browser import chromium
+from report import browser as browsers
 
 
-@pytest.fixture(scope="session")
-def browser():
-    with chromium() as page:
+@pytest.fixture(scope="session", params=["chromium", "firefox"])
+def window(request):
+    with getattr(browsers, request.param)() as page:
         yield page
+
+
+@pytest.fixture
+def browser(window):
+    window.resize(1280, 800)
+    yield window
+    window.open("about:blank")

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from turnlog.audit.history import History, tree
 from turnlog.audit.progress import Progress, counted, silent
@@ -13,14 +14,19 @@ from turnlog.events.blocks import text_of
 from turnlog.events.chain import Record, decode_envelope, peek
 from turnlog.events.content import encode
 from turnlog.events.labels import Labels
-from turnlog.events.types import InputReceived, MessagesSeeded
+from turnlog.events.state import State
+from turnlog.events.types import InputReceived, MessagesSeeded, TurnEnded
 from turnlog.store import Damaged, Head, Log, UnknownSession
 from turnlog.store.log import SUBAGENT_MARK
 from turnlog.store.reader import Reader
 
 _TITLE_CHARS = 200
 _TITLE_EVENTS = 16
+_TAIL_EVENTS = 64
 _AROUND_CHARS = 60
+_NOT_FAILURES = ("completed", "aborted_streaming", "aborted_tools", "forked")
+
+Mark = Literal["", "failed", "unknown", "damaged", "waiting"]
 
 
 class Match(msgspec.Struct, frozen=True):
@@ -35,13 +41,25 @@ class Listed(msgspec.Struct, frozen=True):
     match: Match | None = None  # the first
     problem: str = ""  # why it could not be read
     labels: dict[str, str] = {}
+    failed: str = ""  # the reason, if its last turn ended in an error and no other has begun
+    unknown: int = 0  # calls that may or may not have taken effect, its subagents' included
+
+    def has(self, mark: Mark) -> bool:
+        """Whether it bears the mark. Every session bears the empty one."""
+        marks = {
+            "failed": self.failed,
+            "unknown": self.unknown,
+            "damaged": self.problem,
+            "waiting": self.head.questions,
+        }
+        return not mark or bool(marks[mark])
 
 
 def sessions(
     log: Log, *, status: str = "", search: str = "", subagents: bool = False, labels: Labels | None = None,
-    progress: Progress = silent,
+    mark: Mark = "", progress: Progress = silent,
 ) -> Iterator[Listed]:  # fmt: skip
-    """Newest first. `search` ignores letter case, and looks at everything but system prompts, options and authors."""
+    """Lists the newest first. `search` ignores letter case, and skips system prompts, options and authors."""
     heads = [
         head
         for head in (log.backend.heads() if status == "deleted" and not labels else log.sessions(labels=labels))
@@ -49,13 +67,47 @@ def sessions(
     ]
     heads.sort(key=lambda head: -head.updated_at)
     for head in counted(heads, progress, "reading sessions", len(heads)):
-        try:
-            match = _search(log, head, search.lower(), alone=subagents) if search else None
-            if match or not search:
-                title = "" if head.deleted_by else title_of(History(log, head))
-                yield Listed(head, title, match, labels=log.backend.labels(head.session))
-        except Damaged as damage:
-            yield Listed(head, problem=f"event {damage.seq}: {damage.problem}")
+        if (found := listed(log, head, search, alone=subagents)) and found.has(mark):
+            yield found
+
+
+def listed(log: Log, head: Head, search: str = "", *, alone: bool = False) -> Listed | None:
+    """Describes a session, or gives None if `search` is not in it or, unless `alone`, in its subagents.
+
+    Without `search` it reads only the ends of each log, so damage in the middle of a long one is for `verify` to find.
+    """
+    found = Listed(head, labels=log.backend.labels(head.session))
+    try:
+        match = _search(log, head, search.lower(), alone=alone) if search else None
+        if search and not match:
+            return None
+        if head.deleted_by:
+            return found
+        history = History(log, head)
+        found = replace(found, title=title_of(history), match=match)
+        state = _checked_state(history)
+        below = log.sessions(head.session + SUBAGENT_MARK) if state.subagents else ()
+        states = [state, *(_checked_state(History(log, child)) for child in below)]
+    except Damaged as damage:
+        if (now := log.backend.head(head.session)) and now != head:  # an erasure meanwhile only looks like damage
+            return listed(log, now, search, alone=alone)
+        where = "" if damage.session == head.session else f"subagent {damage.session}, "
+        return replace(found, problem=f"{where}event {damage.seq}: {damage.problem}")
+    unknown = sum(not call.started.read_only for one in states for call in one.owed if call.started)
+    return replace(found, failed="" if state.turn else failure_of(state.last), unknown=unknown)
+
+
+def failure_of(ended: TurnEnded | None) -> str:
+    """Gives the reason why a turn failed, or "". One that was interrupted has not failed."""
+    return ended.reason if ended and ended.reason not in _NOT_FAILURES else ""
+
+
+def _checked_state(history: History) -> State:
+    """Folds the events since the last snapshot, and checks the content of the newest."""
+    state = history.log.fold(history.reader, content=False)
+    for _ in history.events(max(0, history.head.seq - _TAIL_EVENTS)):
+        pass
+    return state
 
 
 def status_of(head: Head) -> str:

@@ -170,7 +170,7 @@ class Connection:
             if isinstance(item, TextDelta | ThinkingDelta | RawStreamEvent):
                 transcript.hear(item)
             elif isinstance(item, ToolProgress):
-                self.progress[item.id] = item.text or self.progress.get(item.id, "")
+                self.progress[item.id] = item.text.rpartition("\n")[2] or self.progress.get(item.id, "")
             elif not isinstance(item, Lagged):
                 self._observe(self._fold.steps([item]))
             elif transcript.response:

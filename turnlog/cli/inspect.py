@@ -25,6 +25,8 @@ def sessions_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("search", nargs="?", default=argparse.SUPPRESS, help="only those in which this was said")
     parser.add_argument("--search", metavar="TEXT", default="", help="the same")
     parser.add_argument("--status", choices=("idle", "running", "parked", "deleted"), default="")
+    marks = ("failed", "unknown", "damaged", "waiting")
+    parser.add_argument("--mark", choices=marks, default="", help="unknown: a call may or may not have taken effect")
     label_flag(parser)
     parser.add_argument("--subagents", action="store_true", help="list subagents' sessions too")
     parser.add_argument("--limit", type=_positive, metavar="N", help="only the newest N")
@@ -34,8 +36,9 @@ def sessions_arguments(parser: argparse.ArgumentParser) -> None:
 def sessions_command(args: argparse.Namespace) -> int:
     with store_of(args) as log, metered() as meter:
         found = audit.sessions(
-            log, status=args.status, search=args.search, subagents=args.subagents, labels=args.labels, progress=meter
-        )
+            log, status=args.status, search=args.search, subagents=args.subagents, labels=args.labels, mark=args.mark,
+            progress=meter,
+        )  # fmt: skip
         listed = list(islice(found, args.limit))
     if args.json:
         say_json(list(map(_session_json, listed)), indent=2)
@@ -52,11 +55,20 @@ def _session_json(listed: "audit.Listed") -> dict[str, Any]:
     from turnlog.events import describe
 
     extras = {"title": listed.title, "match": describe(listed.match), "problem": listed.problem}
+    extras |= {"failed": listed.failed, "unknown": listed.unknown}
     return dict(describe(listed.head), status=status_of(listed.head), labels=listed.labels, **extras)
 
 
-def _session_row(listed: "audit.Listed") -> tuple[str, ...]:
+def _session_status(listed: "audit.Listed") -> str:
     from turnlog.audit.catalog import status_of
+
+    if listed.problem:
+        return "damaged"
+    status, why = ("failed", listed.failed) if listed.failed else (status_of(listed.head), listed.head.parked_for)
+    return status + (f" ({why})" if why else "") + (", outcome unknown" if listed.unknown else "")
+
+
+def _session_row(listed: "audit.Listed") -> tuple[str, ...]:
     from turnlog.audit.formatting import clip
     from turnlog.events.labels import format_labels
 
@@ -68,10 +80,10 @@ def _session_row(listed: "audit.Listed") -> tuple[str, ...]:
         about = f"{'event' if match.session == head.session else match.session} {match.seq}: {match.excerpt}"
     return (
         head.session,
-        status_of(head) + (f" ({head.parked_for})" if head.parked_for else ""),
+        _session_status(listed),
         str(head.turns),
         str(head.seq),
-        "unknown" if head.cost_usd is None else f"${head.cost_usd:.4f}",
+        "unknown" if head.cost_usd is None or listed.problem else f"${head.cost_usd:.4f}",
         time.strftime("%Y-%m-%d %H:%M", time.localtime(head.updated_at)),
         listed.problem or (f"by {head.deleted_by}" if head.deleted_by else about),
     )

@@ -28,7 +28,7 @@ from turnlog.engine import Engine
 from turnlog.events import types as ev
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import Refused
-from turnlog.store import Head
+from turnlog.store import Damaged, Head
 
 DELETE_WAIT_S = 2.0  # for a session that is just unloading
 SSE = "text/event-stream"
@@ -48,12 +48,14 @@ class Routes:
     limits: Limits
     read: Reads
     slowly: Reads  # for work that goes through a whole log or store, so that it holds up no other read
+    catalog: listing.Catalog = field(default_factory=listing.Catalog)
     _creating: set[str] = field(default_factory=set)
 
     @endpoint("GET", "/v1/sessions", shapes.Sessions, query=shapes.SessionsQuery, roles=_READERS, scoped=True)
     async def list_sessions(self, request: Request, query: shapes.SessionsQuery) -> shapes.Sessions:
         """List sessions, the one whose turn last began, parked or ended first."""
-        return await self.read(listing.sessions, self.engine.log, query, access_of(request).narrowed(query.labels))
+        read, labels = self.slowly if query.search else self.read, access_of(request).narrowed(query.labels)
+        return await read(listing.sessions, self.engine.log, self.catalog, query, labels)
 
     @endpoint("POST", "/v1/sessions", shapes.SessionDetail, status=201, body=shapes.NewSession, fails=(422,),
               roles=("user",), scoped=True, session_field="id", creates=True)  # fmt: skip
@@ -71,7 +73,7 @@ class Routes:
             await self.runner.configure(id, options, labels)
         finally:
             self._creating.remove(id)
-        return await self.read(listing.session, log, id)
+        return await self.read(listing.session, log, self.catalog, id)
 
     @endpoint("DELETE", "/v1/sessions", list[Deleted], query=shapes.LabelQuery, fails=(409,), scoped=True)
     async def delete_sessions(self, request: Request, query: shapes.LabelQuery) -> list[Deleted]:
@@ -88,14 +90,14 @@ class Routes:
     @endpoint("GET", _SESSION, shapes.SessionDetail, roles=_READERS)
     async def get_session(self, request: Request, id: str) -> shapes.SessionDetail:
         """A session's status, options and last result."""
-        return await self.read(listing.session, self.engine.log, id)
+        return await self.read(listing.session, self.engine.log, self.catalog, id)
 
     @endpoint("PATCH", _SESSION, shapes.SessionDetail, body=shapes.Changes, fails=(422,))
     async def configure_session(self, request: Request, id: str, body: shapes.Changes) -> shapes.SessionDetail:
         """Replace some of a session's own options, at once."""
         await self.read(self.engine.log.head, id)
         await self.runner.configure(id, await self._granted(request, body.options))
-        return await self.read(listing.session, self.engine.log, id)
+        return await self.read(listing.session, self.engine.log, self.catalog, id)
 
     @endpoint("DELETE", _SESSION, Deleted)
     async def delete_session(self, request: Request, id: str) -> Deleted:
@@ -159,13 +161,12 @@ class Routes:
     @endpoint("GET", "/v1/approvals", shapes.Approvals, query=shapes.PageQuery, roles=_ASKED, scoped=True)
     async def list_approvals(self, request: Request, query: shapes.PageQuery) -> shapes.Approvals:
         """The questions that wait in any session. `limit` counts sessions."""
-        labels = access_of(request).narrowed(query.labels)
-        return await self.read(listing.all_approvals, self.engine.log, query, labels)
+        return await self.read(listing.all_approvals, self.engine.log, query, access_of(request))
 
     @endpoint("GET", f"{_SESSION}/approvals", shapes.Approvals, roles=_ASKED)
     async def list_session_approvals(self, request: Request, id: str) -> shapes.Approvals:
         """The questions that wait in one session, its subagents' included."""
-        return await self.read(listing.approvals, self.engine.log, id)
+        return await self.read(listing.approvals, self.engine.log, id, access_of(request))
 
     @endpoint("POST", f"{_SESSION}/approvals/{{tool_use_id:path}}", shapes.Done, body=shapes.Answer, fails=(422,),
               roles=("user", "approver"))  # fmt: skip
@@ -208,13 +209,17 @@ class Routes:
         new = await self.slowly(
             audit.fork, engine.log, id, body.at, _new_id(body.id or engine.ids()), clock=engine.clock
         )
-        return await self.read(listing.session, engine.log, new)
+        return await self.read(listing.session, engine.log, self.catalog, new)
 
     @endpoint("GET", f"{_SESSION}/verdict", Verdict, roles=("auditor",))
     async def verify_session(self, request: Request, id: str) -> Verdict:
         """Check the chain, content, invariants and requests of the session and its subagents."""
         await self.read(self.engine.log.head, id)
-        return await self.slowly(audit.verify, self.engine.log, id)
+        verdict = await self.slowly(audit.verify, self.engine.log, id)
+        if not verdict.ok:
+            problem = f"event {verdict.bad_event}: {verdict.problem}"
+            await self.read(self.catalog.note_damage, self.engine.log, id, problem)
+        return verdict
 
     @endpoint("GET", f"{_SESSION}/holds", list[Hold], roles=("auditor",))
     async def list_session_holds(self, request: Request, id: str) -> list[Hold]:
@@ -257,8 +262,14 @@ class Routes:
     @endpoint("GET", f"{_SESSION}/view", SSE, roles=_READERS)
     async def stream_view(self, request: Request, id: str) -> Response:
         """What the daemon's own page shows. Its form may change in any release."""
-        await self.read(self.engine.log.head, id)
-        return self.streams.response(access_of(request), id, 0, page.record_framer())
+        log = self.engine.log
+        head, labels = await self.read(lambda: (log.head(id), log.backend.labels(id)))
+
+        async def on_damage(damage: Damaged) -> None:
+            await self.read(self.catalog.note_damage, log, id, f"event {damage.seq}: {damage.problem}")
+
+        records = self.streams.chunks(access_of(request), id, 0, page.record_framer(), on_damage=on_damage)
+        return self.streams.sending(page.view_chunks(head, labels, records))
 
     @endpoint("GET", "/", "text/html", open=True)
     async def get_page(self, request: Request) -> Response:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from turnlog import views
+from turnlog.audit.catalog import Mark
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.labels import LABELS_MAX, parse_label
@@ -61,6 +62,10 @@ class PageQuery(LabelQuery, frozen=True, kw_only=True):
 
 class SessionsQuery(PageQuery, frozen=True, kw_only=True):
     status: Literal["", "idle", "running", "parked"] = ""
+    mark: Annotated[Mark, Meta(description="`unknown`: a call may or may not have taken effect.")] = ""
+    search: Annotated[str, Meta(max_length=1000, description="Text in its id, its labels or what was said.")] = ""
+    since: Annotated[float, Meta(description="It has an event at or after this time.")] = 0.0
+    until: Annotated[float, Meta(description="It began before this time.")] | None = None
 
 
 class EventsQuery(_Given, frozen=True, kw_only=True):
@@ -160,6 +165,10 @@ class Session(Struct, kw_only=True):
     updated_at: Seconds
     fork_of: str | None
     labels: Labels
+    failed: Annotated[str, Meta(description="The reason, if its last turn ended in an error and no other has begun.")]
+    unknown: Annotated[int, Meta(description="How many calls may or may not have taken effect.")]
+    damage: Annotated[str, Meta(description="What is wrong with its log, as far as is known without verifying it.")]
+    match: Annotated[str, Meta(description="The words around the first thing said that fits `search`.")]
 
 
 class Outcome(Struct, kw_only=True):
@@ -197,6 +206,9 @@ class Approval(Struct, kw_only=True):
     expires_at: Seconds | None
     queued: Annotated[list[str], Meta(description="The text of each input that waits behind it.")]
     labels: Labels
+    description: Annotated[str, Meta(description="The tool's, as the model was given it.")] = ""
+    cannot_answer: Annotated[str, Meta(description="Why the caller may not answer it; empty if it may.")] = ""
+    formatted: Annotated[Any, Meta(description="A plan, for the daemon's own page. Its form may change.")] = None
 
 
 class Approvals(Struct):

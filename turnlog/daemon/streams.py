@@ -1,6 +1,6 @@
 """A subscription to a session, as server-sent events."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol, cast
 
@@ -16,6 +16,7 @@ from turnlog.events.content import describe, encode
 from turnlog.events.errors import TurnlogError
 from turnlog.events.signals import Signal, SubagentEvent, TextDelta, ThinkingDelta, ToolProgress
 from turnlog.events.types import Event
+from turnlog.store import Damaged
 
 _SIGNALS: dict[type, str] = {
     TextDelta: "text_delta",
@@ -51,7 +52,7 @@ class Streams:
     def response(
         self, access: Access, session: str, after: int, framer: Framer, *, follow: bool = True
     ) -> EventSourceResponse:
-        return self.sending(self._chunks(access, session, after, framer, follow))
+        return self.sending(self.chunks(access, session, after, framer, follow=follow))
 
     def sending(self, chunks: AsyncIterator[bytes]) -> EventSourceResponse:
         limits = self._limits
@@ -79,9 +80,10 @@ class Streams:
         for subscription in self._open:
             subscription.fail(why)
 
-    async def _chunks(
-        self, access: Access, session: str, after: int, framer: Framer, follow: bool
-    ) -> AsyncIterator[bytes]:
+    async def chunks(
+        self, access: Access, session: str, after: int, framer: Framer, *, follow: bool = True,
+        on_damage: Callable[[Damaged], Awaitable[None]] | None = None,
+    ) -> AsyncGenerator[bytes]:  # fmt: skip
         def take() -> Iterator[bytes]:
             return self._framed(subscription.take(0), framer, signals=follow)
 
@@ -96,6 +98,8 @@ class Streams:
                     for chunk in await self._read(lambda: list(take())) if subscription.behind else take():
                         yield chunk
         except TurnlogError as error:
+            if on_damage and isinstance(error, Damaged):
+                await on_damage(error)
             yield frame("error", encode({"type": "error", "error": access.problem(error).body.error}))
 
     def _framed(self, items: list[Update], framer: Framer, *, signals: bool) -> Iterator[bytes]:

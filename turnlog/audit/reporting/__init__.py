@@ -35,7 +35,8 @@ def written(log: Log, session: str, progress: Progress = silent) -> tuple[str, l
         problems += [] if verdict.ok else [f"session {head.session}, event {verdict.bad_event}: {verdict.problem}"]
         records = list(_records(log, head, heads, progress))
         turns = list(_profiles(log, head.session))
-        sessions.append({"id": head.session, "verdict": verdict, "profile": turns, "records": records})
+        about = {"id": head.session, "seq": head.seq, "labels": log.backend.labels(head.session)}
+        sessions.append(about | {"verdict": verdict, "profile": turns, "records": records})
     verdicts = [shown["verdict"] for shown in sessions]
     for shown in sessions:
         prefix = "" if shown["id"] == session else shown["id"] + SUBAGENT_MARK

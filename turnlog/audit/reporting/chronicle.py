@@ -1,4 +1,4 @@
-"""A session's events as the page reads them: each with what only the fold can tell about it.
+"""Makes a record for the page from each event, with what the event changed in the log's reading (`turnlog.views`).
 
 A record gives its event's fields, less the empty ones. Content and blocks stand there as {"c": n} and {"b": n}, which
 index two lists that the records extend as they go. So each is stored once, however many requests it was part of.
@@ -10,7 +10,9 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from turnlog.audit.reporting import diffs
+from turnlog.audit.catalog import failure_of
+from turnlog.audit.reporting import diffs, markdown
+from turnlog.audit.reporting.tally import Tally
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.content import Content, Json, encode
@@ -18,7 +20,7 @@ from turnlog.events.reducer import reduce
 from turnlog.events.render import sendable
 from turnlog.events.state import State
 from turnlog.events.usage import total
-from turnlog.views import Call, Reading
+from turnlog.views import Approval, Call, Input, Reading, Record, Request, Turn
 from turnlog.views.records import value_of
 
 _PLAN_FIELDS = ("path", "before", "after")  # not the whole of the old file, for which the diff stands
@@ -26,7 +28,8 @@ _PLAN_FIELDS = ("path", "before", "after")  # not the whole of the old file, for
 
 class Chronicle:
     def __init__(self) -> None:
-        self._state, self._reading = State(), Reading()
+        self._state, self._reading, self._tally = State(), Reading(), Tally()
+        self._answered: dict[int, float] = {}  # by call: when its own question was answered
         self._told: dict[int, Json] = {}  # what the page knows of each call that can still change
         self._places: dict[Content, int] = {}
         self._contents: dict[bytes, int] = {}  # by digest
@@ -44,13 +47,39 @@ class Chronicle:
             record["event"] = self._shown(event)
         if call := self._reading.call_of(event):
             record["call"] = call
-        for changed in self._reading.take(event):
-            if isinstance(changed, Call):
-                self._note_call(changed, event)
+        changed = self._reading.take(event)
+        for one in changed:
+            self._note(one, event)
+        if tally := self._tally.take(self._reading.session, changed):
+            record["tally"] = tally
         if isinstance(event, ev.ModelRequested):
             record["saw"] = self._saw(before, event)
         self._note_changes(before, self._state)
         return encode(record)
+
+    def _note(self, changed: Record, event: ev.Event) -> None:
+        record = self._new
+        match changed:
+            case Call():
+                self._note_call(changed, event)
+            case Request() if changed.end_seq == event.seq or isinstance(event, ev.ResponseDiscarded):
+                record.setdefault("steps", {})[changed.number] = self._step(changed)
+            case Input():
+                record.setdefault("inputs", {})[changed.seq] = {"status": changed.status, "timer": changed.timer}
+            case Approval(answer=answer, question=question) if answer and question.source in ("", ev.DEFERRAL):
+                self._answered[question.call] = changed.end_at
+            case Turn():
+                record["failed"] = failure_of(changed.ended)
+
+    def _step(self, request: Request) -> Json:
+        reply, failure = request.reply, request.failure
+        facts = {
+            "outcome": request.outcome, "duration_s": request.duration_s, "usage": request.usage,
+            "discarded": request.discarded, "failure": failure and failure.failure,
+            "status": failure and failure.status, "tokens": reply and reply.context_tokens,
+            "stop_reason": reply and reply.stop_reason, "withdrawn": reply and len(reply.withdrawn),
+        }  # fmt: skip
+        return {name: self._shown(value) for name, value in facts.items() if value}
 
     def _note_call(self, call: Call, event: ev.Event) -> None:
         """Gives the page the call's row as the reading has it, whenever that changes. The page adds nothing to it."""
@@ -59,6 +88,7 @@ class Chronicle:
             "status": call.status, "basis": call.basis, "rule": call.rule, "approved_by": call.approved_by,
             "denied_by": call.denied_by, "edited_by": edited_by, "input": call.edit if edited_by else None,
             "discarded": call.discarded, "result": call.result if call.outcome not in ("", "ok") else None,
+            "deferred": call.deferred, "resolved_by": call.resolved_by, "answered_at": self._answered.get(call.number),
         }  # fmt: skip
         told = self._told.pop(call.number, {})
         if call.seq == event.seq:
@@ -71,6 +101,8 @@ class Chronicle:
             record.setdefault("diffs", {})[call.number] = diffs.proposed(call.tool, given)
         if not call.final:
             self._told[call.number] = facts
+        else:
+            self._answered.pop(call.number, None)
 
     def _note_changes(self, before: State, after: State) -> None:
         record = self._new
@@ -83,7 +115,7 @@ class Chronicle:
         if after.status != before.status:
             record["status"] = after.status
         if after.approvals != before.approvals:
-            record["pending"] = [request.id for request in after.pending]
+            record["pending"] = len(after.pending)
 
     def _planned(self, state: State, event: ev.WritePlanned) -> Json:
         plan, call = event.plan.value, state.call(event.call)
@@ -131,6 +163,8 @@ class Chronicle:
             fields = self._fields(block)
             index = self._blocks[block] = len(self._blocks)
             self._new.setdefault("blocks", []).append(fields)
+            if nodes := markdown.tree(_markdown_in(block)):
+                self._new.setdefault("markdown", {})[index] = nodes
         return index
 
     def _content(self, content: Content) -> int:
@@ -141,3 +175,12 @@ class Chronicle:
                 self._new.setdefault("contents", []).append(Raw(data))
             self._places[content] = index
         return index
+
+
+def _markdown_in(block: Block) -> str:
+    """Gives what the model wrote for people to read: its text, or a plan."""
+    if block.origin != "model" or not (block.kind == "text" or block.name == "ExitPlanMode"):
+        return ""
+    value = value_of(block.content) or {}
+    text = given.get("plan") if isinstance(given := value.get("input"), dict) else value.get("text")
+    return text if isinstance(text, str) else ""

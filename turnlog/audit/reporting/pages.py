@@ -12,7 +12,7 @@ from typing import NamedTuple
 from turnlog.events.content import encode
 
 ASSETS = Path(__file__).parent / "assets"
-_VIEW = ("dom.js", "blocks.js", "calls.js", "conversation.js", "charts.js", "timeline.js", "inspector.js", "view.js")
+_VIEW = ("dom", "markdown", "blocks", "calls", "conversation", "charts", "timeline", "inspector", "verdict", "view")
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>
@@ -40,7 +40,7 @@ class Page(NamedTuple):
 
 def page(assets: Sequence[str | Path], *, data: object = None, connects: bool = False) -> Page:
     """`assets` are the page's own scripts and styles, which follow the view's."""
-    files = [ASSETS / name for name in ("view.css", *_VIEW, *assets)]
+    files = [ASSETS / name for name in ("view.css", *(f"{script}.js" for script in _VIEW), *assets)]
     style, script = (
         "".join(file.read_text("utf-8") for file in files if file.suffix == end) for end in (".css", ".js")
     )

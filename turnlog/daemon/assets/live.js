@@ -2,96 +2,71 @@
 
 const RECONNECT_MS = 1500;
 
-/** Does `work`, with `control` disabled meanwhile and any failure shown in `alert`. */
-async function attempt(control, alert, work) {
-  control.disabled = true;
-  fill(alert);
-  try {
-    await work();
-  } catch (error) {
-    fill(alert, error.message);
-  } finally {
-    control.disabled = false;
-  }
-}
-
 class Dock {
-  constructor(client, id, onChange) {
-    const post = async (path, body) => {
-      await client.json(`${sessionPath(id)}/${path}`, body);
-      onChange();
-    };
-    this.post = post;
-    this.cards = new Map();
-    this.questions = h("div.questions", { "aria-live": "polite" });
-    this.alert = h("p.note.bad", { role: "alert" });
+  /** `resizing` is given each change that alters the dock's height, to carry out. */
+  constructor(client, id, speaks, onChange, resizing) {
+    Object.assign(this, { client, id, onChange, resizing, alert: alertBox() });
+    this.cards = new Cards(client, async () => (await this.ask(), onChange()), { onLeave: () => this.box.focus({ preventScroll: true }) });
+    const unsent = kept(`message to ${id}`);
+    this.key = unsent?.key;
     this.box = h("textarea", {
-      rows: 2, "aria-label": "Message", placeholder: "Send a message. Shift+Enter starts a new line.",
-      oninput: () => (this.key = null),
+      rows: 1, "aria-label": "Message", placeholder: "Send a message", title: "Shift+Enter starts a new line",
+      oninput: () => this.keep(null),
       onkeydown: (event) => {
         if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
         event.preventDefault();
         this.send();
       },
     });
+    this.box.value = unsent?.text ?? "";
     this.sender = button("Send", () => this.send(), "primary");
-    this.stopper = button("Interrupt", () => attempt(this.stopper, this.alert, () => post("interrupt", {})), "plain");
-    this.resumer = button("Resume now", () => attempt(this.resumer, this.alert, () => post("resume", {})), "plain");
-    this.node = h("div.dock", this.questions, this.alert, h("div.composer", this.box, this.resumer, this.stopper, this.sender));
-    this.show({ status: "idle", pending: [] });
+    this.stopper = button("Interrupt", () => attempt(this.stopper, this.alert, () => this.post("interrupt", {})), "plain");
+    this.resumer = button("Resume now", () => attempt(this.resumer, this.alert, () => this.post("resume", {})), "plain");
+    this.node = h("div.dock", this.cards.node, this.alert, speaks && h("div.composer", this.box, this.resumer, this.stopper, this.sender));
+  }
+
+  async post(path, body) {
+    await this.client.json(`${sessionPath(this.id)}/${path}`, body);
+    this.onChange();
+  }
+
+  /** The key is kept with the text, so sending again after a lost answer or a reload cannot double the message. */
+  keep(key) {
+    keep(`message to ${this.id}`, { text: this.box.value, key: (this.key = key) });
   }
 
   send() {
     const content = this.box.value;
     if (!content.trim() || this.sender.disabled) return;
-    this.key ??= randomId(12); // sending again after a lost answer cannot double the message
+    this.keep(this.key ?? randomId(12));
     attempt(this.sender, this.alert, async () => {
       await this.post("messages", { content, key: this.key });
-      if (this.box.value === content) [this.box.value, this.key] = ["", null];
+      if (this.box.value === content) this.box.value = "";
+      this.keep(null);
     });
   }
 
   show({ status, pending }) {
     this.stopper.hidden = status === "idle";
-    this.resumer.hidden = status !== "parked" || pending.length > 0;
-    for (const [seq, card] of this.cards) {
-      if (pending.some((question) => question.seq === seq)) continue;
-      if (card.contains(document.activeElement)) this.box.focus({ preventScroll: true });
-      card.remove();
-      this.cards.delete(seq);
-    }
-    for (const question of pending) {
-      if (!this.cards.has(question.seq)) this.cards.set(question.seq, this.questions.appendChild(this.card(question)));
-    }
+    this.resumer.hidden = status !== "parked" || pending > 0 || !this.client.is();
+    this.pending = pending;
   }
 
-  /** The whole input is shown, since that is what is being approved. */
-  card(question) {
-    const form = question.kind === "elicitation" && h("textarea", { rows: 2, "aria-label": "The values, as JSON" }, "{}");
-    const why = h("input", { "aria-label": "Why it is denied", placeholder: "If you deny it, tell the model why (optional)" });
-    const answer = (label, kind, body) => {
-      const send = () => this.post(`approvals/${encodeURIComponent(question.id)}`, body());
-      // The second half of a double click could land on the next question.
-      const control = button(label, (click) => click.detail < 2 && attempt(control, this.alert, send), kind);
-      return control;
-    };
-    const fields = Object.entries(question.input ?? {}).map(([name, value]) => [h("dt", name), h("dd", h("pre", textOf(value)))]);
-    return h("section.question.warn",
-      h("h3", `${question.tool} needs ${form ? "an answer" : "approval"} `, h("span.quiet", reasonFor(question), question.origin && ` · for ${question.origin}`)),
-      h("dl.output", { tabindex: 0 }, fields), form,
-      h("div.composer", why,
-        answer("Deny", "plain", () => ({ behavior: "deny", message: why.value })),
-        answer("Approve", "primary", () => ({ behavior: "allow", input: form ? JSON.parse(form.value) : null }))));
+  async ask() {
+    const asked = (this.asked = Symbol());
+    try {
+      const { approvals } = this.pending ? await this.client.json(`${sessionPath(this.id)}/approvals`) : { approvals: [] };
+      if (asked === this.asked) this.resizing(() => this.cards.show(approvals));
+    } catch (error) {
+      complain(this.alert, error);
+    }
   }
 }
 
 class LiveSession {
-  constructor(client, id, onChange) {
-    Object.assign(this, { client, id, onChange, ended: new AbortController() });
-    this.dock = id.includes("~") ? null : new Dock(client, id, onChange);
-    this.notice = h("p.note.warn.connection", { role: "status" });
-    this.stage = h("div");
-    this.node = h("div.live", this.notice, this.stage);
+  constructor(client, stage, id, onChange) {
+    Object.assign(this, { client, stage, id, onChange, ended: new AbortController(), trouble: h("p.note.warn", { role: "status" }) });
+    stage.show(h("div.empty", h("p", "Loading…"), this.trouble));
     this.keepFollowing();
   }
 
@@ -99,60 +74,119 @@ class LiveSession {
     this.ended.abort();
   }
 
+  /** A connection that was open when the daemon went away may never say so. */
+  reconnect() {
+    this.attached.abort();
+  }
+
   async keepFollowing() {
     while (!this.ended.signal.aborted) {
       try {
-        if (await this.follow()) continue;
-        fill(this.notice, "The connection has ended. Trying again…");
+        const next = await this.follow();
+        if (next === "stop") return;
+        if (next === "again") continue;
       } catch (error) {
-        if (error instanceof Unauthorized) return;
-        if (error.status < 500) return fill(this.node, h("p.empty", error.message));
-        fill(this.notice, `${error.message}. Trying again…`);
+        if (error instanceof Unauthorized || this.ended.signal.aborted) return;
+        if (error.status < 500) return this.stage.show(h("p.empty", error.message));
+        if (error.name === "AbortError") continue;
+        fill(this.trouble, this.client.reached && ["The session is not being followed", error.status && ` (${error.message})`, ". Trying again…"]);
       }
       await pause(RECONNECT_MS);
     }
   }
 
-  /** Builds the view afresh. True if it must be built again at once: an erasure changes what has been shown. */
+  /** Reads the stream from its start. The view that is on show takes only what is new to it, and so stays as it is. */
   async follow() {
-    const path = sessionPath(this.id);
-    const view = new SessionView(this.id, { profile: () => this.client.json(`${path}/profile`), verify: () => this.client.json(`${path}/verdict`) });
-    const attached = new AbortController();
+    const attached = (this.attached = new AbortController());
+    let view, head, live, seen = 0;
     try {
-      for await (const frames of this.client.frames(`${path}/view`, AbortSignal.any([attached.signal, this.ended.signal]))) {
-        const atEnd = !this.view || this.node.scrollHeight - this.node.scrollTop - this.node.clientHeight < 80;
-        const [status, logged] = [view.status, view.records.length];
+      for await (const frames of this.client.frames(`${sessionPath(this.id)}/view`, AbortSignal.any([attached.signal, this.ended.signal]))) {
+        const before = { atEnd: this.view?.atEnd, status: this.view?.status };
+        const taken = [];
         for (const [kind, data] of frames) {
-          if (kind === "record" && data.event.type === "content_erased" && this.view === view) return true;
-          if (kind === "record") view.take(data);
-          else if (kind === "text_delta") view.conversation.provisional(data.request, data.text);
-          else if (kind === "live") this.present(view);
-          else if (kind === "error") throw new Error(data.error.message);
+          if (kind === "head") {
+            head = data;
+            view = this.view && !this.erased && this.view.records.length <= head.seq ? this.view : this.newView(head.labels);
+            view.conversation.dropDrafts();
+          } else if (kind === "record" && ++seen > view.records.length) {
+            if (data.event.type === "content_erased" && view === this.view) return (this.erased = true), "again"; // it changes what has been shown
+            view.take(data);
+            taken.push(data);
+          } else if (kind === "live") {
+            live = true;
+            this.present(view);
+          } else if (kind === "error") {
+            if (data.error.type !== "damaged_log") throw Object.assign(new Error(data.error.message), { status: data.error.type === "unknown_session" ? 404 : 503 });
+            return this.showDamage(view, head, data.error.message);
+          } else if (live) this.hear(view.conversation, kind, data);
         }
-        if (this.view !== view) continue;
-        if (view.records.length !== logged) this.update(view.status !== status);
-        if (atEnd && view.tab === "Conversation") this.node.scrollTop = this.node.scrollHeight;
+        if (view && view === this.view) this.update(taken, before);
       }
     } finally {
       attached.abort();
     }
   }
 
-  present(view) {
-    const typing = this.dock?.box === document.activeElement || !this.view;
-    this.view = view;
-    fill(this.notice);
-    fill(this.stage, view.node);
-    add(view.column, this.dock?.node);
-    if (typing) this.dock?.box.focus({ preventScroll: true });
-    this.update(false);
+  hear(conversation, kind, data) {
+    if (kind === "text_delta" || kind === "thinking_delta") conversation.provisional(data.request, kind.replace("_delta", ""), data.text);
+    if (kind === "tool_progress") conversation.running.get(data.id)?.report(data.text);
   }
 
-  update(statusChanged) {
-    this.view.refresh();
-    this.dock?.show(this.view);
-    if (!statusChanged) return;
+  newView(labels) {
+    const [{ client, id }, path] = [this, sessionPath(this.id)];
+    const verify = client.is("auditor") && (() => client.json(`${path}/verdict`).finally(this.onChange));
+    return new SessionView(id, { live: true, labels, verify, profile: () => client.json(`${path}/profile`) });
+  }
+
+  showDamage(view, head, why) {
+    view.cutShort(head.seq, this.client.seesWholeStore && why);
+    this.dock?.node.remove();
+    if (this.client.is("auditor") && !this.id.includes("~")) add(view.side, (this.holds ?? new Holds(this.client, this.id)).open());
+    this.stage.show(view);
     this.onChange();
-    if (this.view.tab === "Timeline") this.view.drawTimeline();
+    return "stop";
+  }
+
+  present(view) {
+    const { client, id } = this;
+    fill(this.trouble);
+    if (view !== this.view) {
+      const typing = this.view ? this.dock?.box === document.activeElement : !matchMedia("(pointer: coarse)").matches;
+      Object.assign(this, { view, erased: false });
+      if (!this.dock && !id.includes("~")) {
+        const speaks = client.speaksIn(view.source.labels);
+        this.dock = new Dock(client, id, speaks, this.onChange, (change) => this.keepingEnd(this.view.atEnd, change));
+        this.schedules = new Schedules(client, id, speaks);
+        this.holds = client.is("auditor") ? new Holds(client, id) : null;
+      }
+      add(view.foot, this.trouble, this.dock?.node);
+      add(view.side, this.schedules?.node, this.holds?.open());
+      this.dock?.show(view);
+      this.stage.show(view);
+      if (typing) this.dock?.box.focus({ preventScroll: true });
+    }
+    this.dock?.show(view);
+    this.dock?.ask();
+    this.schedules?.refresh();
+  }
+
+  /** A reader who was at the end stays at the end. */
+  keepingEnd(atEnd, change) {
+    if (this.ended.signal.aborted) return;
+    change();
+    if (atEnd && ["Conversation", "Events"].includes(this.view.tab)) this.view.toEnd();
+    this.view.offerJump();
+  }
+
+  update(taken, { atEnd, status }) {
+    const { view } = this;
+    this.keepingEnd(atEnd, () => taken.length && view.refresh());
+    this.dock?.show(view);
+    if (taken.some((record) => "pending" in record)) this.dock?.ask();
+    if (taken.some(({ event }) => event.type.startsWith("schedule_"))) this.schedules?.refresh();
+    if (status && status !== view.status) {
+      this.onChange();
+      if (view.tab === "Timeline") view.drawTimeline();
+    }
   }
 }

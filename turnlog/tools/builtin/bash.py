@@ -1,5 +1,6 @@
 """Bash: a command in the foreground, or as a task in the background."""
 
+import asyncio
 import os
 from functools import partial
 from typing import Annotated
@@ -13,6 +14,7 @@ from turnlog.actors.processes import Capture
 from turnlog.events.content import clean
 from turnlog.events.permissions import Reach
 from turnlog.events.permissions.paths import inside
+from turnlog.events.rules import hooks
 from turnlog.events.settings import ToolSpec
 from turnlog.tools.builtin import background, paths, seen
 from turnlog.tools.builtin.command import OUTPUT_BYTES_MAX, Ending, execute
@@ -21,6 +23,9 @@ TIMEOUT_MS = 120_000
 TIMEOUT_MS_MAX = 600_000
 BACKGROUND_MS_MAX = 24 * 3_600_000
 BACKGROUND_COMMANDS_MAX = 16
+PROGRESS_EVERY_S = 0.5
+_PROGRESS_BYTES = 16 << 10
+_PROGRESS_LINES = 12
 _LEFTOVERS = "[Processes that the command left running were ended. Use run_in_background to keep one going.]"
 _SANDBOXED = "[Commands run in a sandbox: no network, no denied files, and writes only in the working folders.]"
 
@@ -57,7 +62,12 @@ class Bash(StructTool[BashInput]):
             return "\n".join([_detach(call), *notes])
         output = Capture(OUTPUT_BYTES_MAX)
         call.partial_output = output.text
-        ending = await execute(args.command, cwd, min(args.timeout or TIMEOUT_MS, TIMEOUT_MS_MAX) / 1000, output, call)
+        timeout_s = min(args.timeout or TIMEOUT_MS, TIMEOUT_MS_MAX) / 1000
+        reporting = asyncio.create_task(_report_progress(output, call))
+        try:
+            ending = await execute(args.command, cwd, timeout_s, output, call)
+        finally:
+            reporting.cancel()
         if ending.cwd != cwd and not (ending.cwd and clean(ending.cwd) == ending.cwd and _allowed(ending.cwd, call)):
             notes += await _go_back(cwd, ending, call)
         elif ending.cwd != cwd:
@@ -71,6 +81,18 @@ class Bash(StructTool[BashInput]):
         timeout_s = min(args.timeout or BACKGROUND_MS_MAX, BACKGROUND_MS_MAX) / 1000
         ending = await execute(args.command, cwd, timeout_s, output.capture, call)
         return _conclude(output.for_notice(link.state), ending, [] if ending.code else [ending.status], call)
+
+
+async def _report_progress(output: Capture, call: CallContext) -> None:
+    """Tells subscribers the last lines of output, with secrets masked, unless a hook must see the output first."""
+    seen_bytes = 0
+    while True:
+        await asyncio.sleep(PROGRESS_EVERY_S)
+        if output.total > seen_bytes and not hooks.after_output(call.state, call.call.block.name, "error"):
+            seen_bytes, start = output.total, max(0, output.total - _PROGRESS_BYTES)
+            whole = output.text(start).split("\n")[bool(start) : -1]  # a part of a line may be a part of a secret
+            masked = call.job.services.secrets.of(call.session_id).text("\n".join(whole))
+            call.progress("\n".join(masked.split("\n")[-_PROGRESS_LINES:]))
 
 
 def _reach(command: str, call: CallContext) -> Reach:

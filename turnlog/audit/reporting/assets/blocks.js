@@ -1,22 +1,7 @@
 // Content blocks: text, thinking, pictures and results.
 
 const PICTURES = new Set(["image/png", "image/jpeg", "image/gif", "image/webp"]);
-const FORMATTED_CHARS_MAX = 50_000; // fences that never close take quadratic time
 const ORIGINS = { input: "user", model: "assistant", result: "tool result" };
-
-/** Code is set apart. Other Markdown stays as it was written, so that no link or picture can hide in it. */
-function prose(text) {
-  if (text.length > FORMATTED_CHARS_MAX) return text;
-  return text.split(/^```[^\n`]*\n([^]*?)^```[ \t]*$\n?/m).map((part, index) => {
-    if (index % 2) return h("pre.output", part.trimEnd());
-    return part.split(/(`[^`\n]+`|\*\*[^*\n]+\*\*)/).map((piece, place) => {
-      if (place % 2 === 0) return piece;
-      return piece[0] === "`" ? h("code", piece.slice(1, -1)) : h("strong", piece.slice(2, -2));
-    });
-  });
-}
-
-const said = (text) => excerpt(textOf(text), "div.prose", { lines: 60, chars: 8000, render: prose });
 
 function picture(source) {
   if (!PICTURES.has(source?.media_type) || typeof source.data !== "string") {
@@ -62,7 +47,7 @@ function folded(block, label = words(block.name ?? block.kind)) {
 
 /** As part of a message. */
 function spoken(block) {
-  if (block.kind === "text" && block.content) return said(block.content.text);
+  if (block.kind === "text" && block.content) return said(block.content.text, block.markdown);
   return block.kind === "image" ? verbatim(block.content) : folded(block);
 }
 

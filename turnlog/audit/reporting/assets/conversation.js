@@ -8,12 +8,18 @@ const CHATTER = {
   retry_scheduled: (e) => `Retry ${e.attempt} of ${e.attempts_max} in ${duration(e.delay_s)}: ${words(e.failure)}`,
   model_switched: (e) => `Switched to ${e.model}`,
   output_limit_raised: (e) => `The output limit was raised to ${count(e.max_tokens, "token")}`,
-  turn_parked: (e) => e.reason !== "approval" && `Parked: ${words(e.reason)}${e.until ? `, until ${dated(e.until)}` : ""}`,
+  turn_parked: (e) => !["approval", "result"].includes(e.reason) && `Parked: ${words(e.reason)}${e.until ? `, until ${dated(e.until)}` : ""}`,
   turn_unparked: (e) => `Carried on${e.by ? ` by ${e.by}` : ""}`,
   work_lost: (e) => `Work in flight was lost (${e.cause}), and the session carried on from its log`,
   summary_failed: (e) => `The summary failed: ${oneLine(e.why, 300)}`,
+  schedule_set: (e) => `${e.by || "Someone"} set ${e.name ? `the schedule ${e.name}` : "a timed message"}${e.cron ? ` (${e.cron}, ${e.tz})` : ""}, first due ${dated(e.due)}`,
+  schedule_cancelled: (e) => `${e.by || "Someone"} cancelled the schedule ${e.name}`,
+  run_started: (e) => (e.session ? [`The schedule ${e.name} started `, sessionLink(e.session)] : `The schedule ${e.name} skipped a run. ${oneLine(e.problem, 300)}`),
   input_returned: (e) => `The model never saw input ${e.input}: ${oneLine(e.why, 300)}`,
 };
+
+const OPEN = new Set(["proposed", "waiting", "running", "deferred", "lost", "background"]);
+const ROUTINE = new Set(["session_forked", "schedule_set", "schedule_cancelled", "run_started"]);
 
 class Conversation {
   constructor(inspect) {
@@ -25,12 +31,14 @@ class Conversation {
     this.hooks = new Map();
     this.places = []; // by event: the element that shows it, or the last before it
     this.spoke = new Set(); // the events that brought blocks
-    this.items = 0;
+    this.items = [];
+    this.running = new Map(); // calls, by the id that their progress names
     this.folder = "";
   }
 
   put(node) {
-    if (this.items++ % ITEMS_IN_A_GROUP === 0) this.group = this.node.appendChild(h("div.group"));
+    if (this.items.length % ITEMS_IN_A_GROUP === 0) this.group = this.node.appendChild(h("div.group"));
+    this.items.push(node);
     return (this.latest = this.group.appendChild(node));
   }
 
@@ -45,7 +53,9 @@ class Conversation {
     if (event.blocks ?? event.result) this.spoke.add(event.seq);
     if (PURPOSES[event.type]) this.requested(record);
     else if (this[event.type]) this[event.type](event, record);
-    else if (CHATTER[event.type]?.(event)) this.note("warn", CHATTER[event.type](event));
+    else if (CHATTER[event.type]?.(event)) this.note(ROUTINE.has(event.type) ? "plain" : "warn", CHATTER[event.type](event), h("span.when", dated(event.at)));
+    for (const [number, row] of Object.entries(record.steps ?? {})) this.showStep(this.steps.get(Number(number)), row);
+    for (const [seq, row] of Object.entries(record.inputs ?? {})) this.showInput(this.inputs.get(Number(seq)), row);
     for (const [number, row] of Object.entries(record.rows ?? {})) this.calls.get(Number(number))?.show(row);
     for (const [number, text] of Object.entries(record.diffs ?? {})) this.calls.get(Number(number))?.showDiff(text);
     this.places[event.seq] = call?.node ?? this.steps.get(event.type.startsWith("hook") ? 0 : event.request)?.node ?? this.latest;
@@ -58,15 +68,48 @@ class Conversation {
     node.focus({ preventScroll: true });
   }
 
-  /** Text that has not been logged yet. */
-  provisional(request, text) {
+  /** The first item in view, and its place in the window. Pixels alone would not do, since unseen groups are not laid out. */
+  anchor() {
+    const inView = (node) => node.getBoundingClientRect().bottom > 0;
+    const node = [...([...this.node.children].find(inView)?.children ?? [])].find(inView);
+    return node && { item: this.items.indexOf(node), top: node.getBoundingClientRect().top };
+  }
+
+  scrollTo({ item, top }) {
+    const node = this.items[item];
+    if (!node) return false;
+    const index = Math.floor(item / ITEMS_IN_A_GROUP);
+    for (const group of [...this.node.children].slice(Math.max(0, index - 1), index + 2)) group.classList.add("laid-out");
+    scrollBy(0, node.getBoundingClientRect().top - top);
+    return true;
+  }
+
+  /** Whatever was open where the log is cut may have ended in any way. */
+  cutShort(why) {
+    for (const call of this.calls.values()) {
+      if (OPEN.has(call.status)) fill(call.state, badge("the rest is unreadable", "bad"));
+    }
+    this.put(h("p.note.bad.cut", why));
+  }
+
+  /** Text or thinking that has not been logged yet. */
+  provisional(request, kind, text) {
     const step = this.steps.get(request);
-    if (step && !step.over) fill((step.draft ??= step.node.appendChild(h("div.prose.draft"))), (step.heard += text));
+    if (!step || step.over) return;
+    const draft = (step.drafts[kind] ??= { text: "", node: step.node.appendChild(h(`div.prose.draft.${kind}`)) });
+    fill(draft.node, (draft.text += text));
+  }
+
+  dropDrafts(steps = this.steps.values()) {
+    for (const step of steps) {
+      for (const { node } of Object.values(step.drafts)) node.remove();
+      step.drafts = {};
+    }
   }
 
   requested(record) {
     const { event } = record;
-    const step = { at: event.at, facts: h("span.facts", event.model), marks: h("span.marks"), heard: "" };
+    const step = { model: event.model, facts: h("span.facts", event.model), marks: h("span.marks"), drafts: {} };
     const title = h("span.who", `${PURPOSES[event.type]} ${event.request}`);
     const saw = button("What the model saw", () => this.inspect(event.request));
     step.body = h("div.body");
@@ -82,47 +125,43 @@ class Conversation {
       if (number) {
         const call = new Call(block, this.folder);
         this.calls.set(number, call);
+        this.running.set(block.id, call);
         add(step.body, call.node);
       } else if (block.kind !== "thinking" || block.content?.thinking) {
         add(step.body, step.aside ? folded(block, "answer") : spoken(block));
       }
-      const text = block.content?.text;
-      if (text && step.draft) fill(step.draft, (step.heard = step.heard.startsWith(text) ? step.heard.slice(text.length) : ""));
+      const [draft, text] = [step.drafts[block.kind], block.content?.text ?? block.content?.thinking];
+      if (text && draft) fill(draft.node, (draft.text = draft.text.startsWith(text) ? draft.text.slice(text.length) : ""));
     }
     return step;
   }
 
-  close(step) {
-    step.over = true;
-    step.draft?.remove();
-  }
-
   model_responded(event, record) {
-    const step = this.blocks_received(event, record);
-    this.close(step);
-    add(step.facts, ` · ${duration(event.at - step.at)} · ${brief(event.context_tokens)} tokens · ${cost(event.usage)}`);
-    if (!["end_turn", "tool_use"].includes(event.stop_reason)) add(step.marks, badge(words(event.stop_reason), "warn"));
-    if (event.withdrawn) add(step.marks, badge(`${count(event.withdrawn.length, "block")} withdrawn`, "warn"));
+    this.blocks_received(event, record);
   }
 
   model_failed(event, record) {
     const step = this.blocks_received(event, record);
-    this.close(step);
-    add(step.marks, badge([words(event.failure), event.status >= 400 && ` ${event.status}`], "bad"));
-    step.failed = true;
     if (oneLine(event.message).toLowerCase() !== event.failure) add(step.body, h("p.trouble", oneLine(event.message, 600)));
   }
 
-  response_discarded(event) {
-    const step = this.steps.get(event.request);
-    this.close(step);
-    step.node.classList.add("discarded");
-    add(step.marks, badge(step.failed ? "discarded" : `discarded: ${words(event.reason)}`, "warn"));
+  showStep(step, row) {
+    step.over = true;
+    this.dropDrafts([step]);
+    step.node.classList.toggle("discarded", Boolean(row.discarded));
+    const facts = [step.model, row.outcome && duration(row.duration_s), row.tokens && `${brief(row.tokens)} tokens`, row.usage && row.outcome !== "lost" && cost(row.usage)];
+    fill(step.facts, facts.filter(Boolean).join(" · "));
+    fill(step.marks,
+      row.outcome === "lost" && badge("lost", "warn"),
+      row.failure && badge([words(row.failure), row.status >= 400 && ` ${row.status}`], "bad"),
+      row.stop_reason && !["end_turn", "tool_use"].includes(row.stop_reason) && badge(words(row.stop_reason), "warn"),
+      row.withdrawn && badge(`${count(row.withdrawn, "block")} withdrawn`, "warn"),
+      row.discarded && badge(row.outcome === "ok" ? `discarded: ${words(row.discarded)}` : "discarded", "warn"));
   }
 
   configured({ config }) {
     this.folder = config.policy?.cwd ?? "";
-    if (this.items) this.note("plain", `Settings changed: ${config.settings.model}, ${config.policy?.mode ?? "erased"} mode`);
+    if (this.items.length) this.note("plain", `Settings changed: ${config.settings.model}, ${config.policy?.mode ?? "erased"} mode`);
   }
 
   messages_seeded(event) {
@@ -130,9 +169,13 @@ class Conversation {
   }
 
   input_received(event) {
-    const waiting = badge("queued");
-    const header = h("header", h("span.who", event.by || "user"), waiting, h("span.facts", clock(event.at)));
-    this.inputs.set(event.seq, { waiting, node: this.put(h("article.input", header, (event.blocks ?? []).map(spoken))) });
+    const marks = h("span.marks");
+    const header = h("header", h("span.who", event.by || "user"), marks, h("span.facts", moment(event.at)));
+    this.inputs.set(event.seq, { marks, node: this.put(h("article.input", header, (event.blocks ?? []).map(spoken))) });
+  }
+
+  showInput(input, { status, timer }) {
+    if (input) fill(input.marks, timer && badge(`timer ${timer}`), status === "queued" && badge("queued"), status === "returned" && badge("never seen", "warn"));
   }
 
   input_prepared(event) {
@@ -140,12 +183,7 @@ class Conversation {
     if (event.blocks) add(node, fold("aside", h("span.label", "as expanded"), () => event.blocks.map((block) => verbatim(block.content))));
   }
 
-  turn_started(event) {
-    this.inputs.get(event.input)?.waiting.remove();
-  }
-
   input_delivered(event) {
-    this.turn_started(event);
     this.added(event.lead);
   }
 

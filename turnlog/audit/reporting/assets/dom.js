@@ -82,11 +82,13 @@ const FIGURES = new Intl.NumberFormat("en");
 const BRIEF = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 const CLOCK = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 const DATE = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium", hourCycle: "h23" });
 const figure = (number) => FIGURES.format(number ?? 0);
 const brief = (number) => BRIEF.format(number ?? 0);
 const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 const dated = (at, format = DATE) => (Math.abs(at) < 8e12 ? format.format(at * 1000) : "");
 const clock = (at) => dated(at, CLOCK);
+const moment = (at) => dated(at, MOMENT);
 const money = (dollars) => `$${dollars.toFixed(dollars && dollars < 1 ? 4 : 2)}`;
 const sum = (items, field) => (items ?? []).reduce((total, item) => total + (item[field] ?? 0), 0);
 
@@ -99,7 +101,28 @@ function cost(usages) {
 function duration(seconds = 0) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 120) return `${seconds.toFixed(1)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+  if (seconds < 7200) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172_800 ? `${(seconds / 3600).toFixed(1)} h` : `${Math.round(seconds / 86_400)} days`;
+}
+
+const labelsText = (labels) => Object.entries(labels ?? {}).map(([name, value]) => `${name}=${value}`);
+const labelChips = (labels) => labelsText(labels).map((label) => h("span.chip", label));
+
+// What is kept lasts as long as the browser's tab. Storage may be full or forbidden, and the page works without it.
+const keyFor = (name) => `turnlog ${location.pathname} ${name}`;
+
+function keep(name, value) {
+  try {
+    sessionStorage.setItem(keyFor(name), JSON.stringify(value));
+  } catch {}
+}
+
+function kept(name) {
+  try {
+    return JSON.parse(sessionStorage.getItem(keyFor(name)));
+  } catch {
+    return null;
+  }
 }
 
 const sessionLink = (id, label = id) => h("a", { href: `#${encodeURIComponent(id)}` }, label);

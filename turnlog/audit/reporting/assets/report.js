@@ -2,13 +2,14 @@
 
 const { sessions, version } = JSON.parse(document.getElementById("data").textContent);
 const views = new Map();
-const stage = document.body.appendChild(h("div"));
-add(document.body, h("footer.colophon", `Written by turnlog ${version}. The verdict is as of then: check the log itself with `, h("code", "turnlog verify"), "."));
+const stage = new Stage();
+add(document.body, stage.node, h("footer.colophon", `Written by turnlog ${version}. The verdict is as of then: check the log itself with `, h("code", "turnlog verify"), "."));
 
-function viewOf({ id, records, verdict, profile }) {
+function viewOf({ id, seq, labels, records, verdict, profile }) {
   if (!views.has(id)) {
-    const view = new SessionView(id, { verdict, profile: () => profile });
+    const view = new SessionView(id, { labels, verdict, profile: () => profile });
     for (const record of records) view.take(record);
+    if (records.length < seq) view.cutShort(seq, `Event ${verdict.bad_event}: ${verdict.problem}`);
     views.set(id, view);
   }
   return views.get(id);
@@ -17,10 +18,7 @@ function viewOf({ id, records, verdict, profile }) {
 function showSession() {
   const id = sessionInAddress() || sessions[0].id;
   const session = sessions.find((one) => one.id === id);
-  const view = session && viewOf(session);
-  view?.refresh();
-  fill(stage, view?.node ?? h("p.empty", `Session ${id} is not in this report. `, sessionLink(sessions[0].id, "Go back")));
-  scrollTo(0, 0);
+  stage.show(session ? viewOf(session) : h("p.empty", `Session ${id} is not in this report. `, sessionLink(sessions[0].id, "Go back")));
 }
 
 addEventListener("hashchange", showSession);

@@ -1,5 +1,6 @@
 // Where each turn's time went, and the list of raw events.
 
+const EVENTS_AT_ONCE = 200;
 const SPAN_KINDS = new Set(["model", "tool", "hook", "approval", "retry", "parked", "preparation"]);
 
 function timeline(turns, reveal) {
@@ -36,22 +37,58 @@ class EventList {
     this.texts = [];
     this.list = h("div");
     this.found = h("span.quiet", { role: "status" });
-    this.filter = h("input", { type: "search", placeholder: "Search every event", "aria-label": "Search every event", oninput: () => this.draw() });
-    this.node = h("div", h("div.search", this.filter, this.found), this.list);
+    this.filter = h("input", { type: "search", placeholder: "Search every event", "aria-label": "Search every event", oninput: () => this.update() });
+    this.earlier = button("Show earlier", () => this.showFrom(Math.max(0, this.from - EVENTS_AT_ONCE)), "link.more");
+    this.later = button("", () => this.extend(), "link.more");
+    this.node = h("div", h("div.search", this.filter, this.found), this.earlier, this.list, this.later);
   }
 
-  draw() {
+  get left() {
+    return this.matches.length - this.to;
+  }
+
+  /** Takes in a new search or new events. Rows that are there stay as they are. */
+  update() {
     const wanted = JSON.stringify(this.filter.value.trim().toLowerCase()).slice(1, -1);
-    const matches = ({ event }) => (this.texts[event.seq] ??= JSON.stringify(event, bare).toLowerCase()).includes(wanted);
-    const records = wanted ? this.records.filter(matches) : this.records;
-    fill(this.found, count(records.length, "event"));
-    fill(this.list, paged(records, ({ event }) => this.row(event)));
+    if (wanted !== this.wanted) {
+      Object.assign(this, { wanted, matches: [], searched: 0, from: 0, to: 0 });
+      fill(this.list);
+    }
+    const following = !this.left;
+    for (const { event } of this.records.slice(this.searched)) {
+      if (!wanted || (this.texts[event.seq] ??= JSON.stringify(event, bare).toLowerCase()).includes(wanted)) this.matches.push(event);
+    }
+    this.searched = this.records.length;
+    this.extend(following ? EVENTS_AT_ONCE : 0);
+  }
+
+  extend(size = EVENTS_AT_ONCE) {
+    const events = this.matches.slice(this.to, this.to + size);
+    add(this.list, events.map((event) => this.row(event)));
+    this.to += events.length;
+    fill(this.found, count(this.matches.length, "event"));
+    fill(this.later, `Show more: ${figure(this.left)} left`);
+    [this.earlier.hidden, this.later.hidden] = [!this.from, !this.left];
+  }
+
+  showFrom(from) {
+    this.list.prepend(...this.matches.slice(from, this.from).map((event) => this.row(event)));
+    this.from = from;
+    this.extend(0);
+  }
+
+  showLatest() {
+    if (this.left > EVENTS_AT_ONCE) {
+      this.from = this.to = this.matches.length - EVENTS_AT_ONCE;
+      fill(this.list);
+    }
+    this.extend();
   }
 
   row(event) {
     const { type, seq, at, decided, ...fields } = event;
     const gist = oneLine(JSON.stringify(fields, bare).slice(1, -1), 200);
-    const summary = [h("span.number", seq), h("span.quiet", clock(at)), h("span.label", type), h("code.gist", gist)];
+    const summary = [h("span.number", seq), h("span.quiet", { title: moment(at) }, clock(at)), h("span.label", type), h("code.gist", gist)];
     return fold("event", summary, () => [
       excerpt(JSON.stringify(event, bare, 2), "pre.output", { lines: 60, chars: 8000 }),
       button("Show in the conversation", () => this.reveal(seq), "link.more"),

@@ -115,7 +115,7 @@ def test_the_daemons_page_follows_and_steers_a_session(api, make_engine, browser
         eventually(lambda: "did not accept" in browser.text("[role=alert]"))
         browser.complaints()
         browser.press(TOKEN, Keys.ENTER)
-        browser.element("button", "New session").send_keys(Keys.ENTER)
+        browser.until("button", "New session").send_keys(Keys.ENTER)
         eventually(lambda: browser.texts("textarea:focus"))
         browser.press("<i>Act</i> swordfish-1234", Keys.ENTER)
         eventually(lambda: "</script>" in browser.text(".draft"))
@@ -123,7 +123,7 @@ def test_the_daemons_page_follows_and_steers_a_session(api, make_engine, browser
         release.set()
 
         eventually(lambda: markup("argument") in browser.text(".question"))
-        eventually(lambda: "needs approval" in browser.text("nav"))
+        eventually(lambda: "waiting" in browser.text("nav"))
         assert browser.text(".conversation").count(markup("delta")) == 1
         browser.element(".question button", "Approve").send_keys(Keys.ENTER)
         eventually(lambda: "again" in browser.text(".question"))
@@ -139,7 +139,6 @@ def test_the_daemons_page_follows_and_steers_a_session(api, make_engine, browser
         eventually(lambda: "erased content" in browser.text() and "swordfish" not in browser.text("body"))
         assert TOKEN not in browser.window.current_url
         assert_all_is_text(browser)
-        browser.open("about:blank")
 
 
 def test_a_calls_row_says_what_ran_and_who_decided_and_a_verdict_covers_subagents(api, make_engine, browser, tmp_path):
