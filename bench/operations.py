@@ -13,7 +13,8 @@ from statistics import median
 import httpx2
 from common import sealed, table
 from logs import real_session
-from soak import TOKEN, Daemon, fill_store
+from serving import TOKEN, Daemon
+from soak import fill_store
 
 from turnlog import Engine
 from turnlog.testing import ScriptedAPI
@@ -74,7 +75,7 @@ def compact() -> dict[str, float]:
 
 
 def routes() -> dict[str, float]:
-    (daemon := Daemon()).start()
+    (daemon := Daemon("soak:engine")).start()
     headers = {"Authorization": f"Bearer {TOKEN}"}
     transport = httpx2.HTTPTransport(retries=6)
     try:

@@ -1,9 +1,11 @@
 """Keep many sessions streaming through a daemon that is killed again and again, and check what is left.
 
-    python bench/soak.py [--sessions 1000] [--stored 100000] [--kills 20]
+    python bench/soak.py [--sessions 1000] [--stored 100000] [--kills 20] [--cycles 4]
 
 Each session has a client that follows its events and sends a new input whenever a turn ends. Each turn streams an
-answer, calls a tool that must not run twice, and streams another. It needs Linux, and exits 1 if a check fails.
+answer, calls a tool that must not run twice, and streams another. After the last kill, the same process takes
+several cycles of load and rest, and must hold no more after the last than after the second. It needs Linux, and exits 1
+if a check fails.
 """
 
 import argparse
@@ -13,9 +15,7 @@ import multiprocessing
 import os
 import random
 import re
-import socket
 import statistics
-import subprocess
 import sys
 import time
 from collections import Counter
@@ -23,10 +23,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import aiohttp
-import psutil
 import uvloop
 from common import sealed, table
 from msgspec.structs import replace
+from serving import Daemon, connect
 
 from turnlog import Engine, audit, open_log, tool
 from turnlog.daemon.server import raise_descriptor_limit
@@ -38,13 +38,12 @@ from turnlog.events.state import State
 from turnlog.store import Batch
 from turnlog.testing import Reply, ScriptedAPI, call
 
-TOKEN = "the-benchmarks-own-token"
 FRAME_S = 0.5
 WORDS = "These words arrive a few at a time, as a model's do. " * 2
 PATIENCE_S = 300
-SETTLE_S = 40
+SETTLE_S = 30
 MEMORY_MB_MAX = 1000
-MEMORY_SLACK = 1.1
+MEMORY_SLACK = 1.05
 
 
 @tool
@@ -85,32 +84,6 @@ def fill_store(count: int) -> None:
 
         for start in range(0, count, 2000):
             seeder.log.commit([batch(f"old-{number}") for number in range(start, min(count, start + 2000))])
-
-
-class Daemon:
-    def __init__(self) -> None:
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
-        self.peak_mb = 0.0
-
-    def start(self) -> None:
-        command = [sys.executable, "-m", "turnlog", "serve", "--app", "soak:engine", "--port", str(self.port)]
-        env = os.environ | {"TURNLOG_TOKEN": TOKEN, "TURNLOG_LOG": "warning", "PYTHONPATH": str(Path(__file__).parent)}
-        self.process = subprocess.Popen(command, env=env)
-
-    def megabytes(self, field: str) -> float:
-        return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
-
-    def held(self) -> tuple[int, int, int]:
-        """Threads, descriptors, and memory other than the store's mapped pages."""
-        process = psutil.Process(self.process.pid)
-        return process.num_threads(), process.num_fds(), round(self.megabytes("RssAnon"))
-
-    def kill(self) -> None:
-        with suppress(FileNotFoundError, TypeError):
-            self.peak_mb = max(self.peak_mb, self.megabytes("VmHWM"))
-        self.process.kill()
-        self.process.wait()
 
 
 class Clients:
@@ -187,59 +160,50 @@ class Clients:
         return statistics.median(times) * 1000
 
 
-def connect(daemon: Daemon) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        f"http://127.0.0.1:{daemon.port}",
-        headers={"authorization": f"Bearer {TOKEN}"},
-        connector=aiohttp.TCPConnector(limit=0, force_close=True),
-        timeout=aiohttp.ClientTimeout(total=None),
-    )
+async def load(daemon: Daemon, clients: Clients, ids: list[str], kills: int) -> list[float]:
+    """Returns how long each life of the daemon took to have all the sessions streaming."""
+    moments, recoveries_s, clients.winding_down = random.Random(0), [], False
+    async with asyncio.TaskGroup() as group:
+        for id in ids:
+            group.create_task(clients.converse(id))
+        for life in range(kills + 1):
+            began = time.monotonic()
+            clients.reached.clear()
+            while len(clients.reached) < len(ids):
+                assert time.monotonic() - began < PATIENCE_S, f"only {len(clients.reached)} sessions stream"
+                await asyncio.sleep(0.1)
+            recoveries_s.append(time.monotonic() - began)
+            await asyncio.sleep(moments.uniform(0, 30 * FRAME_S))
+            print(f"life {life}: all streaming after {recoveries_s[-1]:.1f} s, holding {daemon.held()}", flush=True)
+            if life < kills:
+                daemon.kill()
+                await asyncio.sleep(0.5)  # for what it had sent to be read
+                daemon.start()
+        clients.winding_down = True
+    return recoveries_s
 
 
-async def soak(daemon: Daemon, sessions: int, kills: int) -> tuple[Clients, dict, list[str]]:
-    moments, recoveries_s = random.Random(0), []
+async def soak(daemon: Daemon, sessions: int, kills: int, cycles: int) -> tuple[Clients, dict, list[str]]:
     async with connect(daemon) as http:
         clients = Clients(http)
         clients.winding_down = True
         await clients.converse("warm-up")
         lists_ms = [await clients.timed(path) for path in ("/v1/sessions", "/v1/approvals")]
-        await asyncio.sleep(20)  # for idle threads and connections to go
-        before, blocks_before, clients.winding_down = daemon.held(), await clients.blocks_in_use(), False
-        async with asyncio.TaskGroup() as group:
-            for number in range(sessions):
-                group.create_task(clients.converse(f"live-{number}"))
-            for life in range(kills + 1):
-                began = time.monotonic()
-                clients.reached.clear()
-                while len(clients.reached) < sessions:
-                    assert time.monotonic() - began < PATIENCE_S, f"only {len(clients.reached)} sessions stream"
-                    await asyncio.sleep(0.1)
-                recoveries_s.append(time.monotonic() - began)
-                await asyncio.sleep(moments.uniform(0, 30 * FRAME_S))
-                print(f"life {life}: all streaming after {recoveries_s[-1]:.1f} s, holding {daemon.held()}", flush=True)
-                if life < kills:
-                    daemon.kill()
-                    await asyncio.sleep(0.5)  # for what it had sent to be read
-                    daemon.start()
-            clients.winding_down = True
-        await asyncio.sleep(SETTLE_S)
-        after, blocks_after = daemon.held(), await clients.blocks_in_use()
+        rests, recoveries_s = [(*daemon.held(), await clients.blocks_in_use())], []
+        for cycle in range(cycles):
+            ids = [f"live-{cycle}-{number}" for number in range(sessions)]
+            recoveries_s += (await load(daemon, clients, ids, 0 if cycle else kills))[1:]
+            await asyncio.sleep(SETTLE_S)  # for idle threads and connections to go
+            rests.append((*daemon.held(), await clients.blocks_in_use()))
+    held = dict(zip(("threads", "descriptors", "MB", "Python's blocks"), zip(*rests, strict=True), strict=True))
     figures = {
         "sessions streaming at once, at most": clients.most_streaming,
-        "seconds from a kill until all stream again, median": round(statistics.median(recoveries_s[1:] or [0]), 1),
+        "seconds from a kill until all stream again, median": round(statistics.median(recoveries_s or [0]), 1),
         "turns parked as a crash loop, and resumed": clients.unparked,
         "ms to list 100 sessions; the approvals": "; ".join(f"{ms:.1f}" for ms in lists_ms),
-        "threads, descriptors and MB before": before,
-        "threads, descriptors and MB after": after,
-        "blocks that Python has in use, before; after": f"{blocks_before:,}; {blocks_after:,}",
-    }
-    returned = {
-        "threads": after[0] <= before[0],
-        "descriptors": after[1] <= before[1],
-        "memory in use": blocks_after <= blocks_before * MEMORY_SLACK,
-        "resident memory": after[2] <= before[2] * MEMORY_SLACK,
-    }
-    failures = [f"{what} did not return to the baseline" for what, back in returned.items() if not back]
+    } | {f"{what}, before and after each cycle": counts for what, counts in held.items()}
+    grown = [what for what, counts in held.items() if counts[-1] > counts[2] * MEMORY_SLACK]
+    failures = [f"{what} grew after the second cycle" for what in grown]
     failures += [] if clients.most_streaming >= sessions else ["the sessions never all streamed at once"]
     return clients, figures, failures
 
@@ -270,6 +234,7 @@ def main() -> int:
     parser.add_argument("--sessions", type=int, default=1000)
     parser.add_argument("--stored", type=int, default=100_000)
     parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--cycles", type=int, default=4, choices=range(3, 1000), metavar="N", help="at least 3")
     args = parser.parse_args()
     raise_descriptor_limit()
     with sealed() as folder:
@@ -278,10 +243,10 @@ def main() -> int:
         multiprocessing.Process(target=model, args=(theirs,), daemon=True).start()
         os.environ.update(ours.recv(), TURNLOG_STORE=str(folder / "store"))
         fill_store(max(1, args.stored))
-        daemon = Daemon()
+        daemon = Daemon("soak:engine")
         daemon.start()
         try:
-            clients, figures, failures = uvloop.run(soak(daemon, args.sessions, args.kills))
+            clients, figures, failures = uvloop.run(soak(daemon, args.sessions, args.kills, args.cycles))
         finally:
             daemon.kill()
         figures |= {"peak MB, the store's mapped pages included": round(daemon.peak_mb)} | check_logs(clients)

@@ -6,10 +6,11 @@ import time
 import pytest
 from support import eventually, of_type, result_texts
 
-from turnlog import KeyConflict, OutcomeUnknown, ToolContext, ToolError, audit, tool
+from turnlog import Hook, KeyConflict, OutcomeUnknown, ToolContext, ToolError, audit, tool
 from turnlog import events as ev
+from turnlog.actors.runtime import dispatch
 from turnlog.events.keys import InputKeys
-from turnlog.testing import Stall, call
+from turnlog.testing import Reply, Stall, call
 
 
 class Gateway:
@@ -188,3 +189,37 @@ def test_a_model_that_repeats_itself_is_told_and_then_stopped(api, make_engine, 
     result = make_engine(tools=[look], max_turns=30).session().run("Find it.")
     assert (result.reason, result.steps) == ("repeated_calls" if same else "max_turns", steps)
     assert [n for n, request in enumerate(api.requests) if "times in a row" in request.text] == [5] * same
+
+
+@pytest.mark.parametrize(
+    ("calls", "hooks", "syncs_max"),
+    [
+        ([call("pay")], [], 2),
+        ([call("Bash", command="echo hello > greeting")], [], 3),
+        ([call("pay")], ["PreToolUse", "PostToolUse"], 4),
+        ([call("look", page=page) for page in range(10)], [], 12),
+    ],
+    ids=["a function", "Bash", "two hooks", "ten reads"],
+)
+def test_a_streamed_step_syncs_only_where_something_acts(api, make_engine, monkeypatch, calls, hooks, syncs_max):
+    monkeypatch.setattr(dispatch, "STREAMING_DELAY_S", 60)  # so that a slow machine counts the same
+    monkeypatch.setattr(dispatch, "CHECKING_DELAY_S", 60)
+
+    @tool
+    def pay():
+        return "Paid."
+
+    @tool(read_only=True)
+    def look(page: int):
+        return "Seen."
+
+    api.add(Reply("Working on it.", *calls, delay=0.002), "Done.")
+    engine = make_engine(
+        tools=[pay, look, "Bash"], allow=["Bash"], hooks={name: [Hook(lambda _: None)] for name in hooks}
+    )
+    commit, syncs = engine.log.commit, []
+    monkeypatch.setattr(engine.log, "commit", lambda batches: (syncs.append(len(api.requests)), commit(batches))[1])
+    session = engine.session()
+    session.run("Go.")
+    assert [event.outcome for event in of_type(session, ev.ToolFinished)] == ["ok"] * len(calls)
+    assert 2 <= syncs.count(1) <= syncs_max  # between the first request and the second
