@@ -2,7 +2,8 @@
 
     python bench/crashes.py [--random 1000]
 
-The session reads, writes and edits files, runs commands, calls a changing function and is given a second input.
+The session reads, writes and edits files, runs commands, calls a changing function, waits for a deferred result, is
+given a second input, and gets a third from a timer.
 Victims are forked from a process that has imported the SDK, so that a run costs milliseconds and not a second.
 """
 
@@ -16,9 +17,11 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from turnlog import Engine, open_log, tool
+from turnlog import Defer, Engine, Refused, ToolContext, open_log, tool
 from turnlog import events as ev
 from turnlog.testing import ScriptedAPI, call
 from turnlog.testing.invariants import check_invariants
@@ -28,8 +31,9 @@ STEPS = [
     lambda: call("Edit", file_path="notes.txt", old_string="one", new_string="one two"),
     lambda: [call("Write", file_path="new.txt", content="fresh\n"), call("charge", label="second")],
     lambda: call("Bash", command="sleep 0.01; echo third >> effects; sleep 0.01"),
+    lambda: call("export", label="fourth"),
 ]
-EFFECTS = {2: "first", 5: "second", 6: "third"}  # by the call's place in the conversation
+EFFECTS = {2: "first", 5: "second", 6: "third", 7: "fourth"}  # by the call's place in the conversation
 
 
 def script(request):
@@ -45,8 +49,19 @@ def live(folder: Path, kill_at: int, before_commit: bool) -> None:
         with open(folder / "work" / "effects", "a") as effects:
             print(label, file=effects)
 
-    tools = ["Read", "Write", "Edit", "Bash", charge]
-    with Engine(folder / "store", tools=tools, allow=["Edit", "Write", "Bash"], cwd=folder / "work") as engine:
+    @tool
+    def export(label: str, context: ToolContext) -> None:
+        (folder / "job").write_text(context.call_id)
+        charge(label)
+        raise Defer
+
+    def clock() -> float:
+        """It jumps past the timer once the first two turns are over."""
+        return time.time() + 7200 * later
+
+    later, tools = (folder / "later").exists(), ["Read", "Write", "Edit", "Bash", charge, export]
+    options = {"allow": ["Edit", "Write", "Bash"], "cwd": folder / "work", "clock": clock}
+    with Engine(folder / "store", tools=tools, **options) as engine:
         append, commits = engine.log.backend.append, iter(range(1, 10**6))
 
         def append_and_perhaps_die(appends):
@@ -62,9 +77,21 @@ def live(folder: Path, kill_at: int, before_commit: bool) -> None:
         for key in ("one", "two"):
             session.send(f"Input {key}", key=key)
             os.write(heard, f"{json.dumps(key)}\n".encode())
-        for item in session.stream(force=True):
-            if isinstance(item, ev.Event):
-                os.write(heard, f"{json.dumps([item.seq, item.type, item.at])}\n".encode())
+        session.send("Input three", key="three", at=datetime.now(UTC) + timedelta(hours=1))
+
+        def follow() -> None:
+            for item in session.stream(force=True):
+                if isinstance(item, ev.Event):
+                    os.write(heard, f"{json.dumps([item.seq, item.type, item.at])}\n".encode())
+
+        follow()
+        if (folder / "job").exists():
+            with suppress(Refused):  # like a real job, it reports until it is told that it has
+                session.resolve((folder / "job").read_text(), "Exported.")
+        follow()
+        (folder / "later").touch()
+        later = True
+        follow()
 
 
 def zygote() -> None:
@@ -101,13 +128,14 @@ def check(folder: Path, tally: Counter[str]) -> None:
     for line in (folder / "heard").read_text().splitlines():
         if isinstance(heard := json.loads(line), list):
             assert [(event := events[heard[0] - 1]).seq, event.type, event.at] == heard, "an event was lost"
-    assert [event.key for event in events if isinstance(event, ev.InputReceived)] == ["one", "two"]
-    assert [event.reason for event in events if isinstance(event, ev.TurnEnded)] == ["completed"] * 2
+    assert [event.key for event in events if isinstance(event, ev.InputReceived)] == ["one", "two", ""]
+    assert sum(isinstance(event, ev.ScheduleFired) for event in events) == 1 and not state.schedules
+    assert [event.reason for event in events if isinstance(event, ev.TurnEnded)] == ["completed"] * 3
 
     work = folder / "work"
     effects = Counter((work / "effects").read_text().split())
     results = [block for block in state.view if block.kind == "tool_result"]
-    assert len(results) == 6
+    assert len(results) == 7
     for place, result in enumerate(results, 1):
         unknown = "Outcome unknown" in result.text
         assert unknown == bool(result.content.value.get("is_error")), result.text
@@ -116,6 +144,9 @@ def check(folder: Path, tally: Counter[str]) -> None:
             tally["calls reported as outcome unknown"] += unknown
         else:
             assert not unknown, "a read or a file write was left unsettled"
+    if effects["fourth"]:  # as its call's result, or as a notice if the crash came before the call had deferred
+        assert sum("Exported." in block.text for block in state.view) == 1, "the deferred result did not come once"
+        tally["deferred results that came late, as a notice"] += "Exported." not in results[-1].text
     assert (work / "notes.txt").read_text() == "one two\n" and (work / "new.txt").read_text() == "fresh\n"
     assert sorted(path.name for path in work.iterdir()) == ["effects", "new.txt", "notes.txt"]
     tally["file writes settled by hash"] += sum(isinstance(event, ev.ReconcileRequested) for event in events)
