@@ -7,6 +7,7 @@ Each measurement is a process of its own. "Foreign" sessions need a tool that th
 
 import argparse
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -28,7 +29,7 @@ from turnlog.store.log import Batch
 from turnlog.testing import ScriptedAPI
 
 TOGETHER = 1000
-SETTLE_S, WATCH_S = 10, 20
+WATCH_S = 20
 
 
 def fill(store: Path, prefix: str, count: int, due: float, **options) -> None:
@@ -38,7 +39,7 @@ def fill(store: Path, prefix: str, count: int, due: float, **options) -> None:
         given = [map_content(event, lambda one: Content.encoded(one.data)) for event in seeder.session("s").events()]
 
     def batch(id: str) -> Batch:
-        machine = Machine(ev.State(), GENESIS, time.time, Sealer(os.urandom))
+        machine = Machine(ev.State(), GENESIS, lambda: time.time() - 3600, Sealer(os.urandom))
         events = (replace(given[0], session=id), *given[1:-1], replace(given[-1], due=due))
         return Batch(None, [machine.offer(replace(event, at=0.0)).record for event in events], machine.state)
 
@@ -47,10 +48,18 @@ def fill(store: Path, prefix: str, count: int, due: float, **options) -> None:
             log.commit([batch(f"{prefix}-{number}") for number in range(start, min(count, start + 2000))])
 
 
+def settle() -> None:
+    """Waits until the engine has tried each foreign session, as it does once when it starts."""
+    spent_s = -1.0
+    while time.process_time() - spent_s > 0.1:
+        spent_s = time.process_time()
+        time.sleep(3)
+
+
 def idle(store: str) -> list[float]:
     """Returns the share of a core, and the megabytes of memory that are not the store's mapped pages."""
     with Engine(store, recover=True):
-        time.sleep(SETTLE_S)
+        settle()
         began = time.process_time()
         time.sleep(WATCH_S)
         memory = psutil.Process().memory_info()
@@ -59,31 +68,33 @@ def idle(store: str) -> list[float]:
 
 def burst(store: str, due: str) -> list[float]:
     """Returns how many turns completed, how late the first and the last began, and the processor time for each."""
-    started, ended = [], []
+    started, ended, skew_s = [], [], 0.0
 
     def observe(session, items):
         started.extend(time.time() for item in items if isinstance(item, ev.TurnStarted))
         ended.extend(item for item in items if isinstance(item, ev.TurnEnded))
 
-    with Engine(store, recover=True) as engine:
+    with Engine(store, recover=True, clock=lambda: time.time() + skew_s) as engine:
         engine.session().run("Warm up.")
         engine.observe(observe)
-        time.sleep(float(due) - time.time())  # raises if the process was not up in time
+        settle()
+        at = time.time() + 10
+        skew_s = float(due) - at  # the engine's clock jumps to ten seconds before
+        time.sleep(10)
         began = time.process_time()
-        while len(ended) < TOGETHER and time.time() < float(due) + 120:
+        while len(ended) < TOGETHER and time.time() < at + 300:
             time.sleep(0.05)
         spent_s = time.process_time() - began
     return [
         sum(not end.is_error for end in ended),
-        started[0] - float(due),
-        started[-1] - float(due),
+        started[0] - at,
+        started[-1] - at,
         spent_s / TOGETHER,
     ]
 
 
 def measured(*words: object) -> list[float]:
-    env = os.environ | {"TURNLOG_LOG": "error"}
-    return json.loads(subprocess.check_output([sys.executable, __file__, "--child", *map(str, words)], env=env))
+    return json.loads(subprocess.check_output([sys.executable, __file__, "--child", *map(str, words)]))
 
 
 def main() -> None:
@@ -92,6 +103,7 @@ def main() -> None:
     parser.add_argument("--child", nargs="+", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.child:
+        logging.disable(logging.WARNING)  # one for each foreign session
         return print(json.dumps({"idle": idle, "burst": burst}[args.child[0]](*args.child[1:])))
     with sealed() as folder, ScriptedAPI("Done.", keep=False) as api:
         os.environ.update(api.env)
@@ -110,10 +122,10 @@ def main() -> None:
             for number in range(TOGETHER):
                 log.post(f"posted-{number}", ev.InputReceived(blocks=(text_block("Hello", "input"),)))
         measure(f"And {TOGETHER:,} foreign ones with a message in the inbox")
-        fill(store, "overdue", TOGETHER, time.time() + 5, **foreign)
+        fill(store, "overdue", TOGETHER, time.time(), **foreign)
         measure(f"And {TOGETHER:,} foreign ones that are overdue")
         table(["The store holds", "Of one core", "Private memory, MB"], rows)
-        fill(store, "due", TOGETHER, due := time.time() + 30)
+        fill(store, "due", TOGETHER, due := tomorrow - 3600)
         done, first_s, last_s, each_s = measured("burst", store, due)
     print(f"\nOf {TOGETHER:,} that fell due together in that store, {done:,} completed a turn.")
     print(f"The first began {first_s:.3f} s late and the last {last_s:.1f} s, at {each_s * 1000:.1f} ms of CPU each.")
