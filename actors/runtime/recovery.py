@@ -31,6 +31,7 @@ LOADS_AT_ONCE = 16
 RETRY_S = 30.0  # for a session that could not be loaded: its folder or its settings may have been mended
 STORE_RETRY_MAX_S = 600.0  # each try may pay for a response that cannot be stored
 _IDLE_PER_BUSY = 100  # however many sessions wait, looking through them takes a small share of the time
+_IDLE_PER_RECHECK = 1000  # for sessions that could not go on here, which seldom changes
 
 _Position = tuple[int, tuple[int, ...]]  # how far a session's log and its inbox have got
 
@@ -49,13 +50,14 @@ class Recovery:
         self, services: Services, live: Mapping[str, object], submit: Callable[[Submit], Awaitable[Receipt]]
     ) -> None:
         self.runs_here: Callable[[str], bool] = lambda root: True  # whether it may carry on with a session unasked
+        self.keeps_alarms = True  # False where something else wakes sessions at their deadlines
         self._services, self._log, self._live, self._submit = services, services.log, live, submit
         self._alarms: dict[str, asyncio.TimerHandle] = {}
         self._setbacks: dict[str, _Setback] = {}
         self._waking: dict[str, None] = {}  # those that wait their turn, in order
         self._busy: set[str] = set()
         self._poller: asyncio.Task[None] | None = None
-        self._sweeper: asyncio.Task[None] | None = None
+        self._sweepers: list[asyncio.Task[None]] = []
         self._sweep_s = SWEEP_S
         self._closed = False
 
@@ -74,7 +76,7 @@ class Recovery:
             self._set_back(session, error)
         elif left.at_rest and not self._closed:
             self._setbacks.pop(session, None)
-            if state.deadline:
+            if state.deadline and self.keeps_alarms:
                 self._set_alarm(session, state.deadline)
             self._services.spawn(self._look_again(session))
 
@@ -114,7 +116,7 @@ class Recovery:
             self._wake_more()
 
     def _set_back(self, session: str, error: BaseException) -> None:
-        if self._sweeper is None:  # nothing would try it again
+        if not self._sweepers:  # nothing would try it again
             return
         earlier, wait_s = self._setbacks.get(session), math.inf if isinstance(error, MissingTools) else RETRY_S
         if earlier and earlier.retry_at > time.monotonic():
@@ -147,7 +149,7 @@ class Recovery:
 
         self._clear_alarm(session)
         delay_s = deadline - self._services.clock()
-        if self._sweeper is None or delay_s <= 2 * self._sweep_s:  # a later sweep finds the rest in the store
+        if not self._sweepers or delay_s <= 2 * self._sweep_s:  # a later sweep finds the rest in the store
             self._alarms[session] = asyncio.get_running_loop().call_later(max(delay_s, 0.001), ring)
 
     def _clear_alarm(self, session: str) -> None:
@@ -162,62 +164,75 @@ class Recovery:
 
     async def _poll_inbox(self) -> None:
         took_s = 0.0
-        while self._live or self._sweeper:
+        while self._live or self._sweepers:
             await asyncio.sleep(max(INBOX_POLL_S, _IDLE_PER_BUSY * took_s))
             with suppress(StoreError):  # the next commit reports it
                 sessions, took_s = await self._timed(self._log.backend.sessions_with_inbox)
                 for session in sessions:
                     if session in self._live:
                         self._setbacks.pop(session, None)
-                    if self._sweeper or session in self._live:
+                    if self._sweepers or session in self._live:
                         self.wake(session)
         self._poller = None
 
     def sweep(self, every_s: float = SWEEP_S) -> None:
         """From now on, carry on every session in the store that has work and no owner."""
         self._sweep_s = every_s
-        self._sweeper = self._sweeper or self._services.spawn(self._keep_sweeping())
+        # Each look has its own pace, so that however many sessions cannot go on, no timer is late.
+        looks = ((self._set_alarms, 0), (self._wake_unfinished, _IDLE_PER_BUSY), (self._recheck, _IDLE_PER_RECHECK))
+        self._sweepers = self._sweepers or [self._services.spawn(self._keep_looking(*look)) for look in looks]
         self._watch_inbox()
 
     def stop_sweeping(self) -> None:
-        if self._sweeper:
-            self._sweeper.cancel()
-        self._sweeper, self._waking = None, {}
+        for sweeper in self._sweepers:
+            sweeper.cancel()
+        self._sweepers, self._waking = [], {}
 
-    async def _keep_sweeping(self) -> None:
+    async def _keep_looking(self, look: Callable[[], Awaitable[float]], idle_per_busy: int) -> None:
+        """`look` returns the processor time that it took."""
         while True:
             try:
-                pause_s = max(self._sweep_s, _IDLE_PER_BUSY * await self._sweep_once())
+                pause_s = max(self._sweep_s, idle_per_busy * await look())
             except Exception as error:
                 logs.logger().error("cannot look for unfinished turns", error=str(error))
                 pause_s = RETRY_S
             await asyncio.sleep(pause_s)
 
-    async def _sweep_once(self) -> float:
-        """Returns the processor time that it took."""
-        horizon, troubled = self._services.clock() + 2 * self._sweep_s, list(self._setbacks)
-        (heads, positions), took_s = await self._timed(lambda: (self._unfinished(horizon), self._positions(troubled)))
+    async def _set_alarms(self) -> float:
+        """Reads only the deadlines that are near, so sessions that wait for a later time cost nothing."""
+        now, near_s = self._services.clock(), 2 * self._sweep_s
+        heads, took_s = await self._timed(lambda: list(self._due(now - near_s, now + near_s)))
+        for head in heads:
+            if head.session not in self._live:
+                self._set_alarm(head.session, head.wake_at)
+        return took_s
+
+    async def _wake_unfinished(self) -> float:
+        """Wakes turns that are open and deadlines that have passed, the oldest first."""
+        now = self._services.clock()
+        heads, took_s = await self._timed(lambda: [*reversed(list(self._roots("running"))), *self._due(0.0, now)])
+        for head in heads:
+            if head.session not in self._live:
+                self.wake(head.session)
+        return took_s
+
+    async def _recheck(self) -> float:
+        """Forgets the setback of each session that has had news since."""
+        if not (troubled := list(self._setbacks)):
+            return 0.0
+        positions, took_s = await self._timed(lambda: self._positions(troubled))
         for session, position in positions.items():
             if setback := self._setbacks.get(session):
                 if setback.position not in (None, position) and setback.wait_s >= RETRY_S:
                     del self._setbacks[session]
                 setback.position = position
-        for head in heads:
-            if head.session in self._live:
-                continue
-            if head.status == "running":
-                self.wake(head.session)
-            else:
-                self._set_alarm(head.session, head.wake_at)
         return took_s
 
-    def _unfinished(self, horizon: float) -> list[Head]:
-        """Oldest first. Sessions that wait for a later time, or for a person, cost nothing here."""
-        heads, after = list(self._roots("running"))[::-1], None
-        while due := self._log.backend.due(horizon, after, 1000):
-            heads += [head for head in due if SUBAGENT_MARK not in head.session]
-            after = due[-1].wake_at, due[-1].session
-        return heads
+    def _due(self, since: float, until: float) -> Iterator[Head]:
+        after = (max(since, 0.0), "")
+        while heads := self._log.backend.due(until, after, 1000):
+            yield from (head for head in heads if SUBAGENT_MARK not in head.session)
+            after = heads[-1].wake_at, heads[-1].session
 
     def _roots(self, status: str) -> Iterator[Head]:
         before = None
