@@ -3,7 +3,7 @@ NEWEST_PYTHON ?= python3.15
 BIN := .venv/bin
 
 # Each is a pytest marker. `make test` leaves its tests out, and `make test-NAME` runs them.
-SUITES := browser clients cluster machine npm
+SUITES := browser clients cluster machine npm processes
 
 .PHONY: demo test $(SUITES:%=test-%) test-lowest test-newest lint bench
 

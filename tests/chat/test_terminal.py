@@ -9,11 +9,13 @@ import termios
 import threading
 from contextlib import suppress
 
+import pytest
 from support import TURNLOG
 
 from turnlog.testing import Stall
 
 
+@pytest.mark.processes
 def test_sigterm_restores_the_terminal_and_leaves_the_turn_for_the_next_chat(serve, chat, terminal, store, tmp_path):
     serve([Stall(after="Half way", mid_block=True), "All done."])
     ours, theirs = pty.openpty()

@@ -27,6 +27,7 @@ def start(cli):
         child.communicate()
 
 
+@pytest.mark.processes
 def test_ctrl_c_ends_the_turn_and_prints_its_result(start, api, tmp_path):
     api.add(call("Bash", command="touch begun; sleep 60"))
     child = start("-p", "go", "--allowedTools=Bash", "--output-format=json")
@@ -36,6 +37,7 @@ def test_ctrl_c_ends_the_turn_and_prints_its_result(start, api, tmp_path):
     assert (child.returncode, json.loads(out)["terminal_reason"], err) == (130, "aborted_tools", "")
 
 
+@pytest.mark.processes
 def test_sigterm_leaves_no_result_and_the_turn_is_finished_under_its_own_flags(start, cli, api, tmp_path):
     api.add(Stall("Working"), call("Bash", command="touch old"), "One.", call("Bash", command="touch new"), "Two.")
     child = start("-p", "one", "--session-id=s", "--dangerously-skip-permissions", "--output-format=stream-json")
@@ -48,6 +50,7 @@ def test_sigterm_leaves_no_result_and_the_turn_is_finished_under_its_own_flags(s
     assert [path.name for path in tmp_path.iterdir()] == ["old"]
 
 
+@pytest.mark.processes
 def test_the_demo_survives_its_crash_without_the_users_endpoint_or_settings(cli, api, store, tmp_path, monkeypatch):
     (tmp_path / ".claude").mkdir()
     (tmp_path / ".claude/settings.json").write_text('{"permissions": {"deny": ["Bash"]}}')

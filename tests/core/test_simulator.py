@@ -19,6 +19,12 @@ NOT_SIMULATED = {
 }  # fmt: skip
 
 
+@pytest.fixture(autouse=True)
+def less_patience(monkeypatch):
+    """A planted bug may never come to rest. The first test shows that these seeds do, within this bound."""
+    monkeypatch.setattr("turnlog.testing.simulator.simulation.CALM_MOVES_MAX", 600)
+
+
 def test_simulated_sessions_hold_every_invariant_and_reach_every_rule():
     histories = [simulate(seed) for seed in range(SESSIONS)]
     events = [event for history in histories for log in (history.events, *history.forks) for event in log]

@@ -30,6 +30,7 @@ async def build():
 """
 
 
+@pytest.mark.processes
 def test_sigterm_ends_streams_lets_a_changing_call_finish_and_exits_cleanly(api, store, tmp_path):
     api.add(call("charge"), Stall())
     (tmp_path / "shop.py").write_text(APP)
@@ -52,6 +53,7 @@ def test_sigterm_ends_streams_lets_a_changing_call_finish_and_exits_cleanly(api,
         assert log.head("s").status == "running"
 
 
+@pytest.mark.processes
 def test_it_takes_over_from_a_killed_daemon_and_keeps_its_flags_to_its_own_sessions(api, store, tmp_path, make_engine):
     def script(request):
         if request.results:

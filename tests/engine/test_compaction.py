@@ -268,9 +268,9 @@ def test_an_image_that_the_twenty_first_makes_too_large_leaves_and_the_log_keeps
 
 
 def test_bytes_are_budgeted_apart_from_tokens_and_summaries_omit_media(api, make_engine):
-    shot = tool(name="shot", read_only=True)(lambda: [picture(100, padding=30_000)])
+    shot = tool(name="shot", read_only=True)(lambda page: [picture(100, padding=30_000)])
     api.request_bytes_max = 500_000
-    api.add(*(call("shot") for _ in range(30)), "Done.")
+    api.add(*(call("shot", page=page) for page in range(30)), "Done.")
     session = make_engine(tools=[shot], request_bytes_max=400_000).session()
     assert session.run("Go").text == "Done."
     assert 2 <= len(boundaries(session)) <= 5 and all(b'"type":"image"' in r.body for r in api.requests[1:])

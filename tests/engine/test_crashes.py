@@ -35,6 +35,7 @@ time.sleep(60)
 """
 
 
+@pytest.mark.processes
 def test_a_kill_after_every_commit_loses_nothing_and_repeats_nothing():
     campaign = Path(__file__).parents[2] / "bench" / "crashes.py"
     report = subprocess.check_output([sys.executable, campaign, "--after-only", "--random", "5"], text=True)
@@ -109,6 +110,7 @@ def test_a_second_process_is_refused_by_name_uses_the_inbox_and_takes_over_when_
     assert [event.reason for event in of_type(heir, ev.ResponseDiscarded)] == ["lost"]
 
 
+@pytest.mark.processes
 def test_another_process_day_and_hash_seed_send_the_same_prefix(api, make_engine, store, tmp_path):
     code = """
 import sys, time
@@ -128,6 +130,7 @@ with Engine(sys.argv[1], tools=[pick, "Read", "Bash"], clock=lambda: time.time()
     assert api.requests[2].missed_tokens == 0
 
 
+@pytest.mark.processes
 def test_a_session_that_kills_its_process_each_time_is_parked(api, make_engine, store):
     code = """
 import os, signal, sys
@@ -168,6 +171,7 @@ def test_closing_lets_a_running_change_finish_and_starts_nothing_more(api, make_
     assert result_texts(api.requests[1]) == ["finished", "finished"]
 
 
+@pytest.mark.processes
 def test_resuming_reaps_a_background_command_even_after_its_turn_has_ended(api, make_engine, store, tmp_path):
     code = """
 import sys, time

@@ -110,6 +110,7 @@ def test_a_full_map_stops_all_effects_and_with_room_the_session_resumes(api, mak
     assert [event.outcome for event in of_type(session, ev.ToolFinished)] == ["ok", "unknown", "ok", "ok"]
 
 
+@pytest.mark.processes
 def test_a_full_disk_is_an_error_and_the_same_engine_carries_on_once_there_is_room(api, store):
     code = """
 import os, resource, signal, sys

@@ -263,6 +263,7 @@ def test_functions_alone_cost_no_transcript(api, hooked, store):
     assert not (store / "scratch").exists()
 
 
+@pytest.mark.processes
 def test_after_a_kill_a_lost_guard_runs_again_and_any_other_hook_does_not(api, make_engine, store, tmp_path):
     def once(name):
         return [{"hooks": [{"command": f"echo $$ >> {name}; test -e resumed || exec sleep 60"}]}]

@@ -43,6 +43,7 @@ def test_a_turn_tells_its_hooks_what_happens(api, listening, heard, tmp_path):
     session.engine.close()
 
     common = {"session_id": "s", "transcript_path": "", "cwd": str(tmp_path), "permission_mode": "default"}
+    common |= {"by": "", "context": None}
     assert heard["SessionStart"] == [common | {"hook_event_name": "SessionStart", "source": "startup"}]
     assert [told["prompt"] for told in heard["UserPromptSubmit"]] == ["Ship it"]
     assert [told["tool_name"] for told in heard["PreToolUse"]] == ["deploy", "deploy", "refund"]

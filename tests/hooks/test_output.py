@@ -106,6 +106,7 @@ def test_what_an_interrupted_command_had_printed_goes_through_the_hook(api, shel
     assert not leaked(api, session)
 
 
+@pytest.mark.processes
 @pytest.mark.parametrize("slow", ["hook", "inline command"])
 def test_a_resume_ends_what_a_kill_left_running(api, make_engine, store, tmp_path, slow):
     waits = "test -e pid || { echo $$ > pid; exec sleep 60; }"
@@ -113,7 +114,8 @@ def test_a_resume_ends_what_a_kill_left_running(api, make_engine, store, tmp_pat
     (tmp_path / ".claude/commands").mkdir(parents=True)
     (tmp_path / ".claude/commands/go.md").write_text("!`sh slow.sh`" if slow != "hook" else "Go.")
     (tmp_path / "slow.sh").write_text(waits)
-    options = {"hooks": {"PostToolUse": [{"hooks": [{"command": waits}]}]}, "tools": ["Bash"], "allow": ["Bash"]}
+    hook = {"command": waits, "if": "Bash(cat *)"}  # an inline command that a hook would match is not run
+    options = {"hooks": {"PostToolUse": [{"hooks": [hook]}]}, "tools": ["Bash"], "allow": ["Bash"]}
     options |= {"store": str(store), "cwd": str(tmp_path), "setting_sources": ["project"], "slash_commands": True}
     api.script = [call("Bash", command="cat card"), "Done."]
     program = "import json, sys, turnlog; turnlog.Engine(**json.loads(sys.argv[1])).session('s').run('/go')"

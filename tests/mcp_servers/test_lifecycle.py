@@ -154,6 +154,7 @@ esac; done
 """  # noqa: E501
 
 
+@pytest.mark.processes
 def test_two_hundred_sessions_leave_nothing_behind(connect, use):
     me = psutil.Process()
 
@@ -176,6 +177,7 @@ def test_two_hundred_sessions_leave_nothing_behind(connect, use):
     eventually(lambda: held()[1] < threads)
 
 
+@pytest.mark.processes
 def test_a_server_that_ignores_the_end_of_its_input_does_not_outlive_a_kill(api, rough, store, tmp_path):
     (tmp_path / "stubborn").touch()
     api.script = [call("mcp__rough__act", do="about"), call("mcp__rough__act", do="hang")]

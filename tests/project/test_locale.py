@@ -2,9 +2,12 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from turnlog.testing import call
 
 
+@pytest.mark.processes
 def test_prompts_paths_and_arguments_survive_the_c_locale(project, tmp_path):
     folder = project.write("größe/日本.txt", "語").parent
     project.write(".claude/commands/prüf.md", "Prüfe $0")

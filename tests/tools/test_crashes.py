@@ -2,6 +2,7 @@
 
 import os
 
+import pytest
 from support import alive, eventually, of_type, python
 
 from turnlog.events import types as ev
@@ -45,6 +46,7 @@ threading.Event().wait()
 """
 
 
+@pytest.mark.processes
 def test_after_a_kill_writes_are_settled_and_commands_are_reaped(api, make_engine, store, tmp_path, pid_in):
     edited = ["unplanned", "drafted", "renamed", "meddled"]
     calls = {

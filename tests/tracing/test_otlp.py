@@ -44,6 +44,7 @@ def spans_in(*exports):
     return names, [span for one in resources for scope in one.scope_spans for span in scope.spans]
 
 
+@pytest.mark.processes
 def test_the_daemon_obeys_the_standard_variables_and_a_requests_traceparent(api, receiver, store, tmp_path):
     api.script = [call("Bash", command="env"), "Done.", "Not sampled.", "No parent."]
     env = {

@@ -135,6 +135,7 @@ def outcome(child):
     return child.returncode, json.loads(out)
 
 
+@pytest.mark.processes
 def test_it_is_approved_killed_while_a_subagent_works_and_resumed_with_no_effect_repeated(project, api, start, capsys):
     api.add(*UNTIL_PARKED, *UNTIL_KILLED, "It may be packed.", "Released.")
     sandboxed = can_sandbox()
