@@ -4,12 +4,12 @@ from turnlog.actors import logs
 from turnlog.actors.worker import Job, Worker
 from turnlog.events import types as ev
 from turnlog.events.content import Content, copied
-from turnlog.events.errors import TurnlogError
+from turnlog.events.errors import EngineClosed, TurnlogError
 from turnlog.store import Log, StoreError
 
 
 class Scheduler(Worker):
-    async def work(self, job: Job) -> ev.Event:
+    async def work(self, job: Job) -> ev.Event | None:
         request = job.event
         assert isinstance(request, ev.RunRequested)
         schedule = job.state.schedule(request.name)
@@ -22,7 +22,9 @@ class Scheduler(Worker):
             terms = schedule.terms
             input = ev.InputReceived(blocks=terms.blocks, typed=terms.typed, key=request.session, by=terms.by)
             await job.session.start_session(request.session, copied(input))
-        except StoreError:  # the firing is tried again when the session next loads
+        except EngineClosed:  # this session is leaving too, and the firing is tried again when it next loads
+            return None
+        except StoreError:  # likewise, once the host has unloaded it
             raise
         except TurnlogError as error:
             return _skipped(job, request, str(error))

@@ -34,7 +34,7 @@ class Services:
 
     def post(self, session: str, event: Event) -> None:
         """Mask an event, and leave it in the session's inbox. It blocks."""
-        self.log.post(session, self.secrets.masked(session, replace(event, at=self.clock())))
+        self.log.post(session, self.secrets.masked(session, replace(event, at=event.at or self.clock())))
 
     async def close(self) -> None:
         for task in self._tasks:

@@ -28,7 +28,7 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
             late = ev.LateResult(call=event.call, tool=event.tool, outcome=event.outcome, result=event.result)
             return doubts.with_notice(state, late)
         case ev.LateResult():
-            return doubts.with_notice(state, event)
+            return doubts.as_early_result(state, event) or doubts.with_notice(state, event)
         case ev.CallChecked():
             wanted = _phase(state, event.call) == "checking"
         case ev.SideRequested():
@@ -37,8 +37,7 @@ def admit(state: State, event: ev.Event) -> ev.Event | None:
         case ev.CallDeferred():
             wanted = _phase(state, event.call) in ("running", "reconciling")
         case ev.CallResolved():
-            deferrals.admit_result(state, event)
-            wanted = True
+            return deferrals.admit_result(state, event)
         case ev.ScheduleSet():
             wanted = timers.admit_schedule(state, event)
         case ev.ScheduleCancelled():

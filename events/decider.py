@@ -56,6 +56,7 @@ _TURN: tuple[Rule, ...] = (
     results.replace,
     endings.finish,  # the model has stopped
     requests.wait,  # from here on, the next request is being made ready
+    deferrals.wait_for_late_results,
     commands.run,
     repeats.check,
     inputs.deliver,

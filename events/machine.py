@@ -1,6 +1,6 @@
 """The loop without its I/O: admit an event, seal it, reduce it, and decide until there is nothing to decide.
 
-The session actor drives one of these against LMDB and the clock; the simulator drives one from a seed.
+The host keeps one for each loaded session, and commits the entries that it returns.
 """
 
 from collections.abc import Callable

@@ -334,11 +334,19 @@ class State(Value, frozen=True):
 
     @property
     def deadline(self) -> float | None:
-        """When the session must hear that time has passed."""
-        times = [schedule.due for schedule in self.schedules]
-        if self.turn:
-            times += [self.turn.wait_until, *(map(self.expiry, self.pending) if self.approvals else ())]
-        return min((time for time in times if time > self.at), default=None)
+        """When the session must hear that time has passed.
+
+        That is in the past if the log has moved on with nothing decided, as it does in a redaction or a shutdown.
+        """
+        times = [one.due for one in self.schedules if one.due > self.at or not self.is_running(one)]
+        if turn := self.turn:
+            parked_for = turn.parked.reason if turn.parked and self.config.rules_version >= 2 else ""
+            if turn.wait_until > (0 if parked_for in ("rate_limit", "budget") else self.at):
+                times.append(turn.wait_until)
+            if self.approvals:
+                since = 0 if parked_for in ev.ANSWERABLE else self.at
+                times += [time for time in map(self.expiry, self.pending) if time > since]
+        return min(times, default=None)
 
     @property
     def in_flight(self) -> bool:
@@ -395,11 +403,18 @@ class State(Value, frozen=True):
 
     def expiry(self, request: ev.ApprovalRequested) -> float:
         """When the time for answering it runs out; 0 if never."""
+        if "~" in self.session:  # a subagent's answers go to its root, so only the root knows which came in time
+            return 0.0
         timeout = self.settings.approval_timeout_s
         return request.at + timeout if timeout and request.kind != "result" else request.expires_at
 
     def schedule(self, name: str) -> Schedule | None:
         return next((schedule for schedule in self.schedules if schedule.name == name), None)
+
+    def is_running(self, schedule: Schedule) -> bool:
+        """Whether its last run is still open. Runs never overlap, so the next one waits."""
+        waiting = any(queued.received.seq == schedule.input for queued in self.queue)
+        return bool(schedule.starting or waiting or (self.turn and self.turn.started.input == schedule.input))
 
     def task(self, number: int) -> Task | None:
         return next((task for task in self.tasks if task.call.number == number), None)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import cast
 
@@ -17,12 +18,15 @@ from turnlog.events.admission import admit, check_room
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import KeyConflict, Refused
 from turnlog.events.labels import Labels, require_labels
+from turnlog.events.rules.timers import is_due
 from turnlog.events.settings import Settings
 from turnlog.events.state import State
 from turnlog.store import Log, SessionBusy, UnknownSession
+from turnlog.store.log import check_id
 
 INTERRUPT_WAIT_S = 5.0
 CREATION_WAIT_S = 5.0
+OWNER_WAIT_S = 1.0  # for a live owner to take an answer from its inbox
 _INPUTS = (ev.InputReceived, ev.ScheduleSet)
 
 
@@ -37,19 +41,25 @@ async def deliver(
         await check_repeat(runtime, session, event, receipt)
         return any(type(logged) is type(event) for logged in receipt.events)
     except (SessionBusy, MissingTools) as obstacle:
-        if isinstance(obstacle, NoCredentials | NewTurnRefused) and isinstance(event, ev.InputReceived):
+        if isinstance(obstacle, NoCredentials | NewTurnRefused) and is_due(event, runtime.services.clock()):
             raise
-        posted = await runtime.services.threads.run(post, runtime, session, event, overrides, labels)
-        if posted and isinstance(obstacle, SessionBusy):
+        owned = isinstance(obstacle, SessionBusy)
+        posted = await runtime.services.threads.run(post, runtime, session, event, overrides, labels, owned)
+        if posted and owned:
             runtime.recovery.wake(session)  # the owner may have let go without seeing it
         return posted
 
 
 def post(
-    runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None, labels: Labels | None = None
-) -> bool:
-    """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing."""
-    log = runtime.services.log
+    runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None, labels: Labels | None = None,
+    owned: bool = False,
+) -> bool:  # fmt: skip
+    """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing.
+
+    `owned` says that another process is known to have the session loaded.
+    """
+    log, event = runtime.services.log, replace(event, at=runtime.services.clock())  # it counts as given now
+    before = log.backend.head(check_id(session))
     if labels:
         _await_creation(log, session)
         require_labels(session, log.backend.labels(session), labels)
@@ -72,7 +82,26 @@ def post(
     if isinstance(event, _INPUTS) and event.key:  # another sender may have got in first with this key
         with suppress(UnknownSession):
             _check_key(runtime, log.with_inbox(session, content=False), event)
+    if isinstance(event, ev.CallResolved) or (isinstance(event, ev.ApprovalAnswered) and event.behavior != "defer"):
+        _check_answer(log, session, event, before.seq if before else 0, OWNER_WAIT_S * owned)
     return True
+
+
+def _check_answer(
+    log: Log, session: str, answer: ev.CallResolved | ev.ApprovalAnswered, after: int, wait_s: float
+) -> None:
+    """Raises `Refused` if a posted answer was overtaken. An owner may be committing another, so it is waited for."""
+
+    def among(events: Iterable[ev.Event | None]) -> bool:
+        return any(isinstance(one, type(answer)) and (one.id, one.at) == (answer.id, answer.at) for one in events)
+
+    deadline = time.monotonic() + wait_s
+    while time.monotonic() < deadline and among(event for _, event in log.inbox(session)):
+        time.sleep(0.01)
+    state = log.with_inbox(session, content=False)
+    accepted = [*(waiting.resolved for waiting in state.results), *(approval.answer for approval in state.approvals)]
+    if not (among(accepted) or among(log.events(session, after, content=False))):
+        raise Refused(f"call {answer.id} of session {session} got another answer, or ended, just before this one")
 
 
 def _await_creation(log: Log, session: str) -> None:

@@ -22,7 +22,6 @@ from turnlog.actors.services import Services
 from turnlog.audit.subscription import Subscriptions
 from turnlog.budgets import Budgets, checked_budgets
 from turnlog.config.keywords import EngineKeywords, SessionKeywords
-from turnlog.config.loading import overrides_for_copy
 from turnlog.config.resolver import Resolver, ToolLike
 from turnlog.events.budgets import Budget
 from turnlog.events.content import Json
@@ -106,7 +105,7 @@ class Engine:
                 lambda *args: self.resolver.resolve(services, model, *args),
                 model,
                 ids,
-                partial(overrides_for_copy, services),
+                partial(self.resolver.options_like, services),
             )
 
         self.runtime: Runtime = self.call(start())

@@ -1,5 +1,6 @@
 """From a caller's result or timer to the event that logs it, and from a logged timer to what callers see."""
 
+import os
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -45,10 +46,10 @@ def schedules_of(state: State) -> tuple[Schedule, ...]:
 
 
 def timed(input: ev.InputReceived, at: datetime) -> ev.ScheduleSet:
-    """The input, for a later time."""
+    """The input, for a later time. It is named here, so that it can be cancelled while it is still in the inbox."""
     if not isinstance(at, datetime) or at.utcoffset() is None:
         raise Refused("at must be a datetime with a time zone")
-    return _timer(input, due=at.timestamp())
+    return _timer(input, name=f"at-{os.urandom(5).hex()}", due=at.timestamp())
 
 
 def recurring(input: ev.InputReceived, name: str, cron: str, tz: str, fresh: bool, now: float) -> ev.ScheduleSet:

@@ -50,6 +50,8 @@ class ToolExecutor(Worker):
         tool, context = tools.get(call.block.name), CallContext(job, call)
         if isinstance(event, ev.ToolStarted):
             answer = await self._run_in_turn(tool, context)
+        elif isinstance(event, ev.ReconcileRequested):
+            answer = await self._reconcile_in_turn(tool, context)
         else:
             answer = await _WORK[type(event)](tool, context)
         if state.config.hooks and isinstance(answer, ev.ToolFinished):
@@ -68,6 +70,14 @@ class ToolExecutor(Worker):
         if context.straggler:
             self._stragglers.add(context.straggler, context)
         return finished
+
+    async def _reconcile_in_turn(self, tool: Tool | None, context: CallContext) -> ev.Event:
+        """The lost call's thread may be running still, and then "not applied" would only mean "not yet"."""
+        try:
+            await self._stragglers.wait(context)
+        except (ToolError, asyncio.CancelledError):
+            return _finished(context, "unknown", _error(context, prompts.OUTCOME_UNKNOWN))
+        return await _reconcile(tool, context)
 
 
 def _call_of(event: ev.Event, state: State) -> Call | None:
@@ -264,7 +274,6 @@ def _finished(context: CallContext, outcome: ev.Outcome, result: Block) -> ev.To
 
 _WORK: dict[type[ev.Event], Callable[[Tool | None, CallContext], Awaitable[ev.Event]]] = {
     ev.CheckRequested: _check,
-    ev.ReconcileRequested: _reconcile,
     ev.TaskStarted: _run_task,
     ev.ResultAccepted: _accept,
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.output import as_result, explain
-from turnlog.actors.executor.tool import ToolError
+from turnlog.actors.executor.tool import Defer, ToolError
 from turnlog.actors.hooks.held import hooks_for
 from turnlog.actors.threads import UserCodeExited
 from turnlog.events import prompts
@@ -29,6 +29,8 @@ class Stragglers:
         try:
             outcome, result = "ok", as_result(context.call_id, running.result())
         except UserCodeExited:  # it obeyed the cancellation, and has nothing to add
+            return
+        except Defer:  # its result is still to come, through `resolve`
             return
         except Exception as error:
             outcome = "error" if isinstance(error, ToolError) or not context.changing else "unknown"

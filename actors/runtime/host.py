@@ -59,12 +59,12 @@ class Host:
             case msg.Committed():
                 group, self._syncing = self._syncing, []
                 for id, result in zip(group, message.results, strict=True):
-                    self._tell(id, LoadedSession.committed, result)
+                    self._in_session(id, LoadedSession.committed, result)
                 self._flush()
             case msg.Finished():
-                self._tell(message.session, LoadedSession.finished, message)
+                self._in_session(message.session, LoadedSession.finished, message)
             case msg.Reported():
-                if not self._tell(message.session, LoadedSession.report, message.event, message.ticket):
+                if not self._in_session(message.session, LoadedSession.report, message.event, message.ticket):
                     self._reply(message.ticket, Receipt((), State()))
             case msg.Submit():
                 self._requests.setdefault(message.session, deque()).append(message)
@@ -78,16 +78,16 @@ class Host:
             case msg.Alarm(kind="evict"):
                 self._cache.pop(message.session, None)
             case msg.Alarm():
-                self._tell(message.session, LoadedSession.ring, message)
+                self._in_session(message.session, LoadedSession.ring, message)
             case msg.Shutdown():
                 self._closed |= message.sessions is None
                 for id in self._sessions if message.sessions is None else message.sessions:
-                    self._tell(id, LoadedSession.shut_down, message.grace_s)
+                    self._in_session(id, LoadedSession.shut_down, message.grace_s)
         effects = self._effects.copy()
         self._effects.clear()
         return effects
 
-    def _tell(self, id: str, handler: Callable[..., None], *args: object) -> bool:
+    def _in_session(self, id: str, handler: Callable[..., None], *args: object) -> bool:
         """Run a handler of a session, if it is loaded. A fault in it costs no other session anything."""
         if (session := self._sessions.get(id)) is None:
             return False
@@ -169,7 +169,7 @@ class Host:
 
     def _submit(self, request: msg.Submit, prelude: list[ev.Event], read: msg.Loaded | msg.Refreshed) -> None:
         self._sessions[request.session].resources += [read.resources] if read.resources else []
-        self._tell(request.session, LoadedSession.submit, request, prelude, read.inbox)
+        self._in_session(request.session, LoadedSession.submit, request, prelude, read.inbox)
 
     def _read_failed(self, failed: msg.ReadFailed) -> None:
         id, read = failed.session, self._reading.pop(failed.session)
@@ -189,7 +189,7 @@ class Host:
 
     def _flush(self) -> None:
         for id in list(self._touched):
-            self._move_on(id)
+            self._commit_or_unload(id)
         self._touched.clear()
         if self._ready and not self._syncing:
             group = {id: session for id, session in self._ready.items() if session.has_batch}
@@ -197,9 +197,9 @@ class Host:
             if group:
                 self._effects.append(fx.Commit([session.take_batch() for session in group.values()]))
 
-    def _move_on(self, id: str) -> None:
+    def _commit_or_unload(self, id: str) -> None:
         session = self._sessions[id]
-        self._tell(id, LoadedSession.wrap_up)
+        self._in_session(id, LoadedSession.wrap_up)
         if session.wants_commit():
             self._ready[id] = session
         if session.can_unload:

@@ -1,17 +1,22 @@
 """The reads that the host asks for: a session's lock, its log, its inbox and its config."""
 
 import asyncio
+from contextlib import suppress
+
+from msgspec.structs import replace
 
 from turnlog.actors.handle import Events
 from turnlog.actors.model.client import ModelClient
 from turnlog.actors.resources import Resolve, SessionResources
 from turnlog.actors.runtime.effects import Load, Refresh
-from turnlog.actors.runtime.messages import Inbox, Loaded, ReadFailed, Refreshed
+from turnlog.actors.runtime.messages import Inbox, Loaded, ReadFailed, Refreshed, Submit
+from turnlog.actors.runtime.session import CANCEL_WAIT_S
 from turnlog.actors.services import Services
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError, EngineClosed
 from turnlog.events.labels import as_content, require_labels
 from turnlog.events.rules import commands
+from turnlog.events.rules.timers import is_due
 from turnlog.events.state import State
 from turnlog.store import Head
 from turnlog.store.reader import Reader
@@ -20,6 +25,7 @@ from turnlog.store.reader import Reader
 class Loader:
     def __init__(self, services: Services, resolve: Resolve, model: ModelClient) -> None:
         self._log, self._in_thread = services.log, services.threads.run
+        self._clock = services.clock
         self._resolve, self._model = resolve, model
 
     async def load(self, load: Load) -> Loaded | ReadFailed:
@@ -32,16 +38,18 @@ class Loader:
                 locked = True
             return *self._fold(load), self._log.inbox(request.session)
 
-        resources = None
+        resources, reading = None, None
         try:
-            head, state, inbox = await self._in_thread(read)
+            head, state, inbox = await asyncio.shield(reading := self._in_thread(read))
             require_labels(request.session, state.labels, request.labels)
             resources = await self._resources(load, state)
-            if _will_call_model(state, [*(event for _, event in inbox), *request.events]):
-                await self._model.check_credentials(
-                    has_key_helper=bool(resources.key_helper)
-                )  # or each waiting turn would be spent on the same error
+            if _will_call_model(state, [*(event for _, event in inbox), *request.events], self._clock()):
+                # Without this, each waiting turn would be spent on the same error.
+                await self._model.check_credentials(has_key_helper=bool(resources.key_helper))
         except BaseException as error:
+            if reading and not reading.done():  # the engine is closing, and the thread may yet take the lock
+                with suppress(Exception):
+                    await asyncio.wait_for(reading, CANCEL_WAIT_S)
             if resources:
                 resources.release()
             return _failed(request.session, error, locked)
@@ -52,7 +60,7 @@ class Loader:
         overrides = read.request.overrides or {}
         if read.request.parent and (derive := read.request.parent[0].for_subagent):
             return derive(read.request.parent[1], state, overrides)
-        return await self._resolve(state, overrides, read.request.caller is not None)
+        return await self._resolve(state, overrides, _opens(read.request, state))
 
     def _fold(self, load: Load) -> tuple[Head | None, State]:
         log, session = self._log, load.request.session
@@ -84,8 +92,21 @@ def _failed(session: str, error: BaseException, locked: bool = True) -> ReadFail
     return ReadFailed(session, EngineClosed() if isinstance(error, asyncio.CancelledError) else error, locked)
 
 
-def _will_call_model(state: State, events: Events) -> bool:
+def _opens(request: Submit, state: State) -> bool:
+    """Whether a program has opened the session itself, and so may change its tools and hooks.
+
+    Leaving a late result or cancelling a timer does not count: a webhook that has neither must not take them away.
+    """
+    in_passing = any(isinstance(event, ev.CallResolved | ev.ScheduleCancelled) for event in request.events)
+    return request.caller is not None and not (in_passing and state.turn is None)
+
+
+def _will_call_model(state: State, events: Events, now: float) -> bool:
     inputs = [queued.received for queued in state.queue] + [e for e in events if isinstance(e, ev.InputReceived)]
+    timers = [replace(schedule.terms, due=schedule.due) for schedule in state.schedules]
+    timers += [event for event in events if isinstance(event, ev.ScheduleSet)]
+    if state.turn is None and any(is_due(timer, now) for timer in timers):
+        return True
     ending = any(isinstance(event, ev.InterruptRequested) for event in events)
     carries_on = state.turn is not None and not (state.turn.stopping or ending)
     return carries_on or any(commands.parse(received)[0] in ("", "compact") for received in inputs)

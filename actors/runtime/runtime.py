@@ -5,6 +5,7 @@ Everything here runs on the actors' loop.
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import copy_context
 
 from msgspec.structs import replace
@@ -22,9 +23,10 @@ from turnlog.actors.runtime.session import CANCEL_WAIT_S
 from turnlog.actors.services import Services
 from turnlog.events import types as ev
 from turnlog.events.content import Json
-from turnlog.events.errors import EngineClosed
+from turnlog.events.errors import EngineClosed, TurnlogError
 from turnlog.events.labels import Labels
 from turnlog.events.machine import Machine
+from turnlog.events.rules import doubts
 from turnlog.events.state import State
 from turnlog.store.log import root_of
 
@@ -38,7 +40,7 @@ class Runtime:
         ids: Callable[[], str],
         overrides_of: Callable[[State], Json],
     ) -> None:
-        """`overrides_of` gives a session's lasting options, for a new session like it."""
+        """`overrides_of` gives the options that make a new session like a given one."""
         self._overrides_of = overrides_of
         self.services, self.model = services, model
         self.feeds = Feeds()
@@ -73,7 +75,15 @@ class Runtime:
 
     def report_late(self, session: str, event: ev.Event) -> None:
         if not self.closed:
-            self.services.spawn(self.recovery.log_late(session, event))
+            self.services.spawn(self._log_late(session, event))
+
+    async def _log_late(self, session: str, event: ev.Event) -> None:
+        if session != root_of(session) and isinstance(event, ev.LateResult):
+            with suppress(TurnlogError):
+                state = await self.services.threads.run(self.services.log.state, session)
+                if state.status == "idle":  # a subagent has one turn, so it will never be loaded again
+                    session, event = root_of(session), doubts.for_root(state, event)
+        await self.recovery.log_late(session, event)
 
     async def start_session(self, like: State, session: str, input: ev.InputReceived) -> None:
         """The input goes through the inbox, so that in a cluster the session runs wherever it is placed."""
@@ -104,10 +114,11 @@ class Runtime:
 
     async def suspend(self, sessions: Sequence[str] | None, grace_s: float) -> None:
         """Unload these sessions, or else all, leaving their turns resumable."""
+        self._driver.tell(Shutdown(sessions, grace_s))
+        await asyncio.sleep(0)  # the host may open sessions for the messages that are ahead of this one
         leaving = [handle for id, handle in self.live.items() if sessions is None or id in sessions]
         for handle in leaving:
             handle.leaving = True
-        self._driver.tell(Shutdown(sessions, grace_s))
         if leaving:
             await asyncio.wait([handle.left for handle in leaving], timeout=grace_s + 2 * CANCEL_WAIT_S)
 

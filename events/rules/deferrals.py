@@ -14,17 +14,22 @@ from turnlog.events.content import Content
 from turnlog.events.errors import Refused
 from turnlog.events.permissions import policy_of
 from turnlog.events.rules import doubts, hooks
-from turnlog.events.rules.decision import Decision, Events
+from turnlog.events.rules.decision import WAIT, Decision, Events
 from turnlog.events.state import Call, State
 
 
-def admit_result(state: State, event: ev.CallResolved) -> None:
-    """Raise `Refused` unless the call can still take a result."""
+def admit_result(state: State, event: ev.CallResolved) -> ev.CallResolved:
+    """Returns the event to log. Raises `Refused` unless the call can still take a result."""
     asked = next((a for a in state.approvals if a.request.id == event.id and a.request.kind in ev.DEFERRALS), None)
-    if state.result_for(event.id) or (asked and asked.answer) or state.keys.input_of(event.once):
+    if asked and asked.request.origin and not event.origin:  # a subagent's call, named by its question in the root
+        event = replace(event, origin=asked.request.origin, tool=asked.request.tool)
+    answer = asked.answer if asked else None
+    given_up = asked and answer and answer.behavior == "deny" and asked.request.kind == "result"  # it may come late
+    if state.result_for(event.id) or (answer and not given_up) or state.keys.input_of(event.once):
         raise Refused(f"call {event.id} of session {state.session} has its result already")
     if not (asked or event.origin or state.resolvable(event.id)):
         raise Refused(f"session {state.session} has no call {event.id} that is waiting for a result")
+    return event
 
 
 def step(state: State, call: Call) -> Events:
@@ -106,6 +111,11 @@ def pass_on_late_results(state: State) -> Decision:
         if call is None and not (state.approval(resolved.id) or _subagents_are_open(state)):
             return (_from_a_subagent(state, resolved),)
     return None
+
+
+def wait_for_late_results(state: State) -> Decision:
+    """The model must not choose its next step without a result that has come, and is only passing its hooks."""
+    return WAIT if state.results and any(waiting.accepted for waiting in state.results) else None
 
 
 def _subagents_are_open(state: State) -> bool:

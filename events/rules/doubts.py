@@ -1,7 +1,7 @@
 """Calls whose outcome is in doubt. A repeat gets the same idempotency key, so that it cannot act twice.
 
 A doubt ends when a repeat succeeds, when the model has heard the call's late result, or after a day. From then on
-the same call is a new intention, and gets a new key.
+the same call is a new intention, and gets a new key. A repeat that fails, however late, ends nothing.
 """
 
 from contextlib import suppress
@@ -46,6 +46,22 @@ def reuses_key(state: State, call: Call) -> bool:
 
 def _own_key(state: State, call: Call) -> str:
     return f"{state.nonce}-{call.number}"
+
+
+def as_early_result(state: State, late: ev.LateResult) -> ev.CallResolved | None:
+    """A call may report before the log has given it up. Then it is kept like any result that comes early."""
+    call = state.call(late.call)
+    is_open = call and call.started and not (call.started.read_only or call.finished or state.result_for(call.block.id))
+    if is_open and late.outcome in ("ok", "error") and state.config.rules_version >= 2:
+        return ev.CallResolved(id=late.result.id, result=late.result, at=late.at)
+    return None
+
+
+def for_root(state: State, late: ev.LateResult) -> ev.Event:
+    """The late result of a subagent that has ended, as an event for its root, whose model can still hear of it."""
+    if with_notice(state, late).notice is None:
+        return replace(late, call=0)
+    return ev.CallResolved(id=late.result.id, result=late.result, origin=state.session, tool=late.tool)
 
 
 def with_notice(state: State, late: ev.LateResult) -> ev.LateResult:

@@ -6,7 +6,7 @@ from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.blocks import answer_of, notice, text_of
 from turnlog.events.content import Content, Json
-from turnlog.events.rules import approvals, calls, hooks, inputs, responses, results, side_work, tasks
+from turnlog.events.rules import approvals, calls, deferrals, hooks, inputs, responses, results, side_work, tasks
 from turnlog.events.rules.decision import WAIT, Decision, Events, stop
 from turnlog.events.rules.limits import over_budget
 from turnlog.events.rules.turn_end import end_turn
@@ -97,6 +97,8 @@ def _abandon_call(state: State, call: Call) -> Events:
     if call.started and spec and spec.delegates and stopping and stopping.reason != "forked":
         # Its subagent's turn is open still, perhaps with commands running. The call starts again, only to stop it.
         return (ev.CallReopened(call=call.number, why="repeatable"), replace(call.started, basis="stop", rule=None))
+    if call.phase == "lost" and (accepted := deferrals.after_loss(state, call)):
+        return accepted
     return (calls.withdraw(call, prompts.TURN_STOPPED if call.deferred else prompts.CALL_NOT_RUN),)
 
 

@@ -30,11 +30,18 @@ def _terms(event: ev.ScheduleSet) -> object:
     return event.cron, event.tz, event.fresh, said
 
 
+def is_due(event: ev.Event, now: float) -> bool:
+    """Whether this is input that its own session must answer now."""
+    if isinstance(event, ev.ScheduleSet):
+        return event.due <= now and not event.fresh
+    return isinstance(event, ev.InputReceived)
+
+
 def fire(state: State) -> Decision:
     for schedule in state.schedules:
         if schedule.starting == "due":
             return (ev.RunRequested(name=schedule.name, session=_run_id(state, schedule)),)
-        if schedule.due <= state.at and not _is_running(state, schedule):
+        if schedule.due <= state.at and not state.is_running(schedule):
             return _firing(state, schedule)
     return None
 
@@ -46,12 +53,6 @@ def _firing(state: State, schedule: Schedule) -> Events:
     if terms.fresh:
         return (fired,)
     return (fired, ev.InputReceived(blocks=terms.blocks, when=terms.when, typed=terms.typed, author=terms.author))
-
-
-def _is_running(state: State, schedule: Schedule) -> bool:
-    """Runs never overlap: the next waits for the last one's turn to end."""
-    waiting = any(queued.received.seq == schedule.input for queued in state.queue)
-    return bool(schedule.starting or waiting or (state.turn and state.turn.started.input == schedule.input))
 
 
 def _run_id(state: State, schedule: Schedule) -> str:

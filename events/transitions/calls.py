@@ -134,7 +134,11 @@ def _late_result(state: State, event: ev.LateResult) -> State:
     """The doubt lasts until the notice is delivered, since the model may be repeating the call just now."""
     if event.notice is None:
         return state
-    doubts = (replace(doubt, settled=True) if doubt.call.number == event.call else doubt for doubt in state.doubts)
+
+    def is_settled(doubt: Doubt) -> bool:  # a repeat's failure says nothing of the try whose key it took
+        return doubt.call.number == event.call and (event.outcome == "ok" or doubt.key.endswith(f"-{event.call}"))
+
+    doubts = (replace(doubt, settled=True) if is_settled(doubt) else doubt for doubt in state.doubts)
     results = tuple(waiting for waiting in state.results if waiting.resolved.id != event.result.id)
     owed = tuple(call for call in state.owed if call.number != event.call)
     return replace(state, doubts=tuple(doubts), results=results, owed=owed, notices=(*state.notices, event.notice))

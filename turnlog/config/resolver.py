@@ -31,6 +31,7 @@ from turnlog.tools.builtin import builtin
 from turnlog.tools.functions import FunctionTool
 
 ToolLike = str | Tool | Callable[..., Any]
+_INHERITS = "inherits"  # among new options: the engine options that another session was logged with
 
 
 class Resolver:
@@ -88,6 +89,10 @@ class Resolver:
         ours = private.loggable(self.options)
         return self.options | {name: value for name, value in logged.items() if (name, value) not in ours.items()}
 
+    def options_like(self, services: Services, state: State) -> Json:
+        """Returns the options for a new session like this one, which inherits what this one would. It blocks."""
+        return loading.overrides_for_copy(services, state) | {_INHERITS: layers.logged(state).engine}
+
     def output_type(self, state: State) -> Any:
         """Returns the type of the session's answers, or None if they are plain JSON."""
         logged = layers.logged(state)
@@ -119,7 +124,11 @@ class Resolver:
         )
         if "env" in new:  # no command ever gets the engine's own credentials, so they are not missed later
             new = new | {"env": services.secrets.without(new["env"])}
-        now = self._layers(logged, layers.own_layer(state, earlier, new, run), state.logged_config is not None)
+        if inherits := _INHERITS in new:
+            new = dict(new)
+            logged = Layers(new.pop(_INHERITS), logged.own)
+        reopened = inherits or state.logged_config is not None
+        now = self._layers(logged, layers.own_layer(state, earlier, new, run), reopened)
         opener: needs.Opener = "stand-in" if self.stands_in else "program" if asked else "sweep"
         builder = self._begin(services, model, state, now, opener, run)
         try:
