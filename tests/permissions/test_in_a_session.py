@@ -1,3 +1,4 @@
+import pytest
 from support import of_type, result_texts
 
 from turnlog import events as ev
@@ -28,6 +29,25 @@ def test_rules_decide_real_calls_and_the_log_names_them(api, make_engine, store,
     assert "turnlog's own store" in listing and "denied" in touch
     assert sorted(path.name for path in tmp_path.iterdir()) == [".env", "a.txt"]
     assert of_type(session, ev.ToolStarted)[0].rule.value == "Bash(awk *)"
+
+
+@pytest.mark.parametrize("rule", [{"deny": ["Edit(.env)"]}, {"deny": ["Read(deep/.e*)"]}, {"ask": ["Edit(.env)"]}])
+def test_a_folder_that_holds_a_guarded_file_is_not_removed_or_moved_unasked(api, make_engine, tmp_path, rule):
+    for name in ("src/deep/.env", "build/deep/out.o"):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).touch()
+    commands = ["rm -r src", "mv src elsewhere", "cd src && rm -rf deep", "find src -delete", "rm -r build"]
+    api.add([call("Bash", command=command) for command in commands], "Done.")
+    make_engine(tools=["Bash"], permission_mode="bypassPermissions", on_ask="deny", **rule).session().run("Go")
+    assert (tmp_path / "src/deep/.env").exists() and not (tmp_path / "build").exists()
+
+
+def test_a_folder_that_is_too_large_to_search_asks(api, make_engine, tmp_path, monkeypatch):
+    monkeypatch.setattr("turnlog.tools.builtin.sandbox_guards.ENTRIES_SEARCHED_MAX", 1)
+    (tmp_path / "build/a/b").mkdir(parents=True)
+    api.add(call("Bash", command="rm -r build"))
+    session = make_engine(tools=["Bash"], allow=["Bash"], deny=["Edit(.env)"]).session()
+    assert len(session.run("Go").pending) == 1
 
 
 def test_accept_edits_replaces_only_files_that_were_read_whole_and_are_unchanged(api, make_engine, tmp_path):

@@ -96,9 +96,11 @@ async def _report_progress(output: Capture, call: CallContext) -> None:
 
 
 def _reach(command: str, call: CallContext) -> Reach:
+    from turnlog.tools.builtin.sweeps import with_guarded_files
     from turnlog.tools.shell import command_reach
 
-    return command_reach(command, _usable_directory(call)[0], call.policy.home, partial(seen.knows_whole, call))
+    reach = command_reach(command, _usable_directory(call)[0], call.policy.home, partial(seen.knows_whole, call))
+    return with_guarded_files(reach, call.policy)
 
 
 def _allowed(real: str, call: CallContext) -> bool:

@@ -50,10 +50,10 @@ def guards_for(policy: Policy, folders: Sequence[str], readable: Sequence[str]) 
     named = [pinned.base for pattern in unwritable if not (pinned := pattern.pinned()).names]
     protected = [os.path.join(folder, name) for folder in folders for name in _PROTECTED]
     dot_gits = [os.path.join(folder, ".git") for folder in folders]  # in a worktree, a file that names the repository
-    kept = [*protected, *filter(os.path.isfile, dot_gits), *_matching(unwritable, folders)]
+    kept = [*protected, *filter(os.path.isfile, dot_gits), *matching(unwritable, folders)]
     watched = [_first_link(path, folders) for path in _within([*kept, *named, *dot_gits], folders)]
     return Guards(
-        hidden=_outermost(_within(_existing(_matching(unreadable, shown)), shown)),
+        hidden=_outermost(_within(_existing(matching(unreadable, shown)), shown)),
         read_only=_within(_existing(kept), folders),
         watched={path: _link_text(path) for path in watched if os.path.islink(path) or not os.path.lexists(path)},
     )
@@ -84,7 +84,7 @@ def parents(path: str) -> list[str]:
     return ["/".join(names[:count]) for count in range(2, len(names))]
 
 
-def _matching(patterns: Sequence[PathPattern], roots: Sequence[str]) -> list[str]:
+def matching(patterns: Sequence[PathPattern], roots: Sequence[str]) -> list[str]:
     """Returns the topmost paths that the patterns cover. It enters only folders that could hold one."""
     rules = PathRules((("denied", pattern) for pattern in patterns), restricts=True)
     found = [root for root in _outermost(roots) if rules.covers(root)]
