@@ -73,7 +73,7 @@ class Connection:
 
     @property
     def questions(self) -> list[ev.ApprovalRequested]:
-        return [request for request in self.state.pending if request.seq not in self._answered]
+        return [one for one in self.state.pending if one.kind != "result" and one.seq not in self._answered]
 
     async def open(self, previewed: Callable[[Config], None]) -> None:
         """Load the SDK and the session's settings, and carry on with what was left open. Raises what makes the chat
@@ -243,7 +243,8 @@ class Connection:
             self.owner, self._tried_at = "", 0.0
 
     def _has_work(self) -> bool:
-        return self.state.status == "running" or self.state.in_flight
+        state = self.state
+        return state.status == "running" or state.in_flight or 0 < (state.deadline or 0) <= self._engine.clock()
 
     def _logged_run(self) -> Json:
         return dict(own_options(self._fold.state).get("this_run", {}))
