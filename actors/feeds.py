@@ -14,6 +14,8 @@ from turnlog.events.types import Event
 
 ITEMS_MAX = 100_000
 DELTA_INTERVAL_S = 0.02  # subscribers are woken for deltas at most this often, and all together
+CROWD_INTERVAL_S = 0.05  # the same, in a crowd: waking a subscriber costs more than several deltas do
+CROWD = 25
 
 
 @dataclass(frozen=True, slots=True)
@@ -157,18 +159,18 @@ class Feeds:
         for feed in self.of(session):
             feed.push(signals, wake_now=self._unwoken is None)
         if self._unwoken is None:
-            self._start_interval()
+            self._start_interval(DELTA_INTERVAL_S)
         else:
             self._unwoken.update(self.of(session))
 
-    def _start_interval(self) -> None:
+    def _start_interval(self, length_s: float) -> None:
         self._unwoken = set()
-        asyncio.get_running_loop().call_later(DELTA_INTERVAL_S, self._end_interval)
+        asyncio.get_running_loop().call_later(length_s, self._end_interval)
 
     def _end_interval(self) -> None:
         feeds, self._unwoken = self._unwoken, None
         if feeds:
-            self._start_interval()
+            self._start_interval(CROWD_INTERVAL_S if len(feeds) >= CROWD else DELTA_INTERVAL_S)
             for feed in feeds:
                 if not feed.only:
                     feed.notify()

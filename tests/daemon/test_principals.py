@@ -7,7 +7,7 @@ import time
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
-from daemon.serving import ADMIN, failure, served, spawned
+from daemon.serving import ADMIN, failure, served, spawned, through
 
 from turnlog import ConfigError, ToolContext, tool
 from turnlog.daemon import Principal, create_app
@@ -164,6 +164,20 @@ def test_a_jwt_gives_a_principal(make_engine):
         assert me(exp=1).status_code == me(ec.generate_private_key(ec.SECP256R1())).status_code == 401
         assert failure(me(roles=[])) == (403, "forbidden")
         assert failure(me(org=None)) == (500, "internal_error")  # never a principal with no tenant
+
+
+@pytest.mark.parametrize("later", [None, Principal("ann", ["auditor"], ACME)], ids=["expired", "changed"])
+def test_a_stream_ends_with_its_credential(api, start, later):
+    api.script = "Private."
+    known = {"Bearer ann": Principal("ann", ["auditor"])}
+    app = {"authenticate": lambda request: known[request.headers["authorization"]]}
+    daemon = start(app=app, limits={"reauthenticate_s": 0})
+    daemon.say("s")
+    with daemon.following("s", headers={"authorization": "Bearer ann"}) as stream:
+        through(stream, "turn_ended")
+        known["Bearer ann"] = later
+        daemon.say("s")
+        assert list(stream) == []
 
 
 def test_only_listed_origins_can_call_from_a_browser(start):

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import ExitStack, aclosing, contextmanager
+from typing import Any
 
-from sse_starlette.sse import SendTimeoutError
+from sse_starlette.sse import EventSourceResponse, SendTimeoutError
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -78,6 +79,8 @@ class Gateway:
             if access and access.scope and (id := endpoint.session(arguments)):
                 await routes.read(access.check_session, routes.engine.log, id, may_be_new=endpoint.creates)
             given = await endpoint.handler(routes, request, **arguments)
+        if access and isinstance(given, EventSourceResponse):
+            given.body_iterator = self._while_authenticated(request, access.principal, given.body_iterator)
         if isinstance(given, Response):
             return given
         return Response(encode(given), endpoint.status, media_type="application/json")
@@ -93,6 +96,17 @@ class Gateway:
         request.state.by = principal.name
         self._origins.check(request)
         return principal
+
+    async def _while_authenticated(self, request: Request, principal: Principal, chunks: Any) -> AsyncIterator[bytes]:
+        """Ends a stream whose credential has expired, been revoked, or lost a role or a label."""
+        checked = time.monotonic()
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if time.monotonic() - checked >= self._limits.reauthenticate_s:
+                    if await self._who.principal(request) != principal:
+                        return
+                    checked = time.monotonic()
+                yield chunk
 
     @contextmanager
     def _counted(self) -> Iterator[None]:

@@ -2,8 +2,9 @@
 
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol, cast
+from typing import Protocol
 
+from msgspec.structs import asdict
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from turnlog.audit.subscription import PAGE_BYTES, Subscription, Update
@@ -14,7 +15,7 @@ from turnlog.daemon.reads import Reads
 from turnlog.engine import Engine
 from turnlog.events.content import describe, encode
 from turnlog.events.errors import TurnlogError
-from turnlog.events.signals import Signal, SubagentEvent, TextDelta, ThinkingDelta, ToolProgress
+from turnlog.events.signals import SubagentEvent, TextDelta, ThinkingDelta, ToolProgress
 from turnlog.events.types import Event
 from turnlog.store import Damaged
 
@@ -103,12 +104,13 @@ class Streams:
             yield frame("error", encode({"type": "error", "error": access.problem(error).body.error}))
 
     def _framed(self, items: list[Update], framer: Framer, *, signals: bool) -> Iterator[bytes]:
-        chunk = bytearray()
+        chunk, mask = bytearray(), self._engine.secrets.mask
         for item in items:
-            if isinstance(item, Event):
+            if kind := _SIGNALS.get(type(item)):
+                fields = asdict(item) if type(item) is TextDelta else describe(item)  # a delta has nothing nested
+                chunk += frame(kind, mask(encode({"type": kind, **fields}))) if signals else b""
+            elif isinstance(item, Event):
                 chunk += framer(item)
-            elif signals and (kind := _SIGNALS.get(type(item))):
-                chunk += frame(kind, self._engine.secrets.mask(encode({"type": kind, **describe(cast(Signal, item))})))
             if len(chunk) >= PAGE_BYTES:
                 yield bytes(chunk)
                 chunk.clear()
