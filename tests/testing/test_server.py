@@ -341,4 +341,5 @@ def test_the_server_needs_neither_test_libraries_nor_the_engine():
     code = "import sys; from turnlog.testing import ScriptedAPI; ScriptedAPI().start().stop(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"pytest", "hypothesis", "anthropic"} & set(loaded)
-    assert [name for name in loaded if name.startswith("turnlog.") and not name.startswith("turnlog.testing")] == []
+    others = {name for name in loaded if name.startswith("turnlog.") and not name.startswith("turnlog.testing")}
+    assert others == {"turnlog.lazy", "turnlog.version"}  # the package root loads these
