@@ -72,6 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     module = importlib.import_module(f"turnlog.cli.{module_name}")
     parser = Parser(prog=f"turnlog {name}" if summary else "turnlog", description=summary or None, allow_abbrev=False)
     parser.add_argument("--store", help="the store's folder or URL (default: $TURNLOG_STORE, else your data folder)")
+    parser.set_defaults(usage_error=parser.error)
     getattr(module, f"{name}_arguments")(parser)
     args, unknown = parser.parse_known_args(words)
     if unknown:

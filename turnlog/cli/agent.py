@@ -42,7 +42,7 @@ def agent_arguments(parser: argparse.ArgumentParser) -> None:
         group.add_argument(flag, help=argparse.SUPPRESS)
     add_session_flags(parser)
     add_engine_flags(parser)
-    parser.set_defaults(usage_error=parser.error, prompt_after_list=None)
+    parser.set_defaults(prompt_after_list=None)
 
 
 def add_output_flags(parser: argparse.ArgumentParser) -> None:

@@ -13,7 +13,6 @@ def checkpoint_arguments(parser: argparse.ArgumentParser) -> None:
     action.add_argument("--prove", nargs=2, metavar=("EARLIER", "LATER"), help="that one checkpoint extends another")
     parser.add_argument("--after", metavar="FILE", help="refuse to sign a store that lacks this kept checkpoint")
     parser.add_argument("--public-key", metavar="KEY", help="of the key that this one replaces, under the same name")
-    parser.set_defaults(usage_error=parser.error)
 
 
 def checkpoint_command(args: argparse.Namespace) -> int:

@@ -92,7 +92,6 @@ def delete_arguments(parser: argparse.ArgumentParser) -> None:
         "--older-than", type=age, metavar="AGE", help="every session idle for this long, such as 30d or 6mo"
     )
     label_flag(parser, "every session with this label; repeat for more")
-    parser.set_defaults(usage_error=parser.error)
     _common(parser)
 
 

@@ -18,7 +18,6 @@ def schedule_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--tz", default="UTC", help="the time zone of --cron, such as Europe/Oslo (default: UTC)")
     parser.add_argument("--fresh", action="store_true", help="run in a new session each time")
     add_author(parser)
-    parser.set_defaults(usage_error=parser.error)
 
 
 def schedule_command(args: argparse.Namespace) -> int:

@@ -38,7 +38,6 @@ def keygen_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--signing", action="store_true", help="a key for checkpoints; its public key is printed")
     parser.add_argument("--public", action="store_true", help="make none, and print this signing key's public key")
     parser.add_argument("--name", help="with --signing: heads each checkpoint, such as example.com/agents")
-    parser.set_defaults(usage_error=parser.error)
 
 
 def keygen_command(args: argparse.Namespace) -> int:

@@ -66,7 +66,6 @@ def resolve_arguments(parser: argparse.ArgumentParser) -> None:
     _add_call(parser)
     parser.add_argument("prompt", nargs="?", default="", metavar="RESULT", help="stdin is added to it")
     parser.add_argument("--error", action="store_true", help="the work failed, and RESULT says why")
-    parser.set_defaults(usage_error=parser.error)
     add_output_flags(parser)
 
 
@@ -95,7 +94,6 @@ def send_arguments(parser: argparse.ArgumentParser) -> None:
         "--at", type=_time, metavar="TIME", help="not before then: 2027-03-01T09:00, local unless it says"
     )
     add_author(parser)
-    parser.set_defaults(usage_error=parser.error)
 
 
 def send_command(args: argparse.Namespace) -> int:
