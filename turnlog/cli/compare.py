@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from turnlog.cli.apps import load_app
 from turnlog.cli.flags import add_engine_flags, options_from
-from turnlog.cli.printing import count, json_flag, label_flag, metered, note, say_json, table
+from turnlog.cli.printing import count, json_flag, label_flag, metered, note, open_private, say_json, table
 
 if TYPE_CHECKING:
     from turnlog.audit import Compared
@@ -63,7 +62,7 @@ async def _compare(args: argparse.Namespace) -> "list[Compared]":
         if not ids:
             raise Refused("no session has those labels")
         if args.html:  # a path that cannot be written is found before anything is paid for
-            os.close(os.open(args.html, os.O_WRONLY | os.O_CREAT, 0o600))  # as private as the store
+            open_private(args.html, truncate=False).close()
         how = {"budget_usd": args.budget, "parallel": args.parallel, "run_hooks": args.run_hooks}
         with metered() as meter:
             results = await asyncio.to_thread(

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import sys
 import time
@@ -70,6 +71,11 @@ def reading(path: str) -> Iterator[BinaryIO]:
     else:
         with open(path, "rb") as file:
             yield file
+
+
+def open_private(path: str, *, truncate: bool = True) -> BinaryIO:
+    """Opens a file for writing. A new one is as private as the store."""
+    return open(path, "wb" if truncate else "ab", opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def read_text(path: str) -> str:

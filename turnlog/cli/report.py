@@ -1,10 +1,9 @@
 """`turnlog report`."""
 
 import argparse
-import os
 import sys
 
-from turnlog.cli.printing import metered, say, store_of
+from turnlog.cli.printing import metered, open_private, say, store_of
 from turnlog.cli.terminal import complain
 
 
@@ -22,9 +21,7 @@ def report_command(args: argparse.Namespace) -> int:
         sys.stdout.buffer.write(html.encode())
     else:
         path = args.output or f"{args.session}.html"
-        with open(
-            path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)
-        ) as file:  # as private as the store
+        with open_private(path) as file:
             file.write(html.encode())
         say(path)
     for problem in problems:
