@@ -4,14 +4,13 @@ import os
 import time
 import uuid
 from collections.abc import Callable
-from itertools import chain
 
 import msgspec
 
 from turnlog.actors.secrets import Secrets
 from turnlog.audit.forks import new_nonce
 from turnlog.audit.history import check_root
-from turnlog.audit.lines import Lines, numbered
+from turnlog.audit.lines import Lines, first_line
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.audit.staging import import_export
 from turnlog.audit.transcripts import Skipped, Transcript
@@ -49,17 +48,14 @@ def import_session(
     progress: Progress = silent,
 ) -> Imported:
     """`lines` is a file opened with "rb". Only a transcript takes `id` and `labels`: an export's are in its chain."""
-    rest, opening, labels = iter(lines), list[bytes](), checked_labels(labels)
-    for line in rest:
-        opening.append(line)
-        if any(numbered([line])):
-            break
-    if not (opening and _is_of_export(opening[-1])):
-        transcript = Transcript(counted(chain(opening, rest), progress, "reading lines"))
+    labels = checked_labels(labels)
+    first, lines = first_line(lines)
+    if not _is_of_export(first):
+        transcript = Transcript(counted(lines, progress, "reading lines"))
         return _import_transcript(log, transcript, id, labels, clock)
     if id is not None:
         raise Refused("an export keeps its id, which is part of its chain: import it, and then fork it")
-    heads, events = import_export(log, chain(opening, rest), labels, progress=progress)
+    heads, events = import_export(log, lines, labels, progress=progress)
     return Imported(session=heads[0].session, events=events, subagents=len(heads) - 1)
 
 

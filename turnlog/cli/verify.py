@@ -1,15 +1,14 @@
 """`request`, `verify` and `replay`."""
 
 import argparse
-import codecs
 import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from typing import TYPE_CHECKING, get_args
 
 from turnlog import audit
+from turnlog.audit.lines import first_line
 from turnlog.cli.printing import (
     Meter,
     count,
@@ -104,12 +103,10 @@ def _verify_file(
     from turnlog.events.errors import Refused
 
     with reading(args.what) as file:
-        opening = [file.readline()]
-        while opening[-1] and not opening[-1].removeprefix(codecs.BOM_UTF8).strip():
-            opening.append(file.readline())
-        if not (first := opening[-1].removeprefix(codecs.BOM_UTF8).lstrip()).startswith(b"old "):
+        first, lines = first_line(file)
+        if not first.startswith(b"old "):
             verdicts = audit.verify_export(
-                chain(opening, file), anchors=anchors, checkpoint=checkpoint, public_key=args.public_key, progress=meter
+                lines, anchors=anchors, checkpoint=checkpoint, public_key=args.public_key, progress=meter
             )
             if args.public_key is None and b'"proof"' in first:
                 note("The export carries a proof, which is checked only with --public-key.")
