@@ -88,9 +88,13 @@ def result_block(call_id: str, output: str | Sequence[Json], *, is_error: bool =
     return Block.of(block, "result")
 
 
-def parts_of(result: Json) -> list[Json]:
-    content = result.get("content") or []
+def as_parts(content: str | list[Json]) -> list[Json]:
+    """Spells out the API's short form of content, in which a string stands for one text block."""
     return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def parts_of(result: Json) -> list[Json]:
+    return as_parts(result.get("content") or [])
 
 
 def text_of(blocks: Iterable[Block]) -> str:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from turnlog.actors.executor.images import from_base64
-from turnlog.events.blocks import NO_OUTPUT
+from turnlog.events.blocks import NO_OUTPUT, as_parts
 from turnlog.events.content import Json, encode
 from turnlog.events.settings import ToolSpec
 
@@ -13,7 +13,7 @@ _TEXT_AT = {"Read": ("file", "content"), "Grep": ("content",), "Agent": ("conten
 
 
 def as_response(spec: ToolSpec, input: Json, result: str | list[Json]) -> object:
-    blocks = [{"type": "text", "text": result}] if isinstance(result, str) else result
+    blocks = as_parts(result)
     if spec.source == "mcp":
         return blocks
     if spec.source != "builtin" or not isinstance(result, str):

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from turnlog.audit.lines import Lines, numbered
+from turnlog.events.blocks import as_parts
 from turnlog.events.content import Json, encode
 
 NOT_CONVERSATION = "not part of the conversation"
@@ -126,7 +127,7 @@ class Transcript:
         entry = _Entry(number, fields := msgspec.convert(value, _Fields), [])
         if fields.type in _KINDS:
             message = msgspec.convert(value.get("message"), _Message)
-            parts = [{"type": "text", "text": message.content}] if isinstance(message.content, str) else message.content
+            parts = as_parts(message.content)
             if not fields.is_api_error_message:
                 entry.blocks = [block for part in parts if (block := self._block(entry, part))]
             entry.message_id = message.id if fields.type == "assistant" else None

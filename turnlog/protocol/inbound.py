@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
+from turnlog.events.blocks import as_parts
 from turnlog.events.content import Json, encode
 from turnlog.events.errors import Refused
 from turnlog.messages import Input, TypedWithData
@@ -30,15 +31,11 @@ class Prompt(msgspec.Struct):
         """Only what a person typed can be a slash command or attach a file."""
         if self.should_query is False:
             raise Refused("turnlog does not support shouldQuery: false; send the text with the next prompt")
-        pasted = [block for paste in self.pasted_content for block in _blocks(paste) if block.get("type") == "text"]
-        blocks = _blocks(self.message.content) + pasted
+        pasted = [block for paste in self.pasted_content for block in as_parts(paste) if block.get("type") == "text"]
+        blocks = as_parts(self.message.content) + pasted
         human = not self.client_composed and (self.origin is None or self.origin.get("kind") == "human")
         text = blocks[0].get("text") if blocks else None
         return TypedWithData(blocks) if human and isinstance(text, str) and text.strip() else blocks
-
-
-def _blocks(content: str | list[Json]) -> list[Json]:
-    return [{"type": "text", "text": content}] if isinstance(content, str) else content
 
 
 class HookMatcher(msgspec.Struct, rename="camel"):

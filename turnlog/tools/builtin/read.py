@@ -10,6 +10,7 @@ from msgspec import Meta
 from turnlog.actors.executor import media
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Inspection, StructTool, ToolError
+from turnlog.events.blocks import as_parts
 from turnlog.events.content import Json
 from turnlog.events.permissions import Reach
 from turnlog.events.plans import digest
@@ -49,7 +50,7 @@ def attachment(path: str | os.PathLike[str], chars_max: int) -> list[Json]:
     """Returns the content blocks that Read would give. Blocks, checks no permission, and raises `ToolError`."""
     with paths.explaining("read", os.fspath(path)), files.open_regular(os.path.realpath(path)) as file:
         shown, _ = _show(file, os.fstat(file.fileno()).st_size, ReadInput(os.fspath(path)), chars_max, bool)
-    return [{"type": "text", "text": shown}] if isinstance(shown, str) else shown
+    return as_parts(shown)
 
 
 class _Binary(ToolError):
