@@ -8,6 +8,7 @@ from turnlog.events.errors import ConfigError
 
 Mode = Literal["default", "acceptEdits", "plan", "dontAsk", "bypassPermissions"]
 Behavior = Literal["allow", "ask", "deny"]
+BEHAVIORS: tuple[Behavior, ...] = get_args(Behavior)
 How = Literal[
     "list",  # sees its name, its size or the names in it
     "read",

@@ -12,11 +12,9 @@ from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError
 from turnlog.events.models import NEWEST
 from turnlog.events.permissions import Rule, policy_of
-from turnlog.events.permissions.types import NARROW_MODES, Behavior
+from turnlog.events.permissions.types import BEHAVIORS, NARROW_MODES
 from turnlog.events.settings import Config, Settings
 from turnlog.events.traits import Trait
-
-_RULES: tuple[Behavior, ...] = ("allow", "ask", "deny")
 
 
 class ReplayOverrides:
@@ -25,7 +23,7 @@ class ReplayOverrides:
         for name in sorted(given.keys() - {*Settings.__struct_fields__, *having(Trait.POLICY)}):
             raise ConfigError(f"a replay cannot suppose another {name}: only settings, rules, folders and the mode")
         self._options, self._given = parse(given), given
-        for behavior in _RULES:
+        for behavior in BEHAVIORS:
             for rule in given.get(behavior, ()):
                 permissions.check_rule(rule, behavior)
 
@@ -37,7 +35,7 @@ class ReplayOverrides:
         planning = (options.permission_mode if "permission_mode" in self._given else policy.mode) == "plan"
         resolved = resolved_models(options, dict(config.settings.model_aliases) or NEWEST, planning=planning)
         settings |= {name: resolved[name] for name in names & resolved.keys()}
-        rules = {kind: (*getattr(policy, kind), *map(Rule, getattr(options, kind))) for kind in _RULES}
+        rules = {kind: (*getattr(policy, kind), *map(Rule, getattr(options, kind))) for kind in BEHAVIORS}
         policy = replace(policy, folders=(*policy.folders, *map(os.path.realpath, options.add_dirs)), **rules)
         if "permission_mode" in self._given and not (config.agent and policy.mode in NARROW_MODES):
             policy = replace(policy, mode=options.permission_mode)

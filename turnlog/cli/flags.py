@@ -9,15 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from turnlog.events.content import Json as Json
 from turnlog.events.errors import ConfigError
+from turnlog.events.models import EFFORTS
 from turnlog.events.permissions import parse_mode, split_rules
 from turnlog.tools.builtin import BUILTIN_TOOLS
 
-Json = dict[str, Any]
-
+SETTING_SOURCES = ("user", "project", "local")
 DEFAULT_OPTIONS: Json = {
     "tools": BUILTIN_TOOLS,
-    "setting_sources": ("user", "project", "local"),
+    "setting_sources": SETTING_SOURCES,
     "trust_project": False,
     "slash_commands": True,
 }
@@ -37,7 +38,7 @@ def add_engine_flags(parser: argparse.ArgumentParser) -> None:
     flag("thinking", "--thinking", "--max-thinking-tokens", type=_thinking, metavar="HOW",
          help="adaptive, between_tools, disabled, or a budget in tokens")  # fmt: skip
     flag("thinking_display", "--thinking-display", choices=("summarized", "omitted", "updates"))
-    flag("effort", "--effort", choices=("low", "medium", "high", "xhigh", "max"))
+    flag("effort", "--effort", choices=EFFORTS)
     flag("fast", "--fast", action=argparse.BooleanOptionalAction, help="fast mode")
     flag("cache_ttl", "--cache-ttl", choices=("5m", "1h", "none"), help="how long the prompt is cached")
     flag("betas", "--betas", action=_Words, metavar="BETA")

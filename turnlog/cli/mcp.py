@@ -5,7 +5,7 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
-from turnlog.cli.flags import read_mcp_config
+from turnlog.cli.flags import SETTING_SOURCES, read_mcp_config
 from turnlog.cli.printing import say
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ def _entry(args: argparse.Namespace) -> "Entry":
     from turnlog.tools.mcp import config
 
     layout = Layout.of(".")
-    survey = Survey.of(layout, ("user", "project", "local"), accepted=Trust.load().accepted(layout))
+    survey = Survey.of(layout, SETTING_SOURCES, accepted=Trust.load().accepted(layout))
     entries: dict[str, Entry] = {}
     for given in (survey.servers(), *args.mcp_config):
         if isinstance(given, str):

@@ -86,12 +86,13 @@ def _revoke(layout: "Layout") -> int:
 
 def _privileges(layout: "Layout") -> "list[Privilege]":
     """Lists all that needs trust. A link or an import can lead to more, so it reads until nothing new turns up."""
+    from turnlog.cli.flags import SETTING_SOURCES
     from turnlog.events.permissions import Policy
     from turnlog.project.survey import Survey
 
     found: dict[str, Privilege] = {}
     while True:
-        survey = Survey.of(layout, ("user", "project", "local"), accepted=frozenset(found))
+        survey = Survey.of(layout, SETTING_SOURCES, accepted=frozenset(found))
         survey.servers()
         survey.templates()
         survey.agents()

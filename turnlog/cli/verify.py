@@ -5,7 +5,7 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING
 
 from turnlog import audit
 from turnlog.audit.lines import first_line
@@ -208,9 +208,10 @@ def replay_command(args: argparse.Namespace) -> int:
 def _warn_of_rules(log: "Log", session: str, options: "Json") -> None:
     """A misspelt rule stops nothing, which would pass for an answer."""
     from turnlog.events import Configured
-    from turnlog.events.permissions import Behavior, check_rule
+    from turnlog.events.permissions import check_rule
+    from turnlog.events.permissions.types import BEHAVIORS
 
-    rules = [(rule, behavior) for behavior in get_args(Behavior) for rule in options.get(behavior, ())]
+    rules = [(rule, behavior) for behavior in BEHAVIORS for rule in options.get(behavior, ())]
     events = audit.show(log, session, types=["configured"]) if rules else ()
     tools = {tool.name for event in events if isinstance(event, Configured) for tool in event.config.tools}
     for rule, behavior in rules:

@@ -7,6 +7,7 @@ from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Behavior, check_rule
 from turnlog.events.permissions.paths import inside
+from turnlog.events.permissions.types import BEHAVIORS
 from turnlog.project.context.files import BadFile
 from turnlog.project.context.frontmatter import key_of
 from turnlog.project.jsonfile import update_json
@@ -27,7 +28,7 @@ def save_rule(
 
     The rule applies from a session's next turn. In a folder that is not trusted, nothing else does with it.
     """
-    if behavior not in ("allow", "ask", "deny") or destination not in ("local", "project", "user"):
+    if behavior not in BEHAVIORS or destination not in ("local", "project", "user"):
         raise ConfigError("a rule is saved as allow, ask or deny, in the local, project or user settings")
     check_rule(rule, behavior)
     layout = Layout.of(cwd)

@@ -16,14 +16,13 @@ from turnlog.events.blocks import BYTES_PER_TOKEN
 from turnlog.events.content import Content, Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Mode, Policy, Rule, check_rule
-from turnlog.events.permissions.types import Behavior
+from turnlog.events.permissions.types import BEHAVIORS
 from turnlog.events.settings import RULES_VERSION, Config, HookPoint, HookSpec, Settings, SideKind, ToolSpec
 from turnlog.tools.functions import FunctionTool
 
 if TYPE_CHECKING:
     from turnlog.engine import Engine
 
-_RULES: tuple[Behavior, ...] = ("allow", "ask", "deny")
 _POINTS = get_args(HookPoint)
 _SCHEMA = {"type": "object", "properties": {}}
 _OUTPUT = {"type": "object", "properties": {"n": {"type": "integer", "minimum": 0}}}
@@ -62,7 +61,7 @@ class Agent:
             hooks.setdefault(hook.spec.point, []).append(hook)
         found: Json = {
             "tools": [tool for name, tool in resources.tools.items() if name != "Recall"],
-            **{kind: [rule.text for rule in getattr(policy, kind)] for kind in _RULES},
+            **{kind: [rule.text for rule in getattr(policy, kind)] for kind in BEHAVIORS},
             "permission_mode": policy.mode,
             "settings": msgspec.structs.asdict(config.settings),
             "system_prompt": "\n\n".join(part.value["text"] for part in config.system) or cls.system_prompt,
@@ -77,9 +76,9 @@ class Agent:
         """Refuses what the simulator cannot honour, since a property would then pass without testing anything."""
         for name in self.settings.keys() - Settings.__struct_fields__:
             raise ConfigError(f"there is no setting {name}")
-        for kind in ("tools", "run", *_RULES):
+        for kind in ("tools", "run", *BEHAVIORS):
             if isinstance(getattr(self, kind), str):
-                raise ConfigError(f"{kind} must be a list" + " of rules" * (kind in _RULES))
+                raise ConfigError(f"{kind} must be a list" + " of rules" * (kind in BEHAVIORS))
         names = [spec.name for spec in self.specs]
         for name, inputs in self.inputs.items():
             if name not in names:
@@ -104,7 +103,7 @@ class Agent:
                 raise ConfigError(f"no path or command is made up, so only_if={hook.only_if!r} cannot be matched")
 
     def _check_rules(self, names: list[str]) -> None:
-        for kind in _RULES:
+        for kind in BEHAVIORS:
             for rule in getattr(self, kind):
                 if "(" in rule and rule.partition("(")[0] in names:
                     raise ConfigError(f"no path or command is made up, so the rule {rule!r} cannot be matched")
@@ -151,7 +150,7 @@ class Agent:
         return hooks_from(self.hooks if self.runs_hooks else {point: [lambda _: None] for point in self.hooks})
 
     def config(self) -> Config:
-        rules = {kind: tuple(map(Rule, getattr(self, kind))) for kind in _RULES}
+        rules = {kind: tuple(map(Rule, getattr(self, kind))) for kind in BEHAVIORS}
         policy = Policy(mode=self.permission_mode, allow=rules["allow"], ask=rules["ask"], deny=rules["deny"])
         policy = msgspec.structs.replace(policy, cwd=os.getcwd()) if self.has_code else policy
         system = Content.of({"type": "text", "text": self.system_prompt})
