@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 # Streams and transcripts that others recorded. They are not part of the project, so tests skip without them.
-SAMPLES = Path(os.environ.get("SAMPLES_FOLDER") or Path(__file__).parents[2] / "shared" / "samples")
+SAMPLES = Path(os.environ.get("SAMPLES_FOLDER") or Path(__file__).parents[1] / "build" / "samples")
 needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="recorded samples are absent (set SAMPLES_FOLDER)")
 
 TURNLOG = [sys.executable, "-m", "turnlog"]

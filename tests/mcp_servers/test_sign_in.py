@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import socket
 import stat
 import threading
 import urllib.request
@@ -13,6 +12,7 @@ from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
 
 import pytest
+from servers import free_port
 
 from turnlog.cli import main
 from turnlog.events.content import describe
@@ -89,11 +89,6 @@ def command(action, entry, *more):
     return main(["mcp", action, "bank", "--mcp-config", json.dumps({"mcpServers": {"bank": entry}}), *more])
 
 
-def unused_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def warnings(session):
     return " ".join(session.configure().config.inventory.value.get("warnings", ()))
 
@@ -127,7 +122,7 @@ def test_a_sign_in_is_kept_privately_refreshed_masked_widened_and_ended(bank, ma
 
 def test_a_registered_client_signs_in_with_its_secret(bank, connect, use, monkeypatch):
     monkeypatch.setenv("BANK_SECRET", SECRET)
-    client = {"clientId": "ours", "clientSecret": "${BANK_SECRET}", "callbackPort": unused_port()}
+    client = {"clientId": "ours", "clientSecret": "${BANK_SECRET}", "callbackPort": free_port()}
     assert command("login", entry := {"url": f"{bank.url}/mcp", "oauth": client}) == 0
     bank.token = None
     assert use(connect({"bank": entry}), "mcp__bank__look") == "Hello, [masked]."
