@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from turnlog.events.content import Json as Json
+from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.models import EFFORTS
 from turnlog.events.permissions import parse_mode, split_rules

@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from turnlog.cli.collector import paused_collector
-from turnlog.cli.flags import DEFAULT_OPTIONS, Json, options_from
+from turnlog.cli.flags import DEFAULT_OPTIONS, options_from
 from turnlog.cli.printing import label_flag
+from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError, TurnlogError
 
 if TYPE_CHECKING:

@@ -6,8 +6,9 @@ from contextlib import AsyncExitStack
 from typing import TYPE_CHECKING, Any
 
 from turnlog.cli.apps import load_app, load_function
-from turnlog.cli.flags import DEFAULT_OPTIONS, Json, add_engine_flags, options_from
+from turnlog.cli.flags import DEFAULT_OPTIONS, add_engine_flags, options_from
 from turnlog.cli.printing import age
+from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import split_rules
 
