@@ -15,6 +15,7 @@ def call_on(loop: asyncio.AbstractEventLoop, call: Callable[[], object]) -> None
     if here is None:
         _send({loop: [call]})
         return
+    batches: _Batches
     owner, batches = getattr(_local, "pending", (None, {}))
     if owner is not here:
         _local.pending = (here, batches := {})

@@ -111,6 +111,7 @@ class Recovery:
             if session not in self._setbacks:
                 logs.logger().warning("cannot carry on", session=session, error=str(error))
             self._set_back(session, error)
+            await self._note_position(session)
         finally:
             self._busy.remove(session)
             self._wake_more()
@@ -124,6 +125,12 @@ class Recovery:
         if isinstance(error, StoreError):
             wait_s = min(2 * earlier.wait_s, STORE_RETRY_MAX_S) if earlier else self._sweep_s / 2
         self._setbacks[session] = _Setback(time.monotonic() + wait_s, wait_s)
+
+    async def _note_position(self, session: str) -> None:
+        """Without this, news that came before the next look would not be seen as news."""
+        if setback := self._setbacks.get(session):
+            with suppress(StoreError):
+                setback.position = (await self._services.threads.run(self._positions, [session]))[session]
 
     async def log_late(self, session: str, event: ev.Event) -> None:
         """Log something that nothing waits for. It is no reason to carry on a turn that was left open."""

@@ -1,5 +1,6 @@
 """Waits where they meet other things: a second process, a subagent, an erasure, a crash or a shutdown."""
 
+import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -319,3 +320,17 @@ def test_a_subagents_call_that_ends_after_the_subagent_is_heard_of(api, make_eng
     eventually(lambda: of_type(session, ev.LateResult))
     session.run("Any news?")
     assert "Paid 5." in api.requests[4].text and not engine.log.backend.sessions_with_inbox()
+
+
+def test_a_sweep_returns_to_a_session_that_became_runnable_just_after_it_was_refused(api, make_engine):
+    api.script, clock = "Done.", Clock()
+    make_engine(tools=[refunder([])]).session("s").send("Any news?", at=in_a_day())
+    clock.skew = 2 * 86400
+    sweeper = make_engine(clock=clock)
+    recovery = sweeper.runtime.recovery
+    asyncio.run(sweeper.asweep(3600))
+    eventually(lambda: recovery._setbacks and not recovery._busy)
+    make_engine().session("s").configure(max_turns=9)  # a program drops the tool that the sweeper lacks
+    sweeper.call(recovery._recheck())
+    sweeper.call(recovery._wake_unfinished())
+    assert eventually(lambda: sweeper.session("s").state.last).text.value == "Done."
