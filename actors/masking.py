@@ -144,7 +144,7 @@ def _assignments(text: str) -> Iterator[tuple[int, int]]:
 
 
 def _private_keys(text: str) -> Iterator[tuple[int, int]]:
-    """Each line of a key's body, so that line numbers stay. A page may hold only the key's first or last marker."""
+    """Finds each line of a key's body, so that line numbers stay. A page may hold only one of the key's markers."""
     if "PRIVATE KEY" not in text:
         return
     markers, done = list(_KEY_MARKER.finditer(text)), 0

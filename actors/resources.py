@@ -41,7 +41,7 @@ class ContextSource(Protocol):
         """Instruction files that apply to files which the model has just read, and that it has not seen."""
 
     def look_up(self, state: State, kind: str, query: tuple[Block, ...]) -> tuple[Block, ...]:
-        """For "relevant", the memories and skills to show. For a kind of side work, the memory files."""
+        """Returns the memories and skills to show for "relevant", and the memory files for a kind of side work."""
 
     def remember(self, state: State, kind: str, answer: str, asked: str) -> Iterator[tuple[str, str | None]]:
         """Writes the answer to the memory folder, and yields each note's name and new text once it has changed."""

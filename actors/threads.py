@@ -45,7 +45,7 @@ class Threads:
         self._idle: list[_Queue] = []  # the last to rest is the first to work, so that the others time out
 
     def run(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
-        """A thread cannot be stopped, so the function runs on if the future is cancelled."""
+        """Runs the function on a thread. A thread cannot be stopped, so it runs on if the future is cancelled."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._lock:
             rested = self._idle.pop() if self._idle else None
@@ -101,7 +101,7 @@ class UserCode:
         return running is not None and running is (self.loop or (self._own and self._own.loop))
 
     async def call(self, function: Callable[..., Any], *args: Any, abandoned: Abandoned | None = None) -> Any:
-        """If the caller is cancelled, `abandoned` gets a future for the outcome, which may still come."""
+        """Calls a plain or async function. If the caller is cancelled, `abandoned` gets a future for the outcome."""
         if inspect.iscoroutinefunction(function):
             return await self._on_loop(partial(function, *args), abandoned)
         value = await _outcome(self._threads.run(function, *args), abandoned)

@@ -15,7 +15,7 @@ class Tracer:
         """The session has been loaded, and nothing has been added to its log yet."""
 
     def committed(self, session: str, items: Sequence[Item], caller: Context | None) -> None:
-        """`caller` has the context variables of whoever submitted part of this commit, if anyone did."""
+        """Reports a commit. `caller` has the context variables of whoever submitted part of it, if anyone did."""
 
     def job_context(self, session: str, intent: Event, caller: Context) -> Context:
         """Returns the context variables that the work for `intent` runs with."""

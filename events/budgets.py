@@ -46,7 +46,7 @@ class Balance:
         return self.spent_usd >= self.usd
 
     def has_room(self, ahead_usd: float, own_usd: float) -> bool:
-        """A request goes if the budget covers it and those in flight at their dearest, or if none is in flight."""
+        """Says whether the budget covers a request and those in flight at their highest cost, or none is in flight."""
         return not ahead_usd or self.spent_usd + ahead_usd + own_usd <= self.usd
 
 

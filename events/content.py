@@ -99,7 +99,7 @@ def map_content(value: T, change: Callable[[Content], Content]) -> T:
 
 
 def map_contents(value: T, change: Callable[[list[Content]], list[Content]]) -> T:
-    """As `map_content`, for a change that wants them all at once."""
+    """Works like `map_content`, but gives `change` all the contents at once."""
     found: list[Content] = []
 
     def number(content: Content) -> int:

@@ -116,7 +116,7 @@ def refused(message: str) -> str:
 
 
 def interrupted(how: str, changing: bool, output: str) -> str:
-    """For a call that was cancelled or timed out while it ran."""
+    """Words the result of a call that was cancelled or timed out while it ran."""
     text = f"This call {how}."
     if changing:
         text = f"Outcome unknown: this call {how}. It may have taken effect, so check before you repeat it."
@@ -138,7 +138,7 @@ def late_result(tool: str, id: str, succeeded: bool, output: str) -> str:
 
 
 def unanswered(kind: str, why: str) -> str:
-    """For a deferred call that ends without its result."""
+    """Words the outcome of a deferred call that ends without its result."""
     if kind == "result":
         return (
             f"Outcome unknown: this call started, and its result has not come. {why} Its work may be going on, so do "
@@ -183,7 +183,7 @@ def repeating(times: int, limit: int) -> str:
 
 
 def withheld(outcome: str) -> str:
-    """In place of output that its hooks did not pass."""
+    """Words the result that replaces output which its hooks did not pass."""
     if outcome == "ok":
         return RESULT_WITHHELD
     unknown = "Outcome unknown: this call may have taken effect, so check before you repeat it."
@@ -273,7 +273,7 @@ def side_prompt(kind: str, record: str) -> str:
 
 
 def failure(kind: str, status: int, message: str, tried: int, retry_at: float) -> str:
-    """For the user: the cause and the remedy."""
+    """Tells the user the cause of a failed request, and the remedy."""
     cause = f"API error {status} ({kind})" if status >= 400 else f"Model request failed ({kind})"
     parts = [f"{cause}{f' after {tried} attempts' if tried > 1 else ''}: {message.rstrip('.')}."]
     if retry_at:

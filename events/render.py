@@ -62,7 +62,7 @@ def sendable(block: Block) -> bool:
 
 
 def positions(blocks: Iterable[Block]) -> dict[tuple[int, int], int]:
-    """From the message and block numbers that the API would name, to the index in `blocks`."""
+    """Maps the message and block numbers that the API would name to indexes in `blocks`."""
     found, role, message, position = {}, "", -1, 0
     for index, block in enumerate(blocks):
         if sendable(block):
@@ -104,7 +104,7 @@ class Renderer:
         return body.joined(rest), digest
 
     def digest(self, state: State, request: ModelRequested) -> str:
-        """It costs only what is new since the last request."""
+        """Returns the request's digest, hashing only what is new since the last request."""
         return self._lay_out(state, request)[2]
 
     def _lay_out(self, state: State, request: ModelRequested) -> tuple["_Body", bytes, str]:

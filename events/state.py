@@ -402,7 +402,7 @@ class State(Value, frozen=True):
         return self.result_for(request.id) if request.kind in ev.DEFERRALS else None
 
     def expiry(self, request: ev.ApprovalRequested) -> float:
-        """When the time for answering it runs out; 0 if never."""
+        """Returns when the time for answering a request runs out; 0 if never."""
         if "~" in self.session:  # a subagent's answers go to its root, so only the root knows which came in time
             return 0.0
         timeout = self.settings.approval_timeout_s
@@ -427,7 +427,7 @@ class State(Value, frozen=True):
         return next((approval for approval in reversed(self.approvals) if approval.request.id == id), None)
 
     def approval_for(self, call: int, source: str = "") -> Approval | None:
-        """By what it is about, since not every server's ids are unique."""
+        """Finds an approval by its call and source, since not every server's ids are unique."""
         return next((a for a in self.approvals if (a.request.call, a.request.source) == (call, source)), None)
 
     def approved_by(self, call: int) -> str:
@@ -435,7 +435,7 @@ class State(Value, frozen=True):
         return approval.answer.by if approval and approval.answer and approval.answer.behavior == "allow" else ""
 
     def unused_approval_id(self, wanted: str, kind: str = "permission") -> str:
-        """A deferred call keeps its own id once it has been approved, since that is what its result will name."""
+        """Picks a free id. An approved call that is deferred keeps its own, since its result will name that."""
         held = self.approval(wanted)
         if held and held.answer and kind in ev.DEFERRALS and held.request.kind not in ev.DEFERRALS:
             return wanted

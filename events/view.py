@@ -72,7 +72,7 @@ class View(Value, frozen=True):
         return View().extended(new)
 
     def unanswered_server_calls(self) -> list[int]:
-        """Where the last assistant message calls a server tool that has not answered. No user text may follow."""
+        """Finds the last assistant message's server tool calls that have no result. No user text may follow one."""
         answered, unanswered, in_message = set[str](), list[int](), False
         for back, block in enumerate(reversed(self), 1):
             if block.origin != "model":

@@ -65,7 +65,7 @@ class Budgets:
             self._unpark_all("")
 
     def attach(self, runtime: Runtime, call_soon: Callable[..., object]) -> None:
-        """From now on, this runtime carries on the turns that are restarted. `call_soon` reaches its loop."""
+        """Has this runtime carry on the turns that are restarted. `call_soon` reaches its loop."""
 
         async def look_again(session: str) -> None:
             with suppress(TurnlogError):

@@ -131,12 +131,12 @@ def _check_key(runtime: Runtime, state: State, event: ev.Event) -> None:
 
 
 def _same(first: Content, again: Content) -> bool:
-    """Of erased content, only the size is known."""
+    """Compares two contents; by size alone if the first has been erased."""
     return bool(first.value == again.value if first.available else first.size == again.size)
 
 
 async def interrupt(runtime: Runtime, session: str, by: str) -> bool:
-    """Where this process runs the turn, also wait for it to end."""
+    """Interrupts the open turn. If this process runs it, it also waits for the turn to end."""
     if session not in runtime.live and await is_at_rest(runtime, session):
         return False
     runtime.feeds.add(session, feed := Feed(only=(ev.TurnEnded,)))

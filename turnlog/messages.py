@@ -103,7 +103,7 @@ def _blocks(content: Input, origin: Origin, input_id: str = "") -> tuple[Block, 
 
 
 def _count_blocks(content: object) -> int:
-    """It looks no deeper into a list that is over the limit already."""
+    """Counts nested blocks. It looks no deeper into a list that is over the limit already."""
     if isinstance(content, Mapping):
         return _count_blocks(content.get("content")) + _count_blocks(content.get("source"))
     if not isinstance(content, list | tuple):

@@ -62,7 +62,7 @@ class Result:
 
     @classmethod
     def at_rest(cls, state: State) -> "Result":
-        """Of a session that is idle or parked."""
+        """Makes the result of a session that is idle or parked."""
         parked = state.turn and state.turn.parked
         if parked:
             so_far = end_turn(state, "completed", Content.of(_PARKED[parked.reason]))

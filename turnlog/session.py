@@ -140,7 +140,7 @@ class Session:
         return await self.engine.acall(self._deliver(event))
 
     def post(self, event: ev.Event) -> bool:
-        """As `adeliver`, but it only leaves the event in the inbox, for whoever runs the session next."""
+        """Leaves the event in the inbox, for whoever runs the session next. It is checked as by `adeliver`."""
         return control.post(self.engine.runtime, self.id, event, labels=self._labels)
 
     def interrupt(self, *, by: str = "") -> bool:

@@ -124,7 +124,7 @@ async def _check(tool: Tool | None, context: CallContext) -> ev.Event:
 
 
 async def _needs_approval(tool: Tool, args: Any, context: CallContext) -> bool:
-    """A predicate that fails leaves the decision to a person."""
+    """Asks the tool's predicate whether this call needs approval. If the predicate fails, it does."""
     try:
         async with asyncio.timeout(INSPECT_TIMEOUT_S):
             return await tool.needs_approval(args, context)
@@ -162,7 +162,7 @@ async def _run(tool: Tool | None, context: CallContext) -> ev.Event:
 
 
 async def _settle_doubt(tool: Tool, context: CallContext, error: str) -> ev.Event:
-    """A changing tool raised, perhaps after it had acted."""
+    """Decides the outcome of a changing tool that raised, perhaps after it had acted."""
     if not tool.spec.reconciles:
         return _finished(context, "unknown", _error(context, prompts.in_doubt(error)))
     context.call = context.job.session.state.call(context.call.number) or context.call  # with any plan that it logged

@@ -71,7 +71,7 @@ def may_run_user_code(kind: Any) -> bool:
 
 
 def _is_standard(kind: type) -> bool:
-    """A class that was made at run time can claim to be from `types` or `abc`, so it must really be there."""
+    """Says whether a class is in the standard library. One made at run time can merely claim to be from `abc`."""
     module = sys.modules.get(kind.__module__)
     is_there = kind.__module__ == "builtins" or getattr(module, kind.__name__, None) is kind
     return is_there and kind.__module__.partition(".")[0] in sys.stdlib_module_names

@@ -9,7 +9,7 @@ from turnlog.events.content import Json
 
 
 def from_base64(encoded: str, label: str) -> list[Json]:
-    """An image, whatever its label claims and shrunk if need be. Anything else is a note that it was left out."""
+    """Makes an image block, shrunk if need be, whatever the label claims. Other data becomes a short note."""
     try:
         data = base64.b64decode(encoded)
         kind = media.media_type(data[:64])

@@ -62,7 +62,7 @@ def explain(error: BaseException) -> str:
 
 
 def _is_block(item: object) -> bool:
-    """A record that merely has a "type" field is data, and the API would refuse it as a block."""
+    """Says whether the API would take this as a block. A record that merely has a "type" field is data."""
     if not isinstance(item, dict) or not isinstance(item.get("type"), str) or item["type"] not in _BLOCK_FIELDS:
         return False
     field, kind = _BLOCK_FIELDS[item["type"]]

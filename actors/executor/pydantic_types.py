@@ -80,7 +80,7 @@ class _Translator:
         return kind
 
     def _typed_dict(self, kind: Any, strict: bool) -> Any:
-        """Also makes `typing.TypedDict` usable, which pydantic refuses before Python 3.12."""
+        """Translates a TypedDict, `typing`'s too, which pydantic refuses before Python 3.12."""
         fields = {}
         for name, hint in typing.get_type_hints(kind, include_extras=True).items():
             marked = get_origin(hint) in (Required, NotRequired)

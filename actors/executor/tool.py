@@ -85,7 +85,7 @@ class Tool(ABC):
         return Inspection(Reach())
 
     async def needs_approval(self, args: Any, call: "CallContext") -> bool:
-        """For a tool whose spec says that `approval_varies`."""
+        """Says whether this call needs approval. It is asked only if the tool's spec has `approval_varies`."""
         return True
 
     async def reconcile(self, args: Any, call: "CallContext") -> object:

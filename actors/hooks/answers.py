@@ -111,7 +111,7 @@ def cut_short(hook: Hook) -> Answer:
 
 
 def logged(answer: Answer, *, hide: bool) -> Answer:
-    """An answer about held output, for the log. With `hide`, it keeps nothing that may quote the original."""
+    """Returns an answer about held output as it is logged. With `hide`, it keeps nothing that may quote the output."""
     if not hide:
         return replace(answer, updated=None)
     report: Json = {key: answer.report[key] for key in ("hook", "exit_code") if key in answer.report}

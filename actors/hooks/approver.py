@@ -76,7 +76,7 @@ class Deny:
 
 
 async def ask_approver(job: Job, id: str) -> ApprovalAnswered:
-    """It returns `Allow` or True, `Deny` or False, or None to leave the question for a person."""
+    """Calls the approver, which returns `Allow` or True, `Deny` or False, or None to leave it to a person."""
     approval, approver = job.state.approval(id), job.resources.approver
     if approval is None or approver is None:
         return ApprovalAnswered(id=id, behavior="defer", by="approver")

@@ -80,7 +80,7 @@ class Hook:
         return isinstance(self.run, str) and not self.unsupported if self.transcript is None else self.transcript
 
     def describe(self) -> str:
-        """For the log: its command, or its function's name."""
+        """Names the hook for the log, by its command or its function's name."""
         if isinstance(self.run, str):
             return self.run if self.args is None else shlex.join([self.run, *self.args])
         function = getattr(self.run, "func", self.run)  # a repr would hold an address, and change the logged config
@@ -105,7 +105,7 @@ class _Entry(msgspec.Struct, rename="camel"):
 
 
 def hooks_from(given: object) -> list[Hook]:
-    """From the `hooks=` of an engine. A program can be corrected at once, so what a file is warned of is an error."""
+    """Reads the `hooks=` of an engine. What would be a warning in a settings file is an error in a program."""
     hooks, warnings = hooks_from_settings({} if given is None else given, "hooks=", "")
     if warnings:
         raise ConfigError(warnings[0])

@@ -39,7 +39,7 @@ def as_response(spec: ToolSpec, input: Json, result: str | list[Json]) -> object
 
 
 def as_output(tool: str, given: Any) -> str | list[Json]:
-    """Whatever a hook puts in a result's place is used, as JSON if need be: it may be hiding a secret."""
+    """Converts a hook's replacement for a result. Any value is used, as JSON if need be: it may hide a secret."""
     if isinstance(given, dict):
         given = _unwrapped(tool, given)
     if isinstance(given, str):
@@ -61,7 +61,7 @@ def _unwrapped(tool: str, shape: Json) -> object:
 
 
 def _part(item: object) -> list[Json]:
-    """With only the fields that the API accepts; empty if it is no block. Images may be in the API's form or MCP's."""
+    """Converts an item to blocks that the API accepts, or to none. Images may be in the API's form or MCP's."""
     match item:
         case {"type": "text", "text": str(text)}:
             return [{"type": "text", "text": text}]

@@ -79,7 +79,7 @@ class Transcripts:
 
 
 async def _uncancelled(task: "asyncio.Task[None]") -> None:
-    """A thread cannot be stopped, and a file that it wrote after the clean-up would stay."""
+    """Waits for the task even when cancelled, since a file that its thread wrote after the clean-up would stay."""
     try:
         await asyncio.shield(task)
     except asyncio.CancelledError:

@@ -162,7 +162,7 @@ class ModelClient:
         return await self._post(sdk, body, headers | _key_headers(fresh))
 
     def _key_helper(self, command: str) -> KeyHelper | None:
-        """A given client, a cloud platform and a key in the environment each beat the helper."""
+        """Returns the key helper, unless a given client, a cloud platform or a key in the environment comes first."""
         if not command or self._given is not None or self.platform != "anthropic" or _has_key():
             return None
         if command not in self._key_helpers:
@@ -230,7 +230,7 @@ class ModelClient:
 
 
 def _within_descriptors(requests_max: int) -> int:
-    """Each request holds a socket. Half of the process's descriptors are left for tools, hooks and the store."""
+    """Limits requests to half of the process's descriptors, leaving the rest for tools, hooks and the store."""
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return requests_max if limit == resource.RLIM_INFINITY else max(1, min(requests_max, limit // 2))
 

@@ -46,7 +46,7 @@ class Reported(msgspec.Struct):
 
 
 def reported(usage: object) -> Reported | None:
-    """None if there is none, or it makes no sense."""
+    """Parses a response's usage. Returns None if there is none, or it is malformed."""
     try:
         return msgspec.convert(usage, Reported) if usage else None
     except (msgspec.ValidationError, UnicodeError):
@@ -56,7 +56,7 @@ def reported(usage: object) -> Reported | None:
 def charges(
     model: str, usage: Reported, given: Prices, now: float, cache_ttl: str | None = None, *, incomplete: bool = False
 ) -> Ledger:
-    """Where a response lists its iterations, they are the bill: the top-level counts leave some out."""
+    """Prices a response. Where it lists its iterations, those are billed: the top-level counts leave some out."""
     parts = usage.iterations or [usage]
     found = [_counted(billed_as(model, part.model, {}) if part.model else model, part, cache_ttl) for part in parts]
     searches = (usage.server_tool_use.web_search_requests if usage.server_tool_use else 0) or 0

@@ -92,7 +92,7 @@ class Template:
 
     @classmethod
     def of(cls, sdk: Any, response: SdkResponse) -> "Template | None":
-        """None where the SDK may have more to do next time: a token to renew, a proxy, a redirect or a cookie."""
+        """Makes a template of this request, unless the SDK has more to do: a token, a proxy, a redirect or a cookie."""
         raw = response.raw
         transport = sdk._client._transport_for_url(raw.request.url)
         if sdk.credentials or raw.history or "set-cookie" in raw.headers or getattr(transport, "proxy", True):

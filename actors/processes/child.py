@@ -72,7 +72,7 @@ class Child:
     async def run(
         self, stdin: bytes, timeout_s: float | None, *, gate: Gate | None = None, end_leftovers: bool = False
     ) -> Exit:
-        """`gate` is awaited between the start and the first byte of `stdin`."""
+        """Runs the process to its end. `gate` is awaited between the start and the first byte of `stdin`."""
         pipes: list[Inlet | Outlet] = []
         code, leftovers = None, False
         try:

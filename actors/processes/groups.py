@@ -23,7 +23,7 @@ _POLL_S = 0.005
 
 
 def members(leader: int) -> list[psutil.Process]:
-    """Those that are still running."""
+    """Lists the running processes in the leader's session."""
     found = []
     for pid in psutil.pids():
         with suppress(OSError, psutil.Error):
@@ -67,7 +67,7 @@ def reap(orphans: Sequence[ProcessStarted]) -> tuple[int, ...]:
 
 
 def _still_runs(orphan: ProcessStarted) -> bool:
-    """An id is not reused while its session has a member, so one member known to be ours vouches for them all."""
+    """Says whether the orphan's session still runs. Its id is not reused while it has a member, so one is proof."""
     space, _, rest = orphan.identity.partition("/")
     birth, _, mark = rest.partition("/")
     if space != pid_space():
@@ -90,7 +90,7 @@ def _birth(pid: int) -> str:
 
 
 def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
-    """A child that began a session of its own can still be found through its parent."""
+    """Adds the descendants of these processes, even those that began sessions of their own."""
     if not processes:
         return []
     children: defaultdict[int, list[psutil.Process]] = defaultdict(list)

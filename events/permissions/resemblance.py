@@ -96,7 +96,7 @@ def _sorted_out(program: str, words: Sequence[str]) -> Command:
 
 
 def _same_program(named: str, name: str) -> bool:
-    """`pip`, `pip3` and `pip3.12` are one program. `python2` and `python3` are two."""
+    """Compares programs' names: `pip`, `pip3` and `pip3.12` are one program, and `python2` and `python3` two."""
     if _STAR in named:
         return _matches(named, name)
     short, long = sorted((named, name), key=len)
@@ -116,7 +116,7 @@ def _has_words(command: Command, rule: Command, exact: bool) -> bool:
 
 
 def _ends_alike(command: Command, rule: Command) -> bool:
-    """A rule without `*` or options, such as `python` or `git push`, says that no operand follows."""
+    """Checks that no operand follows those of a rule without `*` or options, such as `python` or `git push`."""
     if not rule.operands:
         return not (command.operands or command.options)
     last = _sorted_out("", command.operands[-1:]).values
@@ -130,7 +130,7 @@ def _is_among(named: str, values: Collection[str]) -> bool:
 
 
 def _has_option(given: Sequence[str], named: str) -> bool:
-    """A short option is taken to stand for any long one with its initial, and a long one for its abbreviations."""
+    """Looks for an option. A short one matches any long one with its initial, and a long one its abbreviations."""
     name = named.replace(_STAR, "").lstrip("-")
     names = [option.lstrip("-") for option in given]
     bundled = {letter for option in given if option[1] != "-" for letter in _LETTERS.findall(option[1:])[0]}

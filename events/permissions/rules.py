@@ -121,7 +121,7 @@ def _for_tool(rules: RuleList, tool: str) -> ToolRules:
 
 
 def _compiled(policy: Policy, behavior: Behavior) -> Iterator[Compiled | None]:
-    """A broken allow rule is skipped. A broken deny or ask rule makes every call of its tool ask."""
+    """Compiles the rules. A broken allow rule is skipped, and a broken deny or ask rule makes its tool ask."""
     for rule in getattr(policy, behavior):
         try:
             yield compile_rule(rule, behavior, policy)

@@ -60,7 +60,7 @@ def withdraw(call: Call, why: str) -> ev.ToolFinished:
 
 
 def start_early(state: State) -> Decision:
-    """While the response streams: reads that come before any other call, and need no hook or approval."""
+    """Starts, while the response streams, the leading read-only calls that need no hook or approval."""
     busy = 0
     for call in state.open_turn.calls:
         spec = state.spec(call)
@@ -112,7 +112,7 @@ def post_hook_point(finished: ev.ToolFinished) -> HookPoint:
 
 
 def _after(state: State, call: Call) -> Decision:
-    """A finished call is still busy until its hooks have run: one may reformat the file that it wrote."""
+    """Runs a finished call's hooks. It counts as busy until then, since one may reformat the file that it wrote."""
     finished = call.finished
     if not state.config.hooks or finished is None or call.started is None or finished.outcome == "invalid":
         return None
@@ -184,7 +184,7 @@ def _schema(config: Config, name: str) -> Json | None:
 
 
 def _obey(call: Call, hook: ev.HookFinished) -> Events:
-    """A hook's block ends the call. Its new input goes through the check and the rules like the model's own."""
+    """Applies a hook's verdict: a block ends the call, and new input is checked and judged like the model's own."""
     if hook.decision == "block":
         basis = "hook_failure" if hook.failed else "hook"
         return (finish(call, "denied", prompts.blocked(hooks.reason_of(hook, "no reason was given")), basis),)
@@ -269,7 +269,7 @@ def _recover(call: Call, spec: ToolSpec | None) -> ev.Event:
 
 
 def _may_repeat(call: Call, spec: ToolSpec) -> bool:
-    """A call that started and never finished runs again only if that was safe then and still is."""
+    """Says whether a call that started and never finished may run again: only if that was safe and still is."""
     started = call.started
     if started is None:
         return False

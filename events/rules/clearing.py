@@ -76,7 +76,7 @@ def _stub(state: State, block: Block) -> tuple[Block, ...]:
 
 
 def drop_giants(state: State) -> ev.HistoryRewritten | None:
-    """An earlier message that fills the window alone cannot be summarised, and must not take the rest with it."""
+    """Drops each earlier input that fills the window alone. It cannot be summarised, and would block the rest."""
     blocks, room = list(state.view), GIANT_SHARE_OF_WINDOW * state.window / state.density
     giants = [
         Splice(index, index + 1, (notice(prompts.result_cleared(history.recall_from(state, block)), "dropped"),))

@@ -92,7 +92,7 @@ def _leave_plan_mode(state: State, answer: ev.ApprovalAnswered) -> Events:
 
 
 def after_loss(state: State, call: Call) -> Events:
-    """A lost call whose result has come needs no guessing."""
+    """Accepts the result of a lost call, if that result has already come."""
     approval = state.approval_for(call.number, ev.DEFERRAL)
     if call.deferred and approval and approval.answer:
         return (ev.ResultAccepted(call=call.number, result=_result(call, call.deferred.kind, approval.answer)),)
@@ -101,7 +101,7 @@ def after_loss(state: State, call: Call) -> Events:
 
 
 def pass_on_late_results(state: State) -> Decision:
-    """A result whose call has ended without it goes through the hooks all the same, and then comes as a notice."""
+    """Passes on results whose calls have ended. They go through the hooks, and then come as notices."""
     for waiting in state.results:
         resolved, call = waiting.resolved, waiting.call
         if waiting.accepted:
@@ -124,7 +124,7 @@ def _subagents_are_open(state: State) -> bool:
 
 
 def _from_a_subagent(state: State, resolved: ev.CallResolved) -> ev.LateResult:
-    """Its subagent has ended, so no hook can see it as that call's output."""
+    """Makes the late result of a subagent that has ended. Hooks cannot see it, so it is withheld if any match."""
     outcome: ev.Outcome = "error" if is_error(resolved.result) else "ok"
     result = resolved.result
     if hooks.after_output(state, resolved.tool, outcome):

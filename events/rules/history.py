@@ -24,7 +24,7 @@ def recall_from(state: State, block: Block) -> int | None:
 
 
 def step_starts(blocks: Sequence[Block]) -> list[int]:
-    """Where an assistant message begins. A cut there parts no call from its result."""
+    """Lists the indexes at which assistant messages begin. A cut there parts no call from its result."""
     return [
         index
         for index in range(1, len(blocks))

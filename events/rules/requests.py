@@ -38,7 +38,7 @@ def check_limits(state: State) -> Decision:
 
 
 def max_tokens(state: State) -> int:
-    """A limit that the user gave is sent as it is, until the server has said that it is too high."""
+    """Chooses the output limit. The user's is sent as it is, until the server has said that it is too high."""
     settings, model = state.settings, state.model
     raised = state.turn.max_tokens if state.turn else 0
     if raised and state.config.rules_version >= 2:  # it may have been raised for another model

@@ -62,7 +62,7 @@ def cut(state: State) -> int:
 
 
 def piece(state: State, upto: int) -> int:
-    """As many of the first `upto` blocks as one summary request can hold; 0 if not even one step fits."""
+    """Counts how many of the first `upto` blocks one summary request can hold; 0 if not even one step fits."""
     blocks = list(state.view)[:upto]
     before = [0, *accumulate(100 if block.media else block.tokens for block in blocks)]
     room = PIECE_SHARE_OF_WINDOW * state.window / state.density - state.config.tokens
@@ -133,7 +133,7 @@ def _judge(state: State, attempt: Attempt) -> Decision:
 
 
 def _failed(state: State, request: ev.ModelRequested, outcome: ev.ModelFailed) -> Decision:
-    """In an outage the turn waits or ends as for any request. Dropping its history instead would gain nothing."""
+    """Handles a failed summary. In an outage the turn waits or ends as for any request, and keeps its history."""
     too_long = outcome.failure in ("too_long", "too_large")
     outage = outcome.failure in _OUTAGES or (state.config.rules_version >= 2 and outcome.failure in TRANSIENT)
     failed = ev.SummaryFailed(request=request.request, why=outcome.message, too_long=too_long, outage=outage)

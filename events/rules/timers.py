@@ -15,7 +15,7 @@ from turnlog.events.state import Schedule, State
 
 
 def admit_schedule(state: State, event: ev.ScheduleSet) -> bool:
-    """False if it changes nothing, so that a program can set its schedules at each start and miss no run."""
+    """Returns False if it changes nothing, so that a program can set its schedules at each start and miss no run."""
     if state.keys.input_of(event.key):
         return False
     if old := state.schedule(event.name):

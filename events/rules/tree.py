@@ -18,7 +18,7 @@ Cost = Callable[[State, ev.ModelRequested], float]  # the most that a request co
 def budget_verdict(
     states: States, state: State, request: ev.ModelRequested, cost: Cost
 ) -> Literal["go", "wait", "stop"]:
-    """A request goes if the budget covers it and those ahead of it at their dearest, or if none is ahead."""
+    """Lets a request go if the budget covers it and those ahead of it at their highest cost, or none is ahead."""
     root = states[min(states)]
     budget, spent = root.settings.max_budget_usd, _spent(states, root) / 1e9
     if budget is None:
@@ -85,5 +85,5 @@ def _reports(state: State) -> tuple[ev.SubagentSpent, ...]:
 
 
 def _children(states: States, state: State) -> Iterator[State]:
-    """Those of its open turn. A turn that has ended has had their last reports."""
+    """Gives the subagents of the open turn. A turn that has ended has had their last reports."""
     return (other for id, other in states.items() if state.turn and id.rpartition("~")[0] == state.session)

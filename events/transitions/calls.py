@@ -36,7 +36,7 @@ def update_call(state: State, old: Call, new: Call) -> State:
 
 
 def _release(state: State, call: int) -> State:
-    """A call or a task has ended, and so have its processes and its open questions."""
+    """Drops the processes and open questions of a call or a task that has ended."""
     state = wake(state)
     if not (state.processes or state.approvals):
         return state
@@ -119,7 +119,7 @@ def _tool_finished(state: State, event: ev.ToolFinished) -> State:
 
 
 def _track_doubt(state: State, call: Call, key: str, event: ev.ToolFinished) -> State:
-    """A doubt begins when a try may have acted, and ends when one with the same key succeeds."""
+    """Records a doubt when a try may have acted, and drops it when one with the same key succeeds."""
     begins = event.outcome == "unknown" or event.keeps_key
     if not (begins or (state.doubts and event.outcome == "ok")):
         return state
@@ -145,7 +145,7 @@ def _late_result(state: State, event: ev.LateResult) -> State:
 
 
 def settle(state: State, *finished: Call) -> State:
-    """Once their response is kept, finished calls leave their traces; and when all are done, their results."""
+    """Applies finished calls' effects once their response is kept, and adds their results when all are done."""
     calls = state.open_turn.calls
     for call in finished:
         if call.finished and call.finished.traces:

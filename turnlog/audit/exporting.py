@@ -83,7 +83,7 @@ def export(log: Log, session: str, *, checkpoint: str | None = None, progress: P
 
 
 def readable(record: Record) -> Json:
-    """As `describe`, but a function of this record alone, and of only those fields that its release knew."""
+    """Describes the event from this record alone, with only those fields that its release knew."""
     try:
         event = decode_envelope(record.envelope)[2]
     except (msgspec.ValidationError, TypeError):

@@ -23,7 +23,7 @@ def format_event(event: ev.Event, chars_max: int | None = CHARS_MAX) -> str:
 
 
 def dollars(usage: Usage) -> str:
-    """A plus marks a total that lacks the usage of a response that was cut off."""
+    """Formats a cost. A plus marks a total that lacks the usage of a response that was cut off."""
     known = f"${usage.nanodollars / 1e9:.4f}"
     if usage.unpriced:
         return f"unknown (over {known})" if usage.nanodollars else "unknown"

@@ -47,17 +47,17 @@ class History:
         return self.load(State(logged_labels=state.logged_labels)).labels if state.logged_labels else {}
 
     def load(self, value: T) -> T:
-        """An event or a state that was read without its content, with it."""
+        """Fills in the content of an event or a state that was read without it."""
         return self.restored(self.reader.load_all([value])[0])
 
     def restored(self, value: T) -> T:
-        """A replacement takes the place of what it replaces, so the fold goes as it did."""
+        """Puts replacements in the place of erased content, so that the fold goes as it did."""
         if all(content.available for content in contents_of(value)):
             return value
         return map_content(value, self._restore)
 
     def check_seq(self, seq: int | None) -> int:
-        """`seq` if the session has such an event; its last for None."""
+        """Returns `seq`, or the last event's number for None. Raises `Refused` if there is no such event."""
         if seq is not None and not (isinstance(seq, int) and 1 <= seq <= self.head.seq):
             raise Refused(f"session {self.head.session} has events 1 to {self.head.seq}, and no event {seq}")
         return seq or self.head.seq

@@ -47,7 +47,7 @@ def import_session(
     clock: Callable[[], float] = time.time,
     progress: Progress = silent,
 ) -> Imported:
-    """`lines` is a file opened with "rb". Only a transcript takes `id` and `labels`: an export's are in its chain."""
+    """Imports a file opened with "rb". Only a transcript takes `id` and `labels`: an export's are in its chain."""
     labels = checked_labels(labels)
     first, lines = first_line(lines)
     if not _is_of_export(first):

@@ -185,7 +185,7 @@ class Query:
         self._insert(held)
 
     def _insert(self, held: dict[str, dict[str, list[bytes]]]) -> None:
-        """Each column goes in as one JSON array, which DuckDB reads far faster than Python's values."""
+        """Inserts each column as one JSON array, which DuckDB reads far faster than Python's values."""
         while held:
             table, columns = held.popitem()
             names = ", ".join(f'"{name}"' for name in columns)

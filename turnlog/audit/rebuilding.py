@@ -32,7 +32,7 @@ def request(log: Log, session: str, number: int) -> Rebuilt:
 
 
 def requests(log: Log, session: str) -> Iterator[Rebuilt]:
-    """All of them, in one pass."""
+    """Rebuilds all of a session's requests, in one pass."""
     state, renderer = State(), Renderer()
     for event in History(log, session).events():
         if isinstance(event, ModelRequested):

@@ -48,7 +48,7 @@ class Replayed(msgspec.Struct, frozen=True):
 def replay(
     log: Log, session: str, options: Mapping[str, Any] | None = None, *, progress: Progress = silent
 ) -> Replayed:
-    """A session and its subagents. With `options`, as if it had been given those too."""
+    """Replays a session and its subagents. With `options`, it runs as if it had been given those too."""
     overrides = ReplayOverrides(options) if options else None
     runs = [_Run(History(log, head), overrides) for head in tree(log, session)]
     differences = [difference for run in runs if (difference := run.first_difference(progress))]
@@ -124,7 +124,7 @@ def _without_wording(value: object, seq: int) -> object:
 
 
 def _without_reasons(event: ev.Event) -> ev.Event:
-    """Under other options, the same act may have another rule behind it, or another figure in its message."""
+    """Clears the rule and the figures behind an act, which may differ under other options."""
     match event:
         case ev.ToolStarted() | ev.ApprovalRequested():
             return replace(event, basis="", rule=None)

@@ -57,7 +57,7 @@ def verify_export(
 
 
 def import_export(log: Log, lines: Lines, labels: Labels, *, progress: Progress = silent) -> tuple[list[Head], int]:
-    """All of its sessions, under their own ids and with their hashes; or nothing. Also how many events were new."""
+    """Imports all of an export's sessions unchanged, or none. Returns their heads and the number of new events."""
     header, rest = _opened(lines)
     with _staged(header.heads, rest, (), progress) as (stage, verdicts):
         for bad in (verdict for verdict in verdicts if not (verdict.ok or verdict.bad_session)):
@@ -151,12 +151,12 @@ def _decoded(text: str) -> bytes:
 
 
 def _canonical(value: object) -> bytes:
-    """Python takes true for 1, and JSON does not."""
+    """Encodes a value for comparison, since Python takes true for 1 and JSON does not."""
     return msgspec.json.encode(value, order="sorted")
 
 
 def _stage(stage: Log, chain: Chain, records: Iterable[Record]) -> None:
-    """A fork comes with its own copy of what it inherits, but stays in the family of the session that began it."""
+    """Writes a chain to the staging store. A fork has a copy of what it inherits, and stays in its family."""
     head = Head(session=chain.session, seq=0, hash=b"", family="", created_at=0.0, updated_at=0.0)
     for page in _pages(records):
         if not head.seq:
@@ -209,7 +209,7 @@ def _copies(stage: Log, head: Head, progress: Progress) -> Iterator[Append]:
 
 
 def _is_new(log: Log, head: Head) -> bool:
-    """False if the store has all of it. Raises `Refused` if its id means something else there."""
+    """Returns False if the store has the whole session. Raises `Refused` if its id means something else there."""
     known = log.backend.head(head.session)
     if known is None:
         return True

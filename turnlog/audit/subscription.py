@@ -162,7 +162,7 @@ class Subscriptions:
         self, session: str, after: int | None, *, only: tuple[type, ...] = (), raw: bool = False,
         backlog_max: int | None = None, poll_s: float | None = POLL_S,
     ) -> Subscription:  # fmt: skip
-        """With no `after`, it starts at the next commit. With `only`, it may skip signals and all other events."""
+        """Subscribes. With no `after`, it starts at the next commit. With `only`, it may skip all other items."""
         feed = Feed(only=only, raw=raw, items_max=ITEMS_MAX if backlog_max is None else backlog_max)
         subscription = Subscription(self, session, after, feed, poll_s)
         self._feeds.add(session, feed, catch_up=after is not None and not raw)

@@ -201,7 +201,7 @@ class Transcript:
         return segment.anchor_uuid, kept
 
     def _ancestry(self, entry: _Entry | None, until: str = "") -> list[_Entry]:
-        """Where a parent is missing, as is common, or no entry names one, the order of the file decides."""
+        """Lists an entry's ancestors and itself. Where a parent is missing, as is common, the file's order decides."""
         linked = any(entry.parent for entry in self._entries)
         found: dict[_Entry, None] = {}
         while entry and entry not in found:
@@ -213,7 +213,7 @@ class Transcript:
         return list(found)[::-1]
 
     def _tell(self, chain: list[_Entry]) -> None:
-        """A response is spread over entries, and the results of parallel calls each hang off their own."""
+        """Builds the messages. A response is spread over entries, and each call's result hangs off its own."""
         responses: dict[str, list[_Entry]] = defaultdict(list)
         results: dict[str, tuple[_Entry, Json]] = {}
         for entry in self._entries:

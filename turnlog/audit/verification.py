@@ -274,7 +274,7 @@ class _Check:
         return anchor.seq
 
     def holds(self) -> None:
-        """No command erases a held session, so whatever did has gone round them."""
+        """Checks that nothing was erased under a legal hold, which no command would do."""
         head = self._head
         erased_at = head.seq + 1 if head.deleted_by else max((event.seq for event in self.redactions), default=0)
         for hold in on_session(self._history.log, head.session) if erased_at else ():

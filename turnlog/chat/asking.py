@@ -48,7 +48,7 @@ class Asker:
         self._quiet_since = time.monotonic()
 
     def keep_up(self) -> None:
-        """A question goes away however it was settled: here, in another terminal, by a rule or by an interrupt."""
+        """Shows the next question, and drops one that was settled: here, elsewhere, by a rule or by an interrupt."""
         waiting = self._connection.questions
         if self._request and self._request.seq not in (request.seq for request in waiting):
             self._request = self.question = None

@@ -64,7 +64,7 @@ class CallPainter:
         self._painter, self._verbose = painter, verbose
 
     def finished(self, state: State, call: Call, agent: str = "") -> Lines:
-        """A subagent's call gets its headline alone, unless it changed a file."""
+        """Draws a finished call. A subagent's gets its headline alone, unless it changed a file."""
         assert call.finished
         outcome, tool = call.finished.outcome, call.block.name
         title = headline(state, tool, call.input)

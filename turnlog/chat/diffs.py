@@ -32,7 +32,7 @@ class Row:
 
 
 def of_call(tool: str, given: Json, old: bytes | None) -> list[Row]:
-    """`old` is the file. Where the call does not apply to it, this is the call's own text, without line numbers."""
+    """Diffs a call against the file `old`. If it does not apply there, the rows are its own text, unnumbered."""
     changer = builtin(tool)
     assert isinstance(changer, FileChanger)
     with suppress(ToolError, msgspec.ValidationError):

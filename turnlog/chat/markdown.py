@@ -178,7 +178,7 @@ def _inline(source: str, style: str = "") -> Text:
 
 @lru_cache(maxsize=4)  # a line that is still arriving is drawn at every frame
 def _marked(source: str, style: str) -> Text:
-    """A link shows its address, so that its words cannot hide where it leads."""
+    """Renders inline Markdown. A link shows its address, so that its words cannot hide where it leads."""
     text, marks, address, began = Text(), [style], "", 0
     for token in _parser().parseInline(source)[0].children or ():
         kind, _, edge = token.type.rpartition("_")

@@ -15,7 +15,7 @@ class Page:
         return bool(self._lines) and self._printable != 0
 
     def add(self, lines: Lines, *, apart: bool = True) -> None:
-        """A whole item. It waits for the open one to close."""
+        """Adds a whole item, after the open one has closed."""
         if self._waiting is not None:
             self._waiting.append((lines, apart))
         elif lines:

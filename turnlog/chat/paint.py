@@ -66,7 +66,7 @@ class Painter:
         return self.line(lead, row)
 
     def verbatim(self, line: str, style: str, first: Text, rest: Text) -> Lines:
-        """Every character of one line, on as many rows as that takes."""
+        """Draws every character of one line, on as many rows as that takes."""
         rows = chop_cells(exact(line).expandtabs(_TAB), self.room(first.cell_len)) or [""]
         return [self.line(rest if index else first, Text(row, style)) for index, row in enumerate(rows)]
 

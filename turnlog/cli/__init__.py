@@ -98,7 +98,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _command_first(words: list[str]) -> list[str]:
-    """`turnlog --store X show ID` means `turnlog show --store X ID`."""
+    """Turns `turnlog --store X show ID` into `turnlog show --store X ID`."""
     skipped = 2 if words[:1] == ["--store"] else 1 if words and words[0].startswith("--store=") else 0
     if skipped and len(words) > skipped and words[skipped] in COMMANDS:
         return [words[skipped], *words[:skipped], *words[skipped + 1 :]]

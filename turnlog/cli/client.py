@@ -22,7 +22,7 @@ RESULT_WAIT_S = 0.5  # after Ctrl-C, for the ended turn's lines to be written
 
 
 def serve_client(args: argparse.Namespace, problem: str) -> int:
-    """`problem` is what is wrong with the flags, if anything."""
+    """Serves one client, and returns the exit status. `problem` is what is wrong with the flags, if anything."""
     # Files of our own: Python aborts if it exits while a thread is blocked on sys.stdin or sys.stdout.
     source = open(sys.stdin.fileno(), "rb", closefd=False)  # noqa: SIM115
     sink = open(sys.stdout.fileno(), "wb", closefd=False)  # noqa: SIM115

@@ -186,7 +186,7 @@ def json_object(text: str) -> Json:
 
 
 def _inline_or_path(text: str) -> Json | str:
-    """A file stays a path, so that it is read afresh whenever the session loads."""
+    """Parses inline JSON. A file stays a path, so that it is read afresh whenever the session loads."""
     if _is_inline(text):
         return json_object(text)
     _text_in(text)

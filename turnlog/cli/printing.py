@@ -85,7 +85,7 @@ def read_text(path: str) -> str:
 
 
 def utc(at: float) -> str:
-    """A forged record can hold a time that is no date."""
+    """Formats a time, even one from a forged record that is no date."""
     return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S} UTC" if 0 <= at < 2**37 else f"the time {at}"
 
 
@@ -109,7 +109,7 @@ def moment(text: str) -> float:
 
 
 def say(line: str, file: TextIO | None = None) -> None:
-    """A line break in a text must not let it pass for another line, or push itself off the screen."""
+    """Prints one safe line. Line breaks are escaped, so that a text cannot pass for another line."""
     Meter.clear()
     print(safe(line).replace("\n", "\\n"), file=file)
 
@@ -125,7 +125,7 @@ def say_json(value: object, indent: int | None = None) -> None:
 
 
 def table(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> None:
-    """`right` numbers the columns that hold figures."""
+    """Prints rows in columns. Those numbered in `right` are aligned to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell.rjust(widths[at]) if at in right else cell.ljust(widths[at]) for at, cell in enumerate(row))

@@ -75,7 +75,7 @@ def _write_table(columns: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
 
 def _write_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """A spreadsheet runs text that looks like a formula, unless an apostrophe comes first."""
+    """Writes CSV. Text that looks like a formula gets an apostrophe first, so that no spreadsheet runs it."""
     shown = safe if sys.stdout.isatty() else str
 
     def cell(value: Any) -> Any:

@@ -68,7 +68,7 @@ def rekey_command(args: argparse.Namespace) -> int:
 
 
 def compact_arguments(parser: argparse.ArgumentParser) -> None:
-    """It has none of its own."""
+    """Adds nothing: the command takes only --store."""
 
 
 def compact_command(args: argparse.Namespace) -> int:

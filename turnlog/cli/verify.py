@@ -82,7 +82,7 @@ def verify_command(args: argparse.Namespace) -> int:
 
 
 def _is_file(args: argparse.Namespace) -> bool:
-    """Where a session and a file share a name, it is the session: ./NAME is the file."""
+    """Says whether the argument names a file. If a session has the same name, only ./NAME is the file."""
     from turnlog.store import StoreError
 
     what = args.what or ""
@@ -206,7 +206,7 @@ def replay_command(args: argparse.Namespace) -> int:
 
 
 def _warn_of_rules(log: "Log", session: str, options: "Json") -> None:
-    """A misspelt rule stops nothing, which would pass for an answer."""
+    """Warns of misspelt rules, which stop nothing and so would pass for "no difference"."""
     from turnlog.events import Configured
     from turnlog.events.permissions import check_rule
     from turnlog.events.permissions.types import BEHAVIORS

@@ -50,7 +50,7 @@ def _unknowns(builder: ConfigBuilder, name: str, agent: AgentDefinition) -> Iter
 
 
 def for_child(parent: ConfigBuilder, mode: Mode, state: State, brief: Json) -> ConfigBuilder:
-    """`mode` is the parent's as it is logged now, which may have changed since its options were resolved."""
+    """Builds a subagent's config. `mode` is the parent's logged one, which may be newer than its options."""
     agent = parent.agents.get(brief["type"])
     if agent is None:
         raise ConfigError(f"the agent {brief['type']} is no longer defined")

@@ -13,7 +13,7 @@ _ADDED_AS_NEEDED = {"Recall", "ToolSearch"}
 
 
 def check_program(state: State, opener: Opener, functions: Collection[str], guards: Collection[str]) -> None:
-    """Only a program that opens the session itself may drop its Python tools and guards.
+    """Refuses to drop a session's Python tools and guards, unless a program has opened the session itself.
 
     An open turn keeps its guards, whoever finishes it, and goes on under a newer version of its program.
     """
@@ -31,7 +31,7 @@ def check_program(state: State, opener: Opener, functions: Collection[str], guar
 
 
 def check_calls(state: State, opener: Opener, tools: Collection[str], has_functions: bool) -> None:
-    """A program may drop the tool of an open call, and the model is told. Anyone else leaves the turn to it."""
+    """Refuses a turn whose open calls lack their tools. Only a program may drop one, and the model is told."""
     if (turn := state.turn) and not turn.stopping and not (opener == "program" and has_functions):
         missing = {spec.name for spec in state.config.tools}.difference(tools, _ADDED_AS_NEEDED)
         if not tools or missing & {call.block.name for call in turn.calls if call.phase != "done"}:

@@ -98,7 +98,7 @@ GIVEN = _TYPES.keys() - having(Trait.INTERNAL) | {"this_run"}  # what a caller m
 
 
 def checked(given: Mapping[str, Any]) -> Json:
-    """One layer of options as plain JSON data, with its paths absolute. Raises `ConfigError`."""
+    """Returns one layer of options as plain JSON data, with its paths absolute. Raises `ConfigError`."""
     options = {name: dict(value) if isinstance(value, Mapping) else value for name, value in given.items()}
     if "fallback_model" in options:
         one = options.pop("fallback_model")

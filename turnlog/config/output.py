@@ -38,7 +38,7 @@ class OutputTypes:
 
 
 def schema_for(given: Any) -> Json:
-    """From a JSON Schema or a Python type."""
+    """Returns the JSON Schema for `output_schema`, which is a schema or a Python type."""
     if isinstance(given, dict):
         _validator(given)
         return given

@@ -114,7 +114,7 @@ class Resolver:
     async def resolve(
         self, services: Services, model: ModelClient, state: State, new: Json, asked: bool, *, preview: bool = False
     ) -> SessionResources:
-        """`new` are the session's new options. `asked` is false for recovery. A preview keeps nothing."""
+        """Resolves a session's config, with `new` options. `asked` is false for recovery. A preview stores nothing."""
         session, in_thread = state.session, services.threads.run
         if SUBAGENT_MARK in session:
             raise MissingTools(f"session {session} is a subagent's, and runs only with its parent")

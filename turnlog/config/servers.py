@@ -107,7 +107,7 @@ def _offer(builder: ConfigBuilder, servers: dict[str, "Server"]) -> None:
 
 
 def _warn(builder: ConfigBuilder, servers: dict[str, "Server"]) -> None:
-    """Each load finds the same problems, so only those that the session's log lacks go to the logger."""
+    """Reports the servers' problems. Each load finds the same ones, so only new ones go to the logger."""
     found = []
     for name, server in servers.items():
         found += [f"MCP server {name}: {line}" for line in (server.catalog.dropped if server.catalog else ())]

@@ -28,7 +28,7 @@ class Restarted(msgspec.Struct, frozen=True):
 
 
 def report(budgets: Budgets, query: LabelQuery, access: Access) -> BudgetReport:
-    """A principal with labels sees only their balances, since any other label's covers sessions beyond its reach."""
+    """Reports budgets. A principal with labels sees only their balances, since others cover sessions beyond it."""
     labels = access.narrowed(query.labels)
     if labels:
         return BudgetReport([], budgets.balances(access.scope or labels))

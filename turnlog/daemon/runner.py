@@ -28,7 +28,7 @@ class Runner(Protocol):
         """
 
     async def interrupt(self, session: str, by: str) -> bool:
-        """False if no turn is open."""
+        """Ends the open turn. Returns False if there is none."""
 
     async def configure(self, session: str, options: Json, labels: Labels | None = None) -> None:
         """Change a session's own options, creating it if need be. `labels` are as for `deliver`."""

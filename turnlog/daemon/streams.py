@@ -34,7 +34,7 @@ class Framer(Protocol):
 
 
 def frame(kind: str, data: bytes, seq: int = 0) -> bytes:
-    """`data` is JSON on one line."""
+    """Makes a server-sent event. `data` is JSON on one line."""
     return (b"id: %d\n" % seq if seq else b"") + b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
 
 

@@ -11,7 +11,7 @@ from turnlog.project.context.frontmatter import RESTRICTING_EVENTS, near_miss
 
 
 def hooks_in(path: str, given: Json, folder: str, findings: Findings, *, needs_trust: bool) -> list[Hook]:
-    """`folder` is the project that they belong to. Raises `ConfigError` if one is malformed."""
+    """Reads a settings file's hooks, for the project `folder`. Raises `ConfigError` if one is malformed."""
     found: list[Hook] = []
     for event, entry in _entries(path, given):
         hooks, warnings = hooks_from_settings({event: [entry]}, path, folder)

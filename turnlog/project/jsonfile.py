@@ -19,7 +19,7 @@ def read_json(path: str) -> Json | None:
 
 
 def update_json(path: str, change: Callable[[Json], object]) -> None:
-    """`change` edits the object in place. If it changes nothing, the file keeps its layout."""
+    """Rewrites a file after `change` has edited its object in place. An unchanged file keeps its layout."""
 
     def changed(text: str | None) -> str:
         value = {} if text is None else parse_json(path, text)

@@ -40,7 +40,7 @@ class Layers:
     def read(
         cls, layout: Layout, sources: Sequence[str], given: str | Json | None, saved: Sequence[str], findings: Findings
     ) -> "Layers":
-        """`saved` are the allow rules that the user saved in this folder, which need no trust."""
+        """Reads the settings files. `saved` are the allow rules that the user saved here, which need no trust."""
         files: list[SettingsFile] = []
         mode = "default"
         for scope, folder, path in _paths(layout, sources, given):
@@ -68,7 +68,7 @@ class Layers:
         return cls(tuple(files))
 
     def each(self, name: str) -> list[Any]:
-        """A list's items from all the files."""
+        """Collects a list setting's items from all the files."""
         return [item for file in self.files for item in getattr(file.values, name)]
 
     def says(self, name: str, scope: str = "") -> bool:
@@ -76,7 +76,7 @@ class Layers:
         return any(getattr(file.values, name) for file in self.files if scope in ("", file.scope))
 
     def runs_hooks_of(self, scope: str) -> bool:
-        """Only the managed settings can switch off their own hooks."""
+        """Says whether a scope's hooks run. Only the managed settings can switch off the managed hooks."""
         switches = [file for file in self.files if file.values.disable_all_hooks is not None]
         if switches and switches[-1].values.disable_all_hooks:
             return scope == "managed" and switches[-1].scope != "managed"

@@ -70,7 +70,7 @@ class Layout:
         }[scope]
 
     def own_folder(self, folder: str) -> str | None:
-        """A project's `.claude`. In the home folder, that one is the user's."""
+        """Returns a project's `.claude` folder, if it has one that is not the user's."""
         path = os.path.join(folder, ".claude")
         if folder == self.home or not os.path.isdir(path) or os.path.realpath(path) == os.path.realpath(self.user):
             return None

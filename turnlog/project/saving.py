@@ -48,7 +48,7 @@ def save_rule(
 
 
 def _member(data: Json, name: str, empty: T) -> T:
-    """Under the spelling that the file already has."""
+    """Returns a member, under the spelling that the file already has. A missing one is set to `empty`."""
     key = next((key for key, value in data.items() if key_of(key) == name and value is not None), name)
     data[key] = data.get(key) or empty
     member: T = data[key]

@@ -67,7 +67,7 @@ def managed_servers(layout: Layout) -> dict[str, Json] | None:
 
 
 def _sound(path: str, servers: dict[str, Any], findings: Findings) -> dict[str, Json]:
-    """A bad entry costs only its own server."""
+    """Keeps the valid entries, and warns of each of the others."""
     sound = {}
     for name, server in servers.items():
         try:

@@ -192,7 +192,7 @@ def _sound(path: str, rules: tuple[str, ...], behavior: Behavior, warnings: list
 
 
 def mode_named(written: str) -> Mode:
-    """`auto` needs a classifier. Without one, what it would have judged is asked."""
+    """Parses a mode. `auto` needs a classifier, so here it asks about what that would have judged."""
     return parse_mode(_MODES.get(key_of(written), written))
 
 

@@ -33,7 +33,7 @@ class Survey:
         cls, layout: Layout, sources: Sequence[str], *, accepted: frozenset[str] | None = None,
         saved: Sequence[str] = (), given: str | Json | None = None,
     ) -> "Survey":  # fmt: skip
-        """`accepted` is as in `Findings`. Raises `ConfigError` if a settings file cannot be understood."""
+        """Reads a folder's settings. `accepted` is as in `Findings`. Raises `ConfigError` for a malformed file."""
         findings = Findings(accepted, layout.lineage[0])
         return cls(layout, sources, Layers.read(layout, sources, given, saved, findings), findings)
 

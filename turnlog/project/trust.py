@@ -47,7 +47,7 @@ def grant(folder: str, digests: Iterable[str]) -> None:
 
 
 def revoke(folder: str) -> None:
-    """Also takes back what was trusted in its subfolders, apart from other repositories."""
+    """Takes back the trust in a folder and its subfolders, apart from other repositories."""
 
     def remove(data: Json) -> None:
         before, key = convert(_path(), data, Trust), _key(folder)

@@ -79,7 +79,7 @@ async def _set_max_thinking_tokens(conversation: Conversation, request: Json) ->
 
 
 async def _apply_flag_settings(conversation: Conversation, request: Json) -> Json:
-    """Each key replaces that key of the given settings, and null removes it."""
+    """Merges the request into the given settings: each key replaces that key, and null removes it."""
     changes = dict(shaped(request.get("settings"), dict, "settings"))
     if unsupported := [key for key in _UNSUPPORTED_SETTINGS if changes.pop(key, None) not in (None, False, "default")]:
         raise Refused(f"turnlog does not support the setting {', '.join(unsupported)}")

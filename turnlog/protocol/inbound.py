@@ -28,7 +28,7 @@ class Prompt(msgspec.Struct):
     pasted_content: list[str | list[Json]] = []
 
     def as_input(self) -> Input:
-        """Only what a person typed can be a slash command or attach a file."""
+        """Converts the prompt. Only what a person typed can be a slash command or attach a file."""
         if self.should_query is False:
             raise Refused("turnlog does not support shouldQuery: false; send the text with the next prompt")
         pasted = [block for paste in self.pasted_content for block in as_parts(paste) if block.get("type") == "text"]

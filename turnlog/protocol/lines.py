@@ -200,7 +200,7 @@ def _settled(state: State) -> list[Call]:
 
 
 def _may_be_rewritten(state: State, call: Call, finished: ev.ToolFinished) -> bool:
-    """A hook may replace a result in order to hide something, and then the client must not get the original."""
+    """Says whether a hook may replace this result to hide something, so that the client must not get it yet."""
     point = calls.post_hook_point(finished)
     if call.started is None or call.replaced_by or not hooks.matching(state, point, finished.tool):
         return False

@@ -71,7 +71,7 @@ class Server:
         return None
 
     async def _open(self, stack: AsyncExitStack, first: Json) -> Conversation:
-        """A failure here is final: carrying on without the client's hooks would run calls that they might refuse."""
+        """Opens the session. A failure is final: without the client's hooks, calls that they refuse might run."""
         try:
             request = shaped(first["request"], Initialize, "initialize") if _is_initialize(first) else Initialize()
             approver = callbacks.Approver(self.wire)

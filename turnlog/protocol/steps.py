@@ -26,7 +26,7 @@ class Fold:
         self._children: dict[str, State] = {}
 
     def steps(self, items: Iterable[object]) -> Iterator[Step]:
-        """`items` come from a subscription that starts at `state`."""
+        """Folds the items of a subscription that starts at `state` into steps."""
         for item in items:
             if isinstance(item, ev.Event):
                 before, self.state = self.state, reduce(self.state, item)
@@ -39,7 +39,7 @@ class Fold:
                 yield from self._in_subagent(item)
 
     def _in_subagent(self, heard: SubagentEvent) -> Iterator[Step]:
-        """A subagent's events come as signals, so any that were lost are read from its log."""
+        """Folds a subagent's event. These come as signals, so any that were lost are read from its log."""
         child, seq = heard.session, heard.event.seq
         state = self._children.get(child) or (History(self._log, child).state(seq - 1) if seq > 1 else State())
         for event in [heard.event] if seq == state.seq + 1 else History(self._log, child).events(state.seq, seq):

@@ -50,7 +50,7 @@ def init(state: State) -> Json:
 
 
 def result(outcome: Result, state: State, turn: Turn | None) -> Json:
-    """`turn`, as it was just before its end, tells its subagents' usage from its own."""
+    """Makes the result line. `turn`, as it was just before its end, tells its subagents' usage from its own."""
     children = [usage for child in (turn.children if turn else ()) for usage in child.usage]
     failed = outcome.is_error and outcome.failure is None  # a failed request counts as a success with `is_error`
     line: Json = {

@@ -157,7 +157,7 @@ class Harness:
                 self._changed.notify_all()
 
     def _trace(self, tool: FunctionTool[..., Any]) -> None:
-        """Only the tool's own lines count: what they call stands for another system, which does not crash with us."""
+        """Traces the tool's own lines. What they call stands for another system, which does not crash with us."""
         function = inspect.unwrap(getattr(tool.function, "func", tool.function))
         code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
         earlier, visits = sys.gettrace(), Counter[tuple[FrameType, int]]()  # async tools share their thread

@@ -14,7 +14,7 @@ from turnlog.testing.server.validation import refusal
 
 
 def steps(events: Iterable[Event]) -> Iterator[tuple[State, Event, State]]:
-    """Each event between the states before and after it."""
+    """Yields each event between the states before and after it."""
     after = State()
     for event in events:
         before, after = after, reduce(after, event)
@@ -28,7 +28,7 @@ def _holds(events: Iterable[Event], *kinds: type[invariants.Invariant]) -> None:
 
 
 def requests_are_valid(events: Iterable[Event]) -> None:
-    """By the test server's rules, which share no code with the engine. A request that was redacted is passed over."""
+    """Checks each unredacted request by the test server's rules, which share no code with the engine."""
     events, renderer = list(events), render.Renderer()
     redacted = [range(min(e.erased), e.seq) for e in events if isinstance(e, ContentErased) and e.erased]
     for before, event, _ in steps(events):
@@ -63,7 +63,7 @@ def requests_extend_the_last(events: Iterable[Event]) -> None:
 
 
 def turns_end_or_park(events: Iterable[Event]) -> None:
-    """For a session that has come to rest."""
+    """Checks that every turn has ended or parked, in a session that has come to rest."""
     events = list(events)
     _holds(events, invariants.TurnsEndOnce)
     if (state := fold(events)).status == "running":
@@ -86,7 +86,7 @@ def without_content(event: Event) -> Event:
 
 
 def check_invariants(events: Iterable[Event], *, at_rest: bool = True) -> None:
-    """All of them. Without `at_rest`, the last turn may still be open."""
+    """Checks every invariant. Without `at_rest`, the last turn may still be open."""
     events = list(events)
     _holds(events, *invariants.ALL)
     requests_are_valid(events)

@@ -206,7 +206,7 @@ class EngineMachine(RuleBasedStateMachine):
     # What must hold after every step
 
     def _check_logs(self) -> None:
-        """Each passes the invariants, verifies, replays, has all that was acknowledged, and nothing redacted."""
+        """Checks that each log is valid, verifies, replays, has all that was acknowledged, and nothing redacted."""
         log = self.engine.log
         for id in self.ids:
             if self._checked.get(id) == (head := log.head(id).hash):

@@ -64,7 +64,7 @@ class FunctionTool(Tool, Generic[P, R]):
         return self.function(*args, **kwargs)
 
     def __get__(self, instance: object, owner: type) -> "FunctionTool[..., R]":
-        """A decorated method becomes a tool of its instance."""
+        """Binds a decorated method, which becomes a tool of its instance."""
         if instance is None and not isinstance(self.function, classmethod):
             return self
         bound: FunctionTool[..., R] = object.__new__(FunctionTool)

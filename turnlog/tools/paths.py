@@ -10,7 +10,7 @@ PATH_CHARS_MAX = 4096
 
 
 def place(path: str, cwd: str, home: str) -> Place:
-    """Where `path` leads, whether or not a file is there. Raises ValueError for what cannot be a path."""
+    """Resolves `path`, whether or not a file is there. Raises ValueError for what cannot be a path."""
     if len(path) > PATH_CHARS_MAX:
         raise ValueError(f"The path is longer than {PATH_CHARS_MAX} characters.")
     if "\0" in path:
@@ -27,7 +27,7 @@ def place(path: str, cwd: str, home: str) -> Place:
 
 
 def with_links(policy: Policy) -> Policy:
-    """So that a rule on a path that leads through a symlink also holds for the path that it leads to."""
+    """Adds the targets of symlinks in the rules' paths, so that each rule holds for the real path too."""
     bare = replace(policy, links=())
     named = (Place(path, _resolve(path)) for path in named_paths(bare) if "\0" not in path)
     return replace(bare, links=tuple(link for link in named if link.path != link.real))

@@ -102,7 +102,7 @@ class SessionSpans:
             self._start_stretch(event, self._delegator() or self._caller, links, resumed=True)
 
     def _delegator(self) -> otel.Context | None:
-        """A subagent runs under the call that made it."""
+        """Returns the context of the call that made this subagent, if it is one."""
         if (parent := self._parent) is None:
             return None
         call = parent._reading.calls.get(int(self._session.id.rpartition(SUBAGENT_MARK)[2]))
@@ -170,7 +170,7 @@ class SessionSpans:
         return self._start(*self._say.call(call, self._session.state), at, self._parent_of(seq))
 
     def _parent_of(self, seq: int) -> otel.Context:
-        """A span belongs to the stretch in which it began."""
+        """Returns the context of the stretch in which event `seq` fell, for a span that began there."""
         began_earlier = seq < self._stretch_seq and self._earlier is not _NO_SPAN
         return _under(self._earlier if began_earlier or self._stretch is None else self._stretch)
 

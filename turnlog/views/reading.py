@@ -220,7 +220,7 @@ class Reading:
         self._changed.append(request)
 
     def _end_step(self) -> None:
-        """Until the next step, a response can be discarded and a result rewritten."""
+        """Makes the step's request and calls final. Until the next step, they could be discarded or rewritten."""
         if step := self._step:
             self._step = None
             self._finalise_request(step.number)

@@ -77,7 +77,7 @@ class Compared(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def compared(recording: Recording, reruns: Sequence[Sequence[Exchange]], problem: str) -> Compared:
-    """`reruns` has, for each recorded turn that was begun again, the turn or turns that this took."""
+    """Compares a recording with `reruns`, which has the turn or turns that each recorded turn took this time."""
     turns = tuple(
         ComparedTurn(
             turn=exchange.turn.turn,

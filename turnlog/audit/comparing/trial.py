@@ -75,7 +75,7 @@ class SharedBudget:
             raise Refused(self._why)
 
     def watch(self, feed: Feed, watching: bool) -> None:
-        """A feed that is watching gets an error when the trials are to stop."""
+        """Adds or removes a feed that gets an error when the trials are to stop."""
         with self._lock:
             (self._feeds.add if watching else self._feeds.discard)(feed)
 
@@ -153,7 +153,7 @@ class Trial:
         return [self._again(input) for input in due]
 
     def _again(self, input: Input) -> ev.InputReceived:
-        """A slash keeps its meaning only where the engine answered it, so that no project command is expanded."""
+        """Copies a recorded input. Only the engine's own slash commands stay commands, so no project's is expanded."""
         received = copied(self._recording.received[input.seq])
         harmless = bool(self._exchange.turn.started.command) or not _first_word(input).startswith("/")
         return replace(received, at=0.0, key="", typed=received.typed and harmless)
@@ -212,7 +212,7 @@ class Trial:
         return ""
 
     def _observe(self, _session: str, items: Sequence[Item]) -> None:
-        """It sees each commit before any of its work is dispatched."""
+        """Reads each commit, before any of its work is dispatched."""
         for event in (item for item in items if isinstance(item, ev.Event)):
             for record in self._reading.take(event):
                 if record.seq == event.seq:

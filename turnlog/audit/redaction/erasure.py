@@ -121,7 +121,7 @@ def _said_by(history: History, seq: int) -> list[str]:
 
 
 def _family_of(log: Log, session: str) -> str:
-    """A deleted session will do, since forks may still hold part of it."""
+    """Returns a session's family, even if it is deleted, since forks may still hold part of it."""
     named = log.backend.head(session) or log.head(session)
     return (log.backend.head(root_of(session)) or named).family
 

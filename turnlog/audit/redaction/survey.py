@@ -124,7 +124,7 @@ class Survey:
         return sorted(seq for holder, seq in self._changes if seq in spans.get(holder, ()))
 
     def erasure(self, by: str) -> ev.ContentErased:
-        """A record's content is erased as one, so even its unchanged parts need a replacement. A digest gets none."""
+        """Makes the erasure event. A record is erased whole, so each part but a digest gets a replacement."""
         erased, replacements = self.erased(), list[ev.Replacement]()
         for seq in erased:
             [event] = self.history.reader.events(seq - 1, seq, content=False)
@@ -197,7 +197,7 @@ def _chars_left(text_block: Json) -> int:
 
 
 def _placed(event: ev.Event, seq: int) -> ev.Event:
-    """A message in the inbox has no place in the log yet, so it is lent one below zero."""
+    """Gives a message of the inbox a negative number, since it has no place in the log yet."""
     slots = count()
     placed = map_content(event, lambda content: Content(content.data, seq, next(slots), content.size))
     return msgspec.structs.replace(placed, seq=seq)

@@ -54,7 +54,7 @@ def _vocabulary() -> frozenset[str]:
 
 
 def _is_fixed(owner: Json, key: str) -> bool:
-    """A call's id and a tool's name are in the envelope too, and must go on matching it."""
+    """Says whether this is a call's id or a tool's name, which must go on matching the envelope."""
     is_call = str(owner.get("type")).endswith(("tool_use", "tool_result")) or "input_schema" in owner
     return key in _NAMES and is_call and isinstance(owner[key], str)
 
@@ -105,7 +105,7 @@ class Rewriter:
         return MARK if type(value) in (int, float) and self._finder.spans(str(value)) else value
 
     def adjacent(self, parts: Sequence[Any]) -> list[Any]:
-        """Without what is found only once these blocks' texts are read as one."""
+        """Erases the matches that appear only once these blocks' texts are joined."""
         changed, texts = list(parts), [at for at, part in enumerate(parts) if _is_text(part)]
         if len(texts) > 1 and (spans := self._finder.spans("".join(parts[at]["text"] for at in texts))):
             starts = accumulate((len(parts[at]["text"]) for at in texts), initial=0)
@@ -146,7 +146,7 @@ class Rewriter:
 
 
 def _decoded(data: Any) -> str | None:
-    """One character for each byte."""
+    """Decodes base64 to one character for each byte, or gives None."""
     try:
         return base64.b64decode(data, validate=True).decode("latin-1")
     except (binascii.Error, ValueError, TypeError):

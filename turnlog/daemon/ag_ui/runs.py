@@ -72,7 +72,7 @@ class Run:
         return answers
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """A client that goes away leaves the turn running, and a later run picks it up."""
+        """Streams the run. A client that goes away leaves the turn running, and a later run picks it up."""
         read, id, version = self._routes.read, self._input.run_id, ag.PROTOCOL_VERSION
         yield self._encoded([ag.RunStartedEvent(thread_id=self._session, run_id=id, protocol_version=version)])
         if not self._start:

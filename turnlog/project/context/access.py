@@ -39,7 +39,7 @@ def bars_reading(policy: Policy, path: str) -> bool:
 
 
 def bars_editing(policy: Policy, path: str) -> bool:
-    """By the rules alone, whatever the mode."""
+    """Says whether the rules keep the path from being edited, whatever the mode."""
     reach = Reach(edits=(place(path, policy.cwd, policy.home),))
     return judge(replace(policy, mode="bypassPermissions"), _EDIT, reach).behavior != "allow"
 

@@ -48,7 +48,7 @@ class Arguments:
         return _for_shell(found.string[: found.start()], value, self._words if name == "ARGUMENTS" else [value])
 
     def _value(self, index: str | None, name: str) -> str | None:
-        """None for what is not ours, such as a shell's variable or a price."""
+        """Returns a placeholder's value, or None if it is something else, such as a shell's variable or a price."""
         if index:
             return self._words[int(index)] if int(index) < len(self._words) else None
         if name in self._names:

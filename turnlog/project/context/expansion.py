@@ -55,7 +55,7 @@ async def expand(template: Template, given: str, job: Job, *, by_model: bool = F
 
 
 def preloaded(template: Template, cwd: str) -> str:
-    """For the system prompt of an agent that names the skill. Nothing runs."""
+    """Expands a skill for the system prompt of an agent that names it. None of its commands run."""
     parts = _parts(template, "", {"CLAUDE_PROJECT_DIR": cwd})
     why = template.commands_barred or prompts.COMMAND_IS_YOURS
     return _framed(template, "".join(p if isinstance(p, str) else prompts.command_not_run(p.text, why) for p in parts))

@@ -24,7 +24,7 @@ class BadFile(ConfigError):
 
 
 def read_text(path: str, bytes_max: int = MARKDOWN_BYTES_MAX, errors: str = "strict") -> str | None:
-    """With plain line ends and no byte order mark. None if nothing is there; `BadFile` if it cannot be read."""
+    """Reads text with plain line ends and no BOM. Returns None for a missing file, and raises `BadFile`."""
     data = _read_bytes(path, bytes_max)
     return None if data is None else _decoded(path, data, errors)
 
@@ -127,5 +127,5 @@ def first_spelling(folder: str, name: str) -> str | None:
 
 
 def digest(text: str) -> str:
-    """Short, and fit for a block's id: ids cannot be erased, so they must not spell out a path."""
+    """Makes a short hash for a block's id. Ids cannot be erased, so they must not spell out a path."""
     return sha256(text.encode(errors="surrogatepass")).hexdigest()[:12]

@@ -59,7 +59,10 @@ class Findings:
         return tuple(detail for detail in details if self.trusts(kind, path, detail))
 
     def admits(self, path: str, fence: str) -> bool:
-        """A link or an import that leads out of the folder `fence` needs trust. An empty `fence` admits all."""
+        """Says whether a link or an import may be followed.
+
+        Leaving the folder `fence`, if there is one, needs trust.
+        """
         if not fence:
             return True
         folder, name = os.path.split(path)

@@ -49,7 +49,7 @@ class Document:
         return value.strip() if isinstance(value, str) else f"[{', '.join(value)}]"
 
     def items(self, name: str) -> tuple[str, ...]:
-        """A YAML list, or one line of items between commas."""
+        """Reads a YAML list, or one line of items between commas."""
         value = self._take(name)
         items = _ITEM.findall(value) if isinstance(value, str) else value
         return tuple(item.strip().strip("\"'") for item in items if item.strip())

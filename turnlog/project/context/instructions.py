@@ -71,7 +71,7 @@ class Instructions:
                 _Reading(policy, findings).block(rule)
 
     def current(self, policy: Policy, told: Sequence[Block]) -> list[Block]:
-        """Every file that is in force, and a retraction of each that was and is not."""
+        """Returns a block for every file in force, and a retraction for each that has ceased to be."""
         reading = _Reading(policy, Findings(self.accepted))
         blocks = {source.id: reading.block(source) for source in self._standing()}
         for old in told:
@@ -80,7 +80,7 @@ class Instructions:
         return [block for block in blocks.values() if block]
 
     def near(self, policy: Policy, paths: Sequence[str], known: set[str]) -> list[Block]:
-        """Those that cover any of `paths`, apart from the ones with these ids."""
+        """Returns the instructions that cover any of `paths`, except those whose ids are in `known`."""
         sources = {source.id: source for path in paths for source in self._covering(path)}
         reading = _Reading(policy, Findings(self.accepted))
         return [block for id, source in sources.items() if id not in known and (block := reading.block(source))]
@@ -110,7 +110,7 @@ class Instructions:
                 yield rule
 
     def _nested(self, path: str) -> Iterator[_Source]:
-        """In the folders below the working one, down to the file's own."""
+        """Yields the instruction files in the folders below the working one, down to the path's own."""
         if not (self.nested_names and inside(path, self.cwd)):
             return
         folder = self.cwd
@@ -234,5 +234,5 @@ class _Reading:
 
 
 def _home_of(path: str) -> str:
-    """Where a file's imports start: beside the file itself, and not beside a link to it."""
+    """Returns the folder in which a file's imports start: its own, and not that of a link to it."""
     return os.path.dirname(os.path.realpath(path))

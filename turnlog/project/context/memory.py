@@ -120,7 +120,7 @@ class Memory:
         return None
 
     def _changes(self, policy: Policy, answer: str) -> dict[str, str]:
-        """From path to text, which is empty for a deletion. Models like to put a code fence round their JSON."""
+        """Parses the answer into texts by path, empty for a deletion. It ignores a code fence round the JSON."""
         try:
             given = msgspec.json.decode(answer[answer.find("{") : answer.rfind("}") + 1], type=dict[str, str | None])
         except msgspec.DecodeError as error:

@@ -47,7 +47,7 @@ def _words_in_prose(text: str) -> list[str]:
 
 @cache
 def _markdown() -> "MarkdownIt":
-    """Only the rules that tell code from prose. Those for emphasis would take `__init__.py` apart."""
+    """Makes a parser that only tells code from prose. Rules for emphasis would take `__init__.py` apart."""
     from markdown_it import MarkdownIt
 
     return MarkdownIt("zero").enable(["backticks", "blockquote", "code", "fence", "heading", "list"])
@@ -62,7 +62,7 @@ def _existing(word: str, folder: str) -> str | None:
 
 
 def _readings(word: str) -> Iterable[str]:
-    """As written, and then without what a sentence or an editor adds to a path."""
+    """Gives the word as written, and then without what a sentence or an editor adds to a path."""
     bare = _SENTENCE_GOES_ON.split(word)[0].rstrip(".,;:!?)]}\"'*")
     shorter = [word, *(text for text in (bare, _LINES.sub("", bare)) if text.strip("./"))]
     return dict.fromkeys(form for text in shorter for form in (text, *_normal_forms(text)))

@@ -118,7 +118,7 @@ class ProjectContext:
         return attached, tuple(b for b in blocks if b.id not in told or told[b.id].content.data != b.content.data)
 
     def _skills(self, state: State) -> list[Template]:
-        """Those that the model may load."""
+        """Lists the skills that the model may load."""
         spec, policy = state.config.tool("Skill"), _policy(state)
         return [
             template

@@ -65,7 +65,7 @@ def templates_in(folder: str, fence: str, findings: Findings) -> dict[str, Templ
 
 
 def find(templates: Mapping[str, Template], name: str) -> Template | None:
-    """By its name; failing that, in any letter case, or by an alias that only one has."""
+    """Finds a template by its name; failing that, in any letter case, or by an alias that only one has."""
     if name in templates:
         return templates[name]
     wanted = _folded(name)

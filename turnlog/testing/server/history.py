@@ -32,7 +32,7 @@ def check_roles(prompt: Prompt) -> None:
 
 
 def check_ending(prompt: Prompt, paused: Container[bytes]) -> None:
-    """`paused` holds the digest of the last block of each response known to have stopped with `pause_turn`."""
+    """Checks how the prompt ends. `paused` has the last block's digest for each response with `pause_turn`."""
     last = next(message for message in reversed(prompt.messages) if message.blocks or message.role != "system")
     if last.role != "assistant" or (prompt.parameters.get("resumption") or {}).get("token"):
         return

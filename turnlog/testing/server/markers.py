@@ -16,7 +16,7 @@ class Marker(NamedTuple):
 
 
 def find_markers(prompt: Prompt) -> list[Marker]:
-    """In order, the one that a top-level `cache_control` places included."""
+    """Lists the cache markers in order, with the one that a top-level `cache_control` places."""
     blocks = prompt.blocks
     markers = [Marker(position, ttl) for position, block in enumerate(blocks) if block.markers for ttl in block.markers]
     automatic = read_marker(prompt.parameters, "")

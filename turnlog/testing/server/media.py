@@ -67,7 +67,7 @@ def inspect_media(block: JSON, path: str) -> Media:
 
 
 def check_media(media: dict[str, Media], model_window: int) -> None:
-    """`media` is all of a request's, by full path."""
+    """Checks a request's images and documents, which `media` has by their full paths."""
     if broken := [path for path, item in media.items() if item.problem]:
         details = {"error_code": "media_processing_failed", "paths": broken}
         raise Refused(f"{broken[0]}: {media[broken[0]].problem}", details=details)

@@ -22,7 +22,7 @@ def input_usage(uncached: int = 0, read: int = 0, written_5m: int = 0, written_1
 
 
 def compose(prompt: Prompt, binding: Binding, reply: Reply, usage: JSON) -> JSON:
-    """`usage` has the figures for the input. `binding` is moved past the reply."""
+    """Makes the reply's message, and moves `binding` past it. `usage` has the figures for the input."""
     content: list[JSON] = []
     output_tokens = 0
     for scripted in reply.blocks:
@@ -70,7 +70,7 @@ def compose(prompt: Prompt, binding: Binding, reply: Reply, usage: JSON) -> JSON
 
 
 def _override(simulated: JSON, given: Mapping[str, Any]) -> JSON:
-    """A script that gives one figure for the input gives them all: those left out are zero."""
+    """Applies a script's usage. If it gives any figure for the input, those that it leaves out are zero."""
     if not given.keys() & input_usage().keys():
         return {**simulated, **given}
     split = given.get("cache_creation") or {"ephemeral_5m_input_tokens": given.get("cache_creation_input_tokens") or 0}

@@ -77,7 +77,7 @@ _ALIASES = {"claude-haiku-4-5": "claude-haiku-4-5-20251001", "claude-opus-4-5": 
 
 
 def find_model(name: str) -> Model:
-    """A name that is not Claude's stands for somebody else's model, which takes any setting."""
+    """Looks up a model. A name that is not Claude's stands for somebody else's, which takes any setting."""
     if model := MODELS.get(_ALIASES.get(name, name)):
         return model
     if name.startswith("claude-") or not name:

@@ -188,7 +188,7 @@ class ScriptedAPI:
             return json_response(refused.body(), refused.status)
 
     async def _read(self, http: web.BaseRequest) -> bytes:
-        """Of a body that is too large, only enough is kept to show that it is."""
+        """Reads the body. Of one that is too large, only enough is kept to show that it is."""
         chunks, size = [], 0
         async for chunk in http.content.iter_any():
             if size <= self.request_bytes_max:

@@ -19,7 +19,7 @@ _sorted = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), sort_keys=
 
 
 def utf8(text: str) -> bytes:
-    """A script may hold half a surrogate pair on purpose; it goes out as a JSON escape."""
+    """Encodes text. Half a surrogate pair, which a script may hold on purpose, goes out as a JSON escape."""
     return text.encode("utf-8", "backslashreplace")
 
 

@@ -40,7 +40,7 @@ def check_window(prompt: Prompt, window: int | None) -> None:
 
 
 def check_shared_window(prompt: Prompt, window: int | None) -> None:
-    """Some servers count `max_tokens` against the window. This is vLLM's wording."""
+    """Counts `max_tokens` against the window, as some servers do. The error has vLLM's wording."""
     window, output = window or prompt.model.window, prompt.parameters["max_tokens"]
     if prompt.tokens + output > window:
         raise Refused(

@@ -284,7 +284,7 @@ class _Simulation:
         self._deliver(log, verdict)
 
     def _resolve(self, log: SessionLog) -> None:
-        """In time, early or late."""
+        """Gives a call its result: in time, early or late."""
         state = log.state
         ids = [call.block.id for call in (*(state.turn.calls if state.turn else ()), *state.owed[-2:]) if call.started]
         id = self.random.choice(
@@ -319,7 +319,7 @@ class _Simulation:
             self.random.choice(self._processes).submit(log.id, overrides={})
 
     def _shut_down(self, log: SessionLog) -> None:
-        """A process closes, or lets go of one session as a node of a cluster does."""
+        """Closes a process, or has it let go of one session as a node of a cluster does."""
         process, everything = self.random.choice(self._processes), self.random.random() < 0.5
         process.closing |= everything
         process.tell(msg.Shutdown(None if everything else [log.id], self.random.choice((0.0, 3.0))))

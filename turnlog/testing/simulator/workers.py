@@ -89,7 +89,7 @@ class Workers:
             yield self._finished(call, "error" if random.random() < 0.1 else "ok")
 
     def _search(self, state: State, call: Call) -> Steps:
-        """As a web tool does, it logs a side request and waits for the outcome."""
+        """Logs a side request and waits for its outcome, as a web tool does."""
         model, asked = state.settings.side_model, (text_block("Search.", "notice"),)
         yield ev.SideRequested(request=0, model=model, max_tokens=1000, upto=0, extra=asked, call=call.number)
         while not any(one.request.call == call.number and one.outcome for one in self._committed().background):

@@ -114,7 +114,7 @@ def _apply(found: Place, old: bytes | None, data: bytes, call: CallContext) -> N
 
 
 def _note_written(plan: WritePlan, call: CallContext) -> None:
-    """An edit of a partly read file does not make the rest of it known."""
+    """Records how much of the written file the model knows. An edit does not make the unread rest known."""
     whole = plan.before in (None, digest(b"")) or seen.first_unread(call, plan.path, plan.before) == seen.END
     seen.note(call, plan.path, plan.after, seen.WHOLE if whole else seen.NOTHING)
 

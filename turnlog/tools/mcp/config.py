@@ -89,7 +89,7 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
         return any(name.lower() == "authorization" for name in self.headers)
 
     def masked(self, text: str) -> str:
-        """For what the server or the network said of a failure, since that is logged."""
+        """Masks the server's secrets in what it or the network said of a failure, since that is logged."""
         for secret in self.secrets:
             text = text.replace(secret, MASK)
         return text
@@ -133,7 +133,7 @@ def parse_entry(name: str, given: object, source: str = "") -> Entry:
 
 
 def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Callable[[str], str]) -> Launch:
-    """A reference to nothing costs only this server."""
+    """Expands a server's entry. A variable that is not set becomes the `problem` of this server alone."""
 
     def text(value: Scalar) -> str:
         return expand(value) if isinstance(value, str) else encode(value).decode()

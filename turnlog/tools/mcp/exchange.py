@@ -47,7 +47,7 @@ class Exchange:
         return not (self.ended.done() or self.limit.expired())
 
     async def ask(self, server: str, question: Json) -> ApprovalAnswered | None:
-        """None if the call ends first."""
+        """Asks the user the server's question. Returns None if the call ends first."""
         call = self.call
         assert call is not None
         self.asked += 1

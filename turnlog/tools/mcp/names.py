@@ -15,7 +15,7 @@ _DIGEST_CHARS = 8
 
 
 def prefixes(servers: Iterable[str]) -> dict[str, str]:
-    """None begins with another, so a tool's name says whose it is."""
+    """Gives each server a prefix for its tools. None begins with another, so a tool's name says whose it is."""
     labels = _unique(servers, _SERVER_CHARS_MAX)
     for server, label in list(labels.items()):
         if any(label != other and f"{label}__".startswith(f"{other}__") for other in labels.values()):

@@ -60,7 +60,7 @@ class Server:
         return bool(self._connection and self._connection.usable and self._connection.catalog)
 
     async def refresh(self) -> None:
-        """As a session loads. Only the first failure costs a turn the server's whole time to start."""
+        """Connects as a session loads. Only the first failure costs a turn the server's whole time to start."""
         if self.failure and (self.launch.problem or time.monotonic() < self._retry_at):
             return
         patience_s = RETRY_WAIT_S if self.failure else None
@@ -72,7 +72,7 @@ class Server:
                 await connection.relist()
 
     async def request(self, call: CallContext, send: Callable[[Client], Awaitable[T]]) -> T:
-        """A request is sent again only if the server surely never took it up, as after a restart."""
+        """Sends a request. It is sent again only if the server surely never took it up, as after a restart."""
         was_up = self._is_up
         try:
             return await self._request(call, send)
@@ -120,7 +120,7 @@ class Pool:
         return _pools[services]
 
     def hold(self, session: str, launch: Launch, prefix: str) -> Server:
-        """It stays up until `release`."""
+        """Returns the session's server, which stays up until `release`."""
         server = self._servers.get(session, {}).get(launch.name)
         if server is None or (server.launch, server.prefix) != (launch, prefix):
             if server:
@@ -143,7 +143,7 @@ class Pool:
             self._retire(next(iter(self._idle)))
 
     def _retire(self, server: Server) -> "asyncio.Task[None] | None":
-        """One that is still held closes when it is released."""
+        """Removes a server from the pool and closes it. One that is still held closes when it is released."""
         named = self._servers[server.session]
         del named[server.launch.name]
         if not named:

@@ -34,7 +34,7 @@ Streams = tuple[MemoryObjectReceiveStream[Incoming], MemoryObjectSendStream[Sess
 
 @asynccontextmanager
 async def stdio_transport(launch: Launch, threads: Threads, explain: Callable[[str], None]) -> AsyncIterator[Streams]:
-    """`explain` is told why the server has gone, before its stream ends."""
+    """Runs a server, and yields its streams. `explain` is told why it has gone, before its stream ends."""
     loop, stderr = asyncio.get_running_loop(), Capture(STDERR_BYTES_KEPT)
     with ExitStack() as stack:
         outlet = Outlet(stderr)
@@ -112,7 +112,7 @@ def _end(server: "subprocess.Popen[bytes]", watchdog: "subprocess.Popen[bytes]")
 
 
 async def _pass_on(stdout: asyncio.StreamReader, to_client: MemoryObjectSendStream[Incoming]) -> str:
-    """Until the output ends, or else until the problem that it returns."""
+    """Passes the server's messages to the client. Returns the problem that stopped it, or "" at their end."""
     while True:
         try:
             line = await stdout.readline()

@@ -56,7 +56,7 @@ class ServerTool(Tool):
         return output
 
     def _remote_name(self, args: Json) -> str:
-        """A server that has restarted may differ from the one that the rules judged."""
+        """Returns the server's name for the tool, unless a restart has changed what the rules judged."""
         catalog = self._server.catalog
         now = catalog.tools.get(self.spec.name) if catalog else None
         if now is None or (self.spec.read_only and not now.read_only):
@@ -88,7 +88,7 @@ class _ResourceTool(StructTool[Any]):
         self._servers = servers
 
     def _reachable(self, call: CallContext, name: str | None) -> dict[str, Server]:
-        """A rule that denies a whole server denies its resources too."""
+        """Lists the servers whose resources may be read. A rule that denies a whole server denies those too."""
         found = {key: server for key, server in self._servers.items() if not hides(call.policy, f"{server.prefix}-")}
         if name and name not in found:
             raise ToolError(f"No MCP server named {name!r:.100} has resources. These do: {', '.join(found) or 'none'}.")

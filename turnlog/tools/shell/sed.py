@@ -4,7 +4,7 @@ import re
 
 
 def _delimited(mark: str) -> str:
-    """A regular expression up to `mark`. Versions of sed disagree about a delimiter in brackets, so none may be."""
+    """Matches a regular expression up to `mark`. Versions of sed disagree on one in brackets, so none may be."""
     bracket = rf"\[\^?+\]?+(?:[^][\\\n{mark}]|\\[a-z]|\[:[a-z]+:\])*+\]"
     return rf"(?:[^\\\n\[{mark}]|\\.|{bracket})*+[{mark}]"
 
