@@ -15,7 +15,10 @@ def read_docstring(text: str) -> tuple[str, dict[str, str]]:
         return text, {}
     import docstring_parser
 
-    parsed = docstring_parser.parse(text)
+    try:
+        parsed = docstring_parser.parse(text)
+    except IndexError:  # its Sphinx reader fails on a line that begins with two colons
+        return text, {}
     notes = {param.arg_name.lstrip("*"): param.description for param in parsed.params if param.description}
     if not notes:
         return text, {}
