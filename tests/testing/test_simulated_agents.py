@@ -72,6 +72,14 @@ def test_an_engines_approver_hooks_and_chosen_tools_really_run(make_engine):
     check_invariants(history.events)
 
 
+def test_an_engines_built_in_tools_are_made_up_unless_rules_would_need_their_paths(make_engine):
+    assert any(call.ran for call in calls(Agent.of(make_engine(tools=["TodoWrite"])), "TodoWrite", range(4)))
+    with pytest.raises(ConfigError, match="run names TodoWrite"):
+        Agent.of(make_engine(tools=["TodoWrite"]), run=["TodoWrite"])
+    with pytest.raises(ConfigError, match="Bash cannot be simulated"):
+        Agent.of(make_engine(tools=["Bash"]))
+
+
 def test_a_wrong_reconcile_fails_the_simulation():
     paid = set()
 

@@ -54,7 +54,7 @@ class Agent:
 
     @classmethod
     def of(cls, engine: "Engine", **changes: Any) -> Self:
-        """The agent that this engine runs: its functions, hooks, approver, rules, settings and prompt."""
+        """The agent that this engine runs: its tools, hooks, approver, rules, settings and prompt."""
         resources = engine.call(engine.adefault_resources())
         config, policy, hooks = resources.config, resources.policy, dict[str, list[Hook]]()
         for hook in resources.hooks:
@@ -85,7 +85,7 @@ class Agent:
                 raise ConfigError(f"inputs names {name}, which is not one of the tools")
             if not (isinstance(inputs, list | tuple) and inputs):
                 raise ConfigError(f"the inputs of {name} must be a list of one or more")
-        for name in self.tools_that_run - self.real_tools.keys():
+        for name in (name for name in self.tools_that_run if not isinstance(self.real_tools.get(name), FunctionTool)):
             raise ConfigError(f"run names {name}, which is not one of the functions in tools")
         if not (callable(self.approver) or isinstance(self.approver, bool | None)):
             raise ConfigError("approver must be a function, or True for made-up answers")
@@ -176,11 +176,12 @@ class Agent:
 
 
 def _as_tool(given: Any) -> Tool | ToolSpec:
-    if isinstance(given, FunctionTool | ToolSpec):
+    if isinstance(given, Tool) and given.spec.inspects:
+        raise ConfigError(f"no path or command is made up, so {given.spec.name} cannot be simulated: give other tools")
+    if isinstance(given, Tool | ToolSpec):
         return given
-    if isinstance(given, Tool) or not callable(given):
-        name = given.spec.name if isinstance(given, Tool) else given
-        raise ConfigError(f"the simulator takes only functions as tools, and {name!r:.80} is not one")
+    if not callable(given):
+        raise ConfigError(f"give only functions as tools, or use Agent.of(engine): {given!r:.80} is not one")
     return FunctionTool(given)
 
 
