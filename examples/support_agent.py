@@ -16,6 +16,7 @@ from turnlog.daemon import Principal, create_app
 SHOPS = {"acme": {"7": {"item": "teapot", "cents": 2500}}, "globex": {"8": {"item": "mug", "cents": 900}}}
 ROLES = {"customer": "user", "manager": "approver", "courier": "callback"}
 REFUNDS, PICKUPS = Path("refunds.txt"), Path("pickups.txt")  # they stand in for a payment service and a courier
+COURIER_S = 7 * 24 * 3600
 PROMPT = "You handle a shop's returns. Ask what the customer wants, collect the goods, refund, and follow up later."
 
 
@@ -27,13 +28,19 @@ def order_status(order_id: str, context: ToolContext) -> dict:
     raise ToolError(f"There is no order {order_id}.")
 
 
-@tool
+def find_pickup(context: ToolContext) -> None:
+    """After a crash in the middle of `collect`: if the courier has been called, go on waiting for the report."""
+    if PICKUPS.exists() and f"{context.session_id} {context.call_id} " in PICKUPS.read_text():
+        raise Defer(timeout_s=COURIER_S)
+
+
+@tool(reconcile=find_pickup)
 def collect(order_id: str, context: ToolContext) -> str:
     """Have the courier fetch an order. The result is the courier's report, which can take days."""
     order_status(order_id, context)
     with PICKUPS.open("a") as pickups:
         print(context.session_id, context.call_id, order_id, file=pickups)
-    raise Defer(timeout_s=7 * 24 * 3600)
+    raise Defer(timeout_s=COURIER_S)
 
 
 def refunds(context: ToolContext) -> list[list[str]]:
