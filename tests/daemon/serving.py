@@ -107,8 +107,8 @@ class QuickServer(uvicorn.Server):
 
 
 @contextmanager
-def served(app, prefix=""):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+def served(app, prefix="", port=0):
+    with socket.create_server(("127.0.0.1", port)) as listener:
         server = QuickServer(uvicorn.Config(app, log_config=None, ws="none", lifespan="on", access_log=False))
         server.ended = threading.Event()
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import pytest
 from support import eventually
 
+ENTER, TAB = "\ue007", "\ue004"  # as WebDriver writes these keys
 QUIET = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"
 QUIET += " --disable-component-update --disable-sync --disable-dev-shm-usage --window-size=1280,900"
 
@@ -60,7 +61,7 @@ class Page:
 
     def sign_in(self, url, token):
         self.open(url)
-        self.press(token, "\n")
+        self.press(token, ENTER)
         self.until("nav")
 
     def until(self, selector, text=""):

@@ -105,3 +105,18 @@ def test_the_command_writes_a_private_file_and_fails_on_a_damaged_log(
     [session] = data_of(out)["sessions"]
     assert "verification failed" in err and "missing" in session["verdict"]["problem"]
     assert len(session["records"]) == session["verdict"]["bad_event"] - 1 > 3
+
+
+def test_the_figures_count_what_the_reading_does_and_a_fork_counts_only_its_own(api, make_engine):
+    api.add(StreamError(after="Half"), call("Bash", command="rm x"), "Denied.", call("fetch", page="1"), "Read.")
+    engine = make_engine(tools=[fetch, "Bash"], deny=["Bash(rm *)"])
+    engine.session("s").run("Go")
+    engine.session("s").fork(id="branch").run("Again")
+
+    def tally(id):
+        records = data_of(audit.report(engine.log, id))["sessions"][0]["records"]
+        totals = {name: total for record in records for name, total in record.get("tally", {}).items()}
+        return {name: total for name, total in totals.items() if total}
+
+    assert tally("s") == {"turns": 1, "requests": 3, "discarded": 1, "calls": 1, "denied": 1}
+    assert tally("branch") == {"turns": 1, "requests": 2, "calls": 1}

@@ -160,7 +160,7 @@ class LiveSession {
         this.holds = client.is("auditor") ? new Holds(client, id) : null;
       }
       add(view.foot, this.trouble, this.dock?.node);
-      add(view.side, this.schedules?.node, this.holds?.open());
+      view.verdict.node.after(...[this.schedules?.node, this.holds?.open()].filter(Boolean));
       this.dock?.show(view);
       this.stage.show(view);
       if (typing) this.dock?.box.focus({ preventScroll: true });

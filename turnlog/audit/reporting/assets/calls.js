@@ -57,7 +57,7 @@ class Call {
     this.when = h("span.when");
     this.story = [];
     this.outside = h("div.outside");
-    const summary = [h("span.tool", block.name), this.gist, this.decision, this.when, this.state];
+    const summary = [h("span.tool", block.name), this.gist, h("span.decided", this.decision, this.when), this.state];
     this.details = fold("opening", summary, () => this.open());
     this.node = h("div.call", this.details, this.outside);
     if (block.markdown) add(this.outside, said("", block.markdown));
@@ -71,7 +71,7 @@ class Call {
   show(row) {
     fill(this.gist, this.subject(row.edited_by ? row.input : this.input));
     fill(this.decision, decisionOf(row));
-    fill(this.when, row.answered_at && dated(row.answered_at));
+    fill(this.when, (row.approved_by || row.denied_by || row.resolved_by) && row.answered_at && dated(row.answered_at));
     this.status = row.status;
     fill(this.state, badge(row.status === "deferred" ? AWAITED[row.deferred] : OUTCOMES[row.status] ?? row.status, TONES[row.status]));
     if (row.status !== "running") this.progress = this.progress?.remove();

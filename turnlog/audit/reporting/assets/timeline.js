@@ -1,7 +1,7 @@
 // Where each turn's time went, and the list of raw events.
 
 const EVENTS_AT_ONCE = 200;
-const SPAN_KINDS = new Set(["model", "tool", "hook", "approval", "retry", "parked", "preparation"]);
+const SPAN_KINDS = new Set(["model", "tool", "hook", "approval", "result", "retry", "parked", "preparation"]);
 
 function timeline(turns, reveal) {
   if (!turns.length) return h("p.empty", "No turn has started.");

@@ -178,16 +178,16 @@ class SessionView {
     const start = { Model: this.config?.settings.model, Started: first && dated(first.at) };
     if (this.damage) return { ...start, "Readable until": last && dated(last.at), "Cost until then": cost([spent]), "Whole cost": "unknown" };
     const written = sum([spent], "cache_write_5m_tokens") + sum([spent], "cache_write_1h_tokens");
-    const also = (name) => (tally[name] ? `, ${figure(tally[name])} ${name}` : "");
+    const also = (...names) => names.filter((name) => tally[name]).map((name) => ` (${figure(tally[name])} ${name})`).join("");
     return {
       ...start,
       Lasted: first && duration(last.at - first.at),
       Turns: figure(tally.turns),
       Requests: figure(tally.requests) + also("discarded"),
-      Calls: figure(tally.calls) + also("denied") + also("unknown"),
+      Calls: figure(tally.calls) + also("denied", "unknown"),
       "Tokens in": `${brief((spent.input_tokens ?? 0) + written)} new, ${brief(spent.cache_read_tokens)} cached`,
       "Tokens out": brief(spent.output_tokens),
-      Events: figure(records.length) + (this.inherited ? `, ${figure(this.inherited)} inherited` : ""),
+      Events: figure(records.length) + (this.inherited ? ` (${figure(this.inherited)} inherited)` : ""),
     };
   }
 }
