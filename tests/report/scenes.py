@@ -19,14 +19,15 @@ def deploy() -> str:
 
 
 TOOLS = [refund, deploy, "AskUserQuestion", "ExitPlanMode", "Agent"]
+_QUESTION = {"question": "Which?", "options": [{"label": "Red"}, {"label": "Blue"}]}
 _REPLIES = {
     "Refund it": call("refund", order="A-7\n" * 100),
     "Deploy it": call("deploy"),
     "Delegate it": call("Agent", prompt="Deploy it", description="Deploy"),
     "Fail": HTTPError(400),
-    "Ask me": call("AskUserQuestion", questions=[{"question": "Which?", "options": [{"label": "Red"}, {"label": "Blue"}]}]),
+    "Ask me": call("AskUserQuestion", questions=[_QUESTION]),
     "Plan it": call("ExitPlanMode", plan="# Steps\n1. Look"),
-}  # fmt: skip
+}
 
 
 def script(request):

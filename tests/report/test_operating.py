@@ -72,7 +72,9 @@ def test_each_role_answers_what_is_its_to_answer(api, engine, daemon, browser):
     assert browser.texts(".count") == ["4"] and browser.texts(".screens a") == ["Inbox4"]
     assert browser.texts(".description") == ["Give the money back.", "Start the deployment."]
     assert browser.texts(".markdown .title") == ["Steps"] and browser.texts(".age") == ["waiting under a minute"] * 4
-    assert browser.in_view(approve := browser.element("button", "Approve"))
+    approve = browser.element("button", "Approve")
+    assert browser.in_view(approve)
+    eventually(browser.element(".overflow").is_displayed)
     below = browser.element(".question", "Which?").rect
     approve.click()
     browser.until(".count", "3")

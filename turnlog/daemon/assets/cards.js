@@ -10,6 +10,15 @@ function age(since) {
 /** The whole input is shown, since that is what is being approved. */
 const inputFields = (input) => h("dl.output", Object.entries(input ?? {}).map(([name, value]) => [h("dt", name), h("dd", h("pre", textOf(value)))]));
 
+/** A box that says when it hides a part, since not every browser shows a scroll bar and the part may matter. */
+function scrolling(body) {
+  const warning = h("p.overflow", { hidden: true }, "↓ There is more below. Scroll to read it all.");
+  const check = () => (warning.style.visibility = box.scrollHeight - box.scrollTop - box.clientHeight > 2 ? "" : "hidden");
+  const box = h("div.asked", { tabindex: 0, onscroll: check }, body);
+  new ResizeObserver(() => requestAnimationFrame(() => ((warning.hidden = box.scrollHeight - box.clientHeight <= 2), check()))).observe(box);
+  return h("div.scrolling", box, warning);
+}
+
 class Card {
   constructor(client, waiting, onAnswer, linked) {
     Object.assign(this, { client, waiting, onAnswer, alert: alertBox(), age: h("span.age"), queued: h("p.quiet") });
@@ -20,9 +29,9 @@ class Card {
     const facts = [`since ${dated(since)}`, expires_at && `expires ${dated(expires_at)}`, by && `turn begun by ${by}`, origin && `for ${origin}`];
     this.node = h("section.question.warn",
       h("header", h("h3", `${asker} ${NEEDS[kind]}`), linked && (client.is("user", "auditor") ? sessionLink(session) : h("code", session)), linked && labelChips(labels), this.age),
-      h("div.asked", { tabindex: 0 },
-        asker === tool && description && excerpt(description, "p.description", { lines: 2, chars: 240 }), body,
-        h("p.quiet", reason && [reasonFor({ basis, rule: rule.join(": ") }), " · "], facts.filter(Boolean).join(" · ")), this.queued),
+      asker === tool && description && h("div.about", excerpt(description, "p.description", { lines: 2, chars: 240 })),
+      scrolling(body),
+      h("p.quiet", reason && [reasonFor({ basis, rule: rule.join(": ") }), " · "], facts.filter(Boolean).join(" · ")), this.queued,
       this.alert, cannot_answer ? h("p.quiet.cannot", `You cannot answer: ${cannot_answer}.`) : h("div.composer", controls));
   }
 

@@ -58,7 +58,7 @@ class Dock {
       const { approvals } = this.pending ? await this.client.json(`${sessionPath(this.id)}/approvals`) : { approvals: [] };
       if (asked === this.asked) this.resizing(() => this.cards.show(approvals));
     } catch (error) {
-      complain(this.alert, error);
+      if (this.client.reached) complain(this.alert, error);
     }
   }
 }
