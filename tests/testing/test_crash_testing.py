@@ -48,7 +48,8 @@ def crash(turnlog_crashes, bank):
 def test_a_sound_tool_is_cut_at_each_commit_and_each_of_its_lines(crash, bank):
     points = crash(bank.pay, marks={"reconcile": bank.find, "needs_approval": True})
     before, after, inside = ([p[1:] for p in points if p.when == when] for when in ("before", "after", "in"))
-    assert before == after and {("call_checked", 1), ("tool_finished", 1), ("model_responded", 2)} <= set(before)
+    assert {("approval_answered", 1), ("tool_finished", 1), ("model_responded", 2)} <= set(before)
+    assert {("turn_parked", 1), ("tool_started", 1), ("turn_ended", 1)} <= set(after)
     assert len(inside) == 2
 
 
@@ -95,7 +96,7 @@ def test_a_deferred_result_is_supplied_by_answer(crash, bank):
     with pytest.raises(ConfigError, match="pay waits for a result: give answer="):
         crash(pay)
     points = crash(pay, answer=lambda session, pending: session.resolve(pending.id, "Settled."))
-    assert ("after", "call_deferred", 1) in points
+    assert ("before", "call_deferred", 1) in points
 
 
 def test_slips_in_the_test_itself_are_named(crash, bank, turnlog_crashes, tmp_path):

@@ -27,6 +27,7 @@ from turnlog.testing.server.server import Responder, ScriptedAPI
 SESSION = "crash-test"
 EVENTS_BEFORE, EVENTS_AFTER = 4, 8
 ANSWERS_MAX = 1000  # in one turn
+_UNSTEADY = "blocks_received"  # how a response is split depends on timing
 _REPEAT = "toolu_repeat"
 
 
@@ -121,7 +122,9 @@ class _Scenario:
         points: list[Point] = []
 
         def note(names: Sequence[Point]) -> bool:
-            points.append(names[0])
+            # Which events share a commit can depend on timing, so a cut is named by the event nearest to it.
+            steady = [name for name in names if name.what != _UNSTEADY] or names
+            points.append(steady[-1 if names[0].when == "after" else 0])
             return False
 
         self._run(note, None)
@@ -130,7 +133,7 @@ class _Scenario:
     def cut(self, point: Point) -> bool:
         __tracebackhide__ = True
         crashed = self._run(lambda names: point in names, point)
-        if not crashed and point.what != "blocks_received":  # how a response is split depends on timing
+        if not crashed and point.what != _UNSTEADY:
             problem = f"The run never came {point} again. Does reset put back all that the tools depend on?"
             raise CrashTestFailed(problem, point)
         return crashed
