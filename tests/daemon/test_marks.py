@@ -74,10 +74,13 @@ def test_marks_follow_the_log(api, start):
     for _ in range(12):
         session.run("Hello")
     seq = [event.seq for event in daemon.engine.log.events("s") if event.type == "input_received"][2]
+    [row] = daemon.engine.log.backend.rows("s", [seq])
     overwrite(daemon.engine.log, "s", seq, None, "contents")
     assert not audit.verify(daemon.engine.log, "s").ok
     daemon.ok("GET", "/v1/sessions/s/verdict")
     assert listed(daemon, "mark=damaged") == ["s"]
+    overwrite(daemon.engine.log, "s", seq, row.content, "contents")
+    assert daemon.ok("GET", "/v1/sessions/s/verdict")["problem"] == "" and listed(daemon, "mark=damaged") == []
 
 
 def test_a_waiting_call_has_its_tools_description_and_says_who_cannot_answer(api, start):

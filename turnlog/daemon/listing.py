@@ -60,6 +60,10 @@ class Catalog:
         """Marks a session in which a fuller reading has found damage, until its log changes."""
         self._remember(replace(self.listed(log, log.head(id)), problem=problem))
 
+    def forget(self, id: str) -> None:
+        with self._lock:
+            self._known.pop(id, None)
+
     def _remember(self, found: Listed) -> Listed:
         with self._lock:
             self._known.pop(found.head.session, None)

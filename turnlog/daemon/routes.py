@@ -216,7 +216,9 @@ class Routes:
         """Check the chain, content, invariants and requests of the session and its subagents."""
         await self.read(self.engine.log.head, id)
         verdict = await self.slowly(audit.verify, self.engine.log, id)
-        if not verdict.ok:
+        if verdict.ok:
+            self.catalog.forget(id)
+        else:
             problem = f"event {verdict.bad_event}: {verdict.problem}"
             await self.read(self.catalog.note_damage, self.engine.log, id, problem)
         return verdict
