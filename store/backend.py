@@ -44,6 +44,7 @@ class Row(msgspec.Struct, frozen=True, gc=False):
     seq: int
     envelope: bytes
     content: bytes | None
+    checked: bool = False  # reading it computed the envelope's digest from this content, so the two agree
 
 
 class Append(msgspec.Struct, frozen=True, gc=False):

@@ -1,6 +1,7 @@
 """Makes and destroys files so that the change survives a power cut."""
 
 import os
+import shutil
 from pathlib import Path
 
 _ZEROS_BYTES = 1 << 20
@@ -29,6 +30,14 @@ def write_new(path: Path, data: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     sync_folder(path.parent)
+
+
+def copy_access(old: Path, new: Path) -> None:
+    """Gives a file the owner and permissions of the one that it replaces, so that root does not lock a service out."""
+    owner = old.stat()
+    os.chown(new, owner.st_uid, owner.st_gid)
+    shutil.copystat(old, new)
+    os.utime(new)
 
 
 def overwrite(path: Path, start: int = 0) -> None:

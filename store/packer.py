@@ -17,9 +17,10 @@ from turnlog.store.keys import Cipher
 from turnlog.store.runs import Run
 from turnlog.store.tables import Tables
 
-HOT_BYTES = 128 << 10  # a running session is packed when it has this much, and so are all that rest when they do
+HOT_BYTES = 256 << 10  # a running session is packed when it has this much, and so are all that rest when they do
 REST_S = 1.0  # less than that waits this long
 _CLOSING_BYTES = 16 << 10  # less than this is not worth a commit on the way out, and is left to the next process
+_CLOSING_S = 2.0
 _SMALL_RUN_BYTES = 12 << 10  # a packed run below this is packed again with what follows it
 _READ_RECORDS = 2048
 _COMMIT_BYTES, _COMMIT_SESSIONS = 1 << 20, 64  # writers wait for each commit
@@ -39,7 +40,7 @@ class Packer:
         self._transact, self._cipher = transact, cipher
         self._running: dict[str, int] = {}  # hot bytes, by session
         self._due: set[str] = set()
-        self._due_bytes = 0
+        self._due_bytes = self._taken_bytes = 0
         self._closed = False
         self._stop_at = float("inf")
         self.paused = threading.Lock()  # hold it to keep the thread away from the database
@@ -65,13 +66,14 @@ class Packer:
                     self._thread = threading.Thread(target=self._work, name="turnlog-packer", daemon=True)
                     self._thread.start()
 
-    def close(self) -> None:
-        """Pack what is due, for a second at most."""
+    def close(self) -> bool:
+        """Packs what is due, for two seconds at most. Returns whether it has packed much, and has ended."""
         with self._changed:
-            self._closed, self._stop_at = True, time.monotonic() + REST_S
+            self._closed, self._stop_at = True, time.monotonic() + _CLOSING_S
             self._changed.notify()
         if self._thread:
-            self._thread.join(10 * REST_S)
+            self._thread.join(5 * _CLOSING_S)
+        return self._taken_bytes >= HOT_BYTES and not (self._thread and self._thread.is_alive())
 
     def _work(self) -> None:
         leftovers = True  # of processes that ended before they had packed
@@ -81,25 +83,34 @@ class Packer:
                 self._changed.wait_for(lambda: self._due_bytes >= HOT_BYTES or self._closed, REST_S)
                 if self._closed and self._due_bytes < _CLOSING_BYTES:
                     return
+                self._taken_bytes += self._due_bytes
                 due, self._due, self._due_bytes = self._due, set(), 0
             with self.paused, suppress(StoreError):
-                self.pack(None if leftovers else due)
+                if leftovers:  # a session that runs here is packed when it is due, in one piece
+                    due.update(id for id in self._hot_sessions() if id not in self._running)
+                self.pack(due)
                 leftovers = False
 
     def pack(self, sessions: Iterable[str] | None = None) -> None:
         """Pack these sessions' hot runs now, or every session's."""
-        names = self._transact(lambda tables: tables.hot_sessions(), False) if sessions is None else sessions
+        names = self._hot_sessions() if sessions is None else sessions
         waiting, ready, size = sorted(names, reverse=True), list[_Packed](), 0
         while waiting and time.monotonic() < self._stop_at:
             more = False
             if packed := self._prepare(waiting.pop()):
                 ready.append(packed)
-                size += sum(len(run.envelopes) + len(run.contents) for run in packed.runs)
+                size += sum(len(run.data) for run in packed.runs)
                 if more := packed.runs[-1].last >= packed.first_hot + _READ_RECORDS:
                     waiting.append(packed.session)
-            if ready and (more or size >= _COMMIT_BYTES or len(ready) >= _COMMIT_SESSIONS or not waiting):
+            if more or size >= _COMMIT_BYTES or len(ready) >= _COMMIT_SESSIONS:
                 self._transact(partial(_swap, ready), True)
                 ready, size = [], 0
+        if ready:
+            self._transact(partial(_swap, ready), True)
+
+    def _hot_sessions(self) -> list[str]:
+        found: list[str] = self._transact(lambda tables: tables.hot_sessions(), False)
+        return found
 
     def _prepare(self, session: str) -> _Packed | None:
         def read(tables: Tables) -> tuple[int, int, list[Run], Cipher] | None:
@@ -111,7 +122,7 @@ class Packer:
             if not (read_now := self._transact(read, False)):
                 return None
             key, first, found, cipher = read_now
-            if found[0].last < first and len(found[0].envelopes) + len(found[0].contents) >= _SMALL_RUN_BYTES:
+            if found[0].last < first and len(found[0].data) >= _SMALL_RUN_BYTES:
                 del found[0]
             rows: list[Row] = [row for run in found for row in runs.rows_of(cipher, run)]
         except (ValueError, StoreError):  # damage is left as it is, for `verify` to find

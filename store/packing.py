@@ -5,7 +5,7 @@ blob    = codec byte + codec(part)
 """
 
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from hashlib import sha256
 
@@ -14,46 +14,39 @@ import zstandard
 
 from turnlog.events.chain import SALT_BYTES, Record
 from turnlog.store.backend import Row
+from turnlog.store.primer import PRIMER
 
 BLOB_BYTES_MIN = 16 * 1024
 _COMPRESS_BYTES_MIN = 100
 _PLAIN, _ZSTD = b"\0", b"\1"
-# Part of the format, so it never changes: text that most records hold, which then costs each a few bytes.
-_PRIMER = (
-    b'{"type":"image","source":{"type":"base64","media_type":"image/png","data":"'
-    b'{"type":"thinking","thinking":"","signature":"","is_error":true}<notice>\\n</notice>'
-    b'"name":"Bash","input":{"command":"","description":"","name":"Edit","old_string":"","new_string":"'
-    b'"name":"Read","input":{"file_path":"/'
-    b'{"type":"text","text":"{"type":"tool_use","id":"toolu_01","name":"","input":{"}}'
-    b'{"type":"tool_result","tool_use_id":"toolu_01","content":"'
-)
 
 Part = bytes | tuple[bytes]  # itself, or the digest of the blob that holds it
-_decode_parts = msgspec.msgpack.Decoder(list[Part]).decode
+decode_parts = msgspec.msgpack.Decoder(list[Part]).decode
 
 
 class _Codecs(threading.local):
     def __init__(self) -> None:
-        primer = zstandard.ZstdCompressionDict(_PRIMER, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
+        primer = zstandard.ZstdCompressionDict(PRIMER, dict_type=zstandard.DICT_TYPE_RAWCONTENT)
         self.compress = zstandard.ZstdCompressor(level=3, dict_data=primer).compress
-        self.compress_well = zstandard.ZstdCompressor(level=9, dict_data=primer).compress
+        self.stream = zstandard.ZstdCompressor(level=6, dict_data=primer).compressobj
         self.decompress = zstandard.ZstdDecompressor(dict_data=primer).decompress
 
 
 _codecs = _Codecs()
 
 
-def compress(data: bytes, *, well: bool = False) -> bytes:
-    """`well` takes several times as long, so it is for work that no step waits for."""
-    if len(data) >= _COMPRESS_BYTES_MIN:
-        packed = _codecs.compress_well(data) if well else _codecs.compress(data)
-        if len(packed) < len(data):
-            return _ZSTD + packed
-    return uncompressed(data)
-
-
-def uncompressed(data: bytes) -> bytes:
+def compress(data: bytes) -> bytes:
+    if len(data) >= _COMPRESS_BYTES_MIN and len(packed := _codecs.compress(data)) < len(data):
+        return _ZSTD + packed
     return _PLAIN + data
+
+
+def compress_columns(columns: Sequence[bytes]) -> bytes:
+    """Compresses them as one value, harder. Each begins a block, which gives it entropy tables of its own."""
+    stream, pieces = _codecs.stream(size=sum(map(len, columns))), [_ZSTD]
+    for column in columns[:-1]:
+        pieces += stream.compress(column), stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    return b"".join([*pieces, stream.compress(columns[-1]), stream.flush()])
 
 
 def decompress(data: bytes) -> bytes:
@@ -78,15 +71,15 @@ def pack(record: Record, blobs: list[tuple[bytes, bytes]]) -> Row:
         if len(part) < BLOB_BYTES_MIN:
             parts.append(part)
         else:
-            digest = sha256(part).digest()
-            parts.append((digest,))
-            blobs.append((digest, compress(part)))
+            name = sha256(part).digest()
+            parts.append((name,))
+            blobs.append((name, compress(part)))
     return Row(record.seq, record.envelope, record.salt + msgspec.msgpack.encode(parts))
 
 
 def unpack(content: bytes) -> tuple[bytes, list[Part]]:
     """The salt and the parts. Raises `ValueError` if it is damaged."""
-    return content[:SALT_BYTES], _decode_parts(content[SALT_BYTES:])
+    return content[:SALT_BYTES], decode_parts(content[SALT_BYTES:])
 
 
 def blobs_in(rows: Iterable[Row]) -> set[bytes]:
@@ -99,5 +92,9 @@ def blobs_in(rows: Iterable[Row]) -> set[bytes]:
     return found
 
 
-def part_hash(part: Part) -> bytes:
-    return part[0] if isinstance(part, tuple) else sha256(part).digest()
+def digest(salt: bytes, parts: Iterable[Part]) -> bytes:
+    """Gives the `content_digest` of stored parts, without reading their blobs."""
+    whole = sha256(salt)
+    for part in parts:
+        whole.update(part[0] if isinstance(part, tuple) else sha256(part).digest())
+    return whole.digest()

@@ -1,13 +1,13 @@
 """Reading one session as of one head, with every hash checked: the database checks none."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from hashlib import sha256
 from itertools import islice
 from typing import TypeVar
 
 import msgspec
 
-from turnlog.events.chain import GENESIS, Record, decode_envelope, digest_of_hashes, peek, sealed_digest
+from turnlog.events.chain import GENESIS, AnyEvent, Envelope, Record, decode_envelope, peek, sealed_digest
 from turnlog.events.content import Content, contents_of, map_contents
 from turnlog.events.types import EVENT_TYPES, Event
 from turnlog.store import packing
@@ -16,7 +16,7 @@ from turnlog.store.errors import Damaged, UnknownEvent
 
 T = TypeVar("T")
 _PAGE_RECORDS = 1024
-_CONTENT_PAGE_RECORDS = 128
+_CONTENT_PAGE_RECORDS = 256
 
 
 class Reader:
@@ -36,10 +36,13 @@ class Reader:
 
     def envelopes(self, after: int = 0, upto: int | None = None) -> Iterator[bytes]:
         """As stored, unchecked."""
-        upto = self.head.seq if upto is None else upto
+        for session, seqs in self._pages(after, self.head.seq if upto is None else upto, _PAGE_RECORDS):
+            yield from self._backend.envelopes(session, seqs[0], seqs[-1])
+
+    def _pages(self, after: int, upto: int, size: int) -> Iterator[tuple[str, range]]:
         for session, first, last in self.spans:
-            for start in range(max(first, after + 1), min(last, upto) + 1, _PAGE_RECORDS):
-                yield from self._backend.envelopes(session, start, min(start + _PAGE_RECORDS - 1, last, upto))
+            for start in range(max(first, after + 1), min(last, upto) + 1, size):
+                yield session, range(start, min(start + size - 1, last, upto) + 1)
 
     def hash_at(self, seq: int) -> bytes | None:
         return next((sha256(envelope).digest() for envelope in self.envelopes(seq - 1, seq)), None)
@@ -47,18 +50,21 @@ class Reader:
     def events(self, after: int = 0, upto: int | None = None, *, content: bool = True) -> Iterator[Event]:
         """Each event is given out once the record after it, or the head, has vouched for it."""
         upto = self.head.seq if upto is None else min(upto, self.head.seq)
-        events = self._chained(after, upto)
-        return self._with_content(events, upto) if content else events
+        if content:
+            return self._with_content(after, upto)
+        return self._chained(after, upto, self.envelopes(after, upto + 1), decode_envelope)
 
-    def _chained(self, after: int, upto: int) -> Iterator[Event]:
+    def _chained(
+        self, after: int, upto: int, envelopes: Iterable[bytes], decode: Callable[[bytes], Envelope]
+    ) -> Iterator[Event]:
         seq, expected = after, GENESIS if after == 0 else None
         held: Event | None = None
-        for envelope in self.envelopes(after, upto + 1):
+        for envelope in envelopes:
             seq += 1
             previous: bytes | None
             event: Event | Damaged
             try:
-                previous, _, event = decode_envelope(envelope)
+                previous, _, event = decode(envelope)
                 found = event.seq
             except (msgspec.DecodeError, TypeError, UnicodeDecodeError):
                 previous, found, event = self._undecodable(envelope, seq, expected)
@@ -90,12 +96,31 @@ class Reader:
         problem = f"its type {tag!r} is unknown to this release of turnlog"
         return previous, found, UnknownEvent(self.head.session, seq, problem)
 
-    def _with_content(self, events: Iterator[Event], upto: int) -> Iterator[Event]:
-        for event in events:
-            if event.seq not in self._parts:
+    def _with_content(self, after: int, upto: int) -> Iterator[Event]:
+        """Puts an event's own small parts in place as it decodes it. Any other event is loaded in a second pass."""
+        now, own, incomplete = 0, list[packing.Part](), set[int]()
+
+        def envelopes() -> Iterator[bytes]:
+            nonlocal now, own
+            for session, seqs in self._pages(after, upto + 1, _CONTENT_PAGE_RECORDS):
                 self._parts.clear()
-                self._fetch(range(event.seq, min(event.seq + _CONTENT_PAGE_RECORDS, upto + 1)))
-            yield self.load(event)
+                for row in self._backend.rows(session, seqs):
+                    now, own = row.seq, parts if isinstance(parts := self._keep(row), list) else []
+                    yield row.envelope
+
+        def content(_type: type, place: list[int]) -> Content:
+            seq, slot, size = place
+            if seq == now and 0 <= slot < len(own) and isinstance(part := own[slot], bytes):
+                return Content(part, seq, slot, size)
+            incomplete.add(now)
+            return Content(None, *place)
+
+        decoder = msgspec.msgpack.Decoder(tuple[bytes, bytes | None, AnyEvent], dec_hook=content)
+        for event in self._chained(after, upto, envelopes(), decoder.decode):
+            if event.seq in incomplete:
+                incomplete.remove(event.seq)
+                event = self.load(event)
+            yield event
 
     def load(self, value: T) -> T:
         """An event or a state with its content. What has been erased stays unavailable."""
@@ -142,18 +167,23 @@ class Reader:
 
     def _fetch(self, seqs: Iterable[int]) -> None:
         for row in self._rows(seqs):
-            try:
-                unpacked = self._unpack(row)
-                self._parts[row.seq] = unpacked and unpacked[1]
-            except Damaged as damage:  # raised when it is reached, so that the events before it can be read
-                self._parts[row.seq] = damage
+            self._keep(row)
+
+    def _keep(self, row: Row) -> list[packing.Part] | Damaged | None:
+        parts: list[packing.Part] | Damaged | None
+        try:
+            parts = unpacked[1] if (unpacked := self._unpack(row)) else None
+        except Damaged as damage:  # raised when it is reached, so that the events before it can be read
+            parts = damage
+        self._parts[row.seq] = parts
+        return parts
 
     def _unpack(self, row: Row) -> tuple[bytes, list[packing.Part]] | None:
         if row.content is None:
             return None
         try:
             salt, parts = packing.unpack(row.content)
-            sound = digest_of_hashes(salt, map(packing.part_hash, parts)) == sealed_digest(row.envelope)
+            sound = row.checked or packing.digest(salt, parts) == sealed_digest(row.envelope)
         except ValueError:
             sound = False
         if not sound:

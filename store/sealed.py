@@ -41,8 +41,7 @@ class SealedBackend(Backend):
         self.credential_variables = ("TURNLOG_KEY_FILE",) if master.secret else ()
         self.packer = Packer(lambda work, write: self.transact(work, "write" if write else "read"), self.cipher)
         self._ciphers: dict[int, Cipher] = {}
-        # Readers go by pages that are smaller than a packed run, and would decompress it for each.
-        self._packed_envelopes = lru_cache(_RUNS_CACHED)(_envelopes)
+        # A reader's pages end inside packed runs, which it would otherwise decompress twice.
         self._packed_rows = lru_cache(_RUNS_CACHED)(_rows)
 
     @abstractmethod
@@ -89,20 +88,27 @@ class SealedBackend(Backend):
         return self.transact(lambda tables: tables.head(session))
 
     def envelopes(self, session: str, first: int, last: int) -> list[bytes]:
-        found: list[bytes] = []
-        for cipher, run in self._read(session, lambda tables: tables.runs(session, first, last, contents=False)):
-            whole = (self._packed_envelopes if run.packed else _envelopes)(cipher, run)
-            found += whole[max(first - run.first, 0) : last - run.first + 1]
-        return found
+        return [row.envelope for row in self._rows_between(session, first, last)]
 
     def rows(self, session: str, seqs: Sequence[int]) -> list[Row]:
+        if isinstance(seqs, range) and seqs.step == 1:
+            return self._rows_between(session, seqs.start, seqs.stop - 1) if seqs else []
         return [row for near in _clusters(sorted(seqs)) for row in self._rows_near(session, near)]
+
+    def _rows_between(self, session: str, first: int, last: int) -> list[Row]:
+        found: list[Row] = []
+        for cipher, run in self._read(session, lambda tables: tables.runs(session, first, last)):
+            found += self._rows_of(cipher, run)[max(first - run.first, 0) : last - run.first + 1]
+        return found
 
     def _rows_near(self, session: str, seqs: Sequence[int]) -> Iterator[Row]:
         for cipher, run in self._read(session, lambda tables: tables.runs(session, seqs[0], seqs[-1])):
             if wanted := seqs[bisect_left(seqs, run.first) : bisect_right(seqs, run.last)]:
-                whole = (self._packed_rows if run.packed else _rows)(cipher, run)
+                whole = self._rows_of(cipher, run)
                 yield from (whole[seq - run.first] for seq in wanted)
+
+    def _rows_of(self, cipher: Cipher, run: Run) -> list[Row]:
+        return self._packed_rows(cipher, run) if run.packed else _rows(cipher, run)
 
     def blob(self, session: str, digest: bytes) -> bytes | None:
         def name(tables: Tables, key: int) -> bytes:
@@ -210,7 +216,6 @@ class SealedBackend(Backend):
             return self._all_or_none(change, "erase")
         finally:
             self._ciphers.clear()
-            self._packed_envelopes.cache_clear()
             self._packed_rows.cache_clear()
 
     def _all_or_none(self, change: Callable[[Tables], bool], mode: Mode) -> bool:
@@ -314,21 +319,12 @@ def _rewrite_records(tables: Tables, removal: Removal, old: Cipher, new: Cipher)
     tables.delete_runs(session, upto + 1, SEQ_MAX)
 
 
-def _envelopes(cipher: Cipher, run: Run) -> list[bytes]:
-    """Empty bytes stand for what is damaged, so that a reader gets as far as the damage and names its event."""
-    try:
-        return runs.envelopes_of(cipher, run)
-    except ValueError:
-        return [b""] * (run.last - run.first + 1)
-
-
 def _rows(cipher: Cipher, run: Run) -> list[Row]:
-    envelopes = _envelopes(cipher, run)
+    """Gives empty bytes for what is damaged, so that a reader gets as far as the damage and names its event."""
     try:
-        contents = runs.contents_of(cipher, run)
+        return runs.rows_of(cipher, run)
     except ValueError:
-        contents = [b""] * len(envelopes)
-    return list(map(Row, range(run.first, run.last + 1), envelopes, contents))
+        return [Row(seq, b"", b"") for seq in range(run.first, run.last + 1)]
 
 
 def _clusters(seqs: Sequence[int]) -> Iterator[Sequence[int]]:

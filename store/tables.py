@@ -63,7 +63,7 @@ class Tables(ABC):
         """Add an entry to the feed."""
 
     @abstractmethod
-    def runs(self, session: str, first: int, last: int, *, contents: bool = True) -> tuple[int, list[Run]]:
+    def runs(self, session: str, first: int, last: int) -> tuple[int, list[Run]]:
         """Those that hold any record in this range, in order."""
 
     @abstractmethod

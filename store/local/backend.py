@@ -155,9 +155,11 @@ class LmdbBackend(SealedBackend):
 
     def close(self) -> None:
         if self._files and not self._files.forked:
-            self.packer.close()
+            packed = self.packer.close()
             for root in list(self._owned):
                 self.release(root)
+            if packed:  # so a copy is rare, and never the cost of a short command
+                self._files.shrink()
             self._files.close()
         self._files = None
 

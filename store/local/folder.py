@@ -17,7 +17,7 @@ import lmdb
 
 from turnlog.store.backend import FORMAT, Progress
 from turnlog.store.errors import StoreError
-from turnlog.store.files import make_folder, sync_folder, write_new
+from turnlog.store.files import copy_access, make_folder, sync_folder, write_new
 from turnlog.store.keys import MasterKey
 from turnlog.store.local import keyfile
 from turnlog.store.local.generation import (
@@ -40,6 +40,8 @@ T = TypeVar("T")
 UPKEEP_S = 0.25
 FORK_WAIT_S = 10.0
 _RESERVE_BYTES = (64 << 10, 4 << 20)  # a 64th of the database, between these
+_SHRINK_BYTES_MAX = 64 << 20  # of live data, which closing may copy
+_QUIET_WAIT_S = 2.0
 
 
 class Folder:
@@ -180,6 +182,8 @@ class Folder:
         with suppress(OSError), open(os.open(self.path / "reserve", os.O_WRONLY | os.O_CREAT, 0o600), "ab") as file:
             if (missing := wanted - os.fstat(file.fileno()).st_size) > 0:
                 file.write(os.urandom(missing))  # a file system may store zeros in no space at all
+            elif missing:
+                file.truncate(wanted)
 
     def data_bytes(self) -> int:
         return pages_bytes(self.db.env)
@@ -194,11 +198,21 @@ class Folder:
         with txn, drafted(generation, self._map_bytes, lambda draft: write_new(draft / keyfile.NAME, keys)) as new:
             copy_tables(txn, self.db, new)
 
+    def shrink(self) -> None:
+        """Compacts a small store in which packing has left free pages, if it can."""
+        with suppress(StoreError):  # others have it open, or there is no room for the copy
+            used = self.transact(lambda txn, db: db.used_bytes(txn))
+            if used <= _SHRINK_BYTES_MAX and self.data_bytes() - used >= used // 32:
+                self.compact()
+
     def compact(self) -> int:
-        with self.alone("compact"):
+        with self.alone("compact"), Folder._idle:  # another thread's commit would go to the file that is replaced
+            if not Folder._idle.wait_for(lambda: not Folder._transactions, _QUIET_WAIT_S):
+                raise StoreError(f"cannot compact the store at {self.path} while this process is busy with it")
             before, path, copy = self.data_bytes(), self.db.path, self.path / "draft-compacted"
             try:
                 self.copy_to(copy)
+                copy_access(path / "data.mdb", copy / "data.mdb")
                 self.db.close()
                 try:
                     (copy / "data.mdb").replace(path / "data.mdb")
@@ -207,6 +221,7 @@ class Folder:
                     self.db = self._opened(path)
             finally:
                 discard(copy)
+            self._upkeep()
             return max(0, before - self.data_bytes())
 
     @contextmanager

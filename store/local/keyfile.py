@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from turnlog.store.errors import StoreError
-from turnlog.store.files import overwrite, sync_folder, write_new
+from turnlog.store.files import copy_access, overwrite, sync_folder, write_new
 from turnlog.store.keys import MasterKey
 
 NAME = "keys"
@@ -85,6 +85,7 @@ class KeyFile:
         rewrapped = (_slot(slot[:1], old.rewrap(slot[1 : 1 + _WRAPPED_BYTES], new)) for slot in slots)
         try:
             write_new(self._new, (_header(new) + b"".join(rewrapped)).ljust(len(data), b"\0"))
+            copy_access(self._path, self._new)
             self._path.rename(self._old)
         finally:
             self._finish_rekey()

@@ -6,6 +6,7 @@ and rounds a large value up to whole pages.
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice, takewhile
 from typing import Any
 
@@ -22,7 +23,6 @@ _CHUNK_BYTES = 492  # eight fill a page of 4 KiB
 _SERIAL_BYTES = 6
 Stashed = bytes | tuple[int, int]  # a value, or its first chunk and how many there are
 run_key = struct.Struct(">II").pack
-_change = struct.Struct(">III")
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
@@ -34,7 +34,8 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
 _encode = msgspec.msgpack.encode
 _decode_entry = msgspec.msgpack.Decoder(Entry).decode
-_decode_run = msgspec.msgpack.Decoder(tuple[int, Stashed, Stashed]).decode
+_decode_run = msgspec.msgpack.Decoder(tuple[int, Stashed]).decode
+_decode_change = msgspec.msgpack.Decoder(tuple[int, int, int]).decode
 _decode_cell = msgspec.msgpack.Decoder(Stashed).decode
 
 
@@ -156,16 +157,18 @@ class LmdbTables(Tables):
         number, cursor = self._own(session).number, self.txn.cursor(db=self.db.feed)
         if not position:
             position = int.from_bytes(cursor.key()) + 1 if cursor.last() else 1
-            owner, since, until = _change.unpack(cursor.value()) if position > 1 else (0, 0, 0)
+            owner = since = until = 0
+            with suppress(ValueError):  # there is none, or it is damaged, which must not stop every commit
+                owner, since, until = _decode_change(cursor.value())
             if owner == number and since <= until == first - 1 < last:
-                cursor.put(cursor.key(), _change.pack(number, since, last))
+                cursor.put(cursor.key(), _encode((number, since, last)))
                 return
-        cursor.put(position.to_bytes(_SERIAL_BYTES), _change.pack(number, first, last), append=True)
+        cursor.put(position.to_bytes(_SERIAL_BYTES), _encode((number, first, last)), append=True)
 
     def changes(self, position: int) -> Iterator[Change]:
         """Without those of a deleted session whose id has been imported again."""
         for key, value in with_prefix(self.txn, self.db.feed, b"", position.to_bytes(_SERIAL_BYTES)):
-            number, first, last = _change.unpack(value)
+            number, first, last = _change_from(value)
             if session := self.txn.get(number.to_bytes(4), db=self.db.names):
                 yield Change(int.from_bytes(key), session.decode(), first, last)
 
@@ -173,7 +176,7 @@ class LmdbTables(Tables):
         cursor = self.txn.cursor(db=self.db.feed)
         return next(self.changes(int.from_bytes(cursor.key())), None) if cursor.last() else None
 
-    def runs(self, session: str, first: int, last: int, *, contents: bool = True) -> tuple[int, list[Run]]:
+    def runs(self, session: str, first: int, last: int) -> tuple[int, list[Run]]:
         if not (entry := self.entry(session)):
             return 0, []
         found = []
@@ -181,28 +184,27 @@ class LmdbTables(Tables):
             for key, value in with_prefix(self.txn, table, entry.number.to_bytes(4), run_key(entry.number, first)):
                 until = int.from_bytes(key[4:])
                 try:
-                    since, envelopes, rest = _decode_run(value)
+                    since, data = _decode_run(value)
                 except ValueError:  # damaged, so its records count as missing
                     continue
                 if since > last:
                     break
-                sealed = self._fetch(envelopes), self._fetch(rest) if contents else b""
-                found.append(Run(since, until, table is self.db.runs, *sealed))
+                found.append(Run(since, until, table is self.db.runs, self._fetch(data)))
         return entry.key, sorted(found, key=lambda run: run.first)
 
     def put_run(self, session: str, run: Run) -> None:
         key = run_key(self._own(session).number, run.last)
         if run.packed:
-            self.txn.put(key, _encode((run.first, *map(self._stash, (run.envelopes, run.contents)))), db=self.db.runs)
+            self.txn.put(key, _encode((run.first, self._stash(run.data))), db=self.db.runs)
         else:
-            self.txn.put(key, _encode((run.first, run.envelopes, run.contents)), db=self.db.hot)
+            self.txn.put(key, _encode((run.first, run.data)), db=self.db.hot)
 
     def delete_runs(self, session: str, first: int, last: int) -> None:
         number = self._own(session).number
         low, high = run_key(number, first), run_key(number, last + 1)
         self._delete(self.db.hot, low, high)
         for value in self._delete(self.db.runs, low, high, values=True):
-            self._free(value, lambda stored: _decode_run(stored)[1:])
+            self._free(value, lambda stored: _decode_run(stored)[1])
 
     def first_hot(self, session: str) -> int:
         entry = self.entry(session)
@@ -235,12 +237,12 @@ class LmdbTables(Tables):
 
     def put_cell(self, session: str, name: bytes, value: bytes) -> None:
         if old := self.txn.replace(self._cell_key(session, name), _encode(self._stash(value)), db=self.db.cells):
-            self._free(old, lambda stored: [_decode_cell(stored)])
+            self._free(old, _decode_cell)
 
     def delete_cells(self, session: str, low: bytes, high: bytes) -> None:
         keys = self._cell_key(session, low), self._cell_key(session, high)
         for value in self._delete(self.db.cells, *keys, values=True):
-            self._free(value, lambda stored: [_decode_cell(stored)])
+            self._free(value, _decode_cell)
 
     def messages(self, session: str) -> tuple[int, list[tuple[int, bytes]]]:
         found = [
@@ -283,12 +285,13 @@ class LmdbTables(Tables):
         found = cursor.set_key(stashed[0].to_bytes(_SERIAL_BYTES))
         return b"".join(islice(cursor.iternext(keys=False), stashed[1])) if found else b""
 
-    def _free(self, stored: bytes, decode: Callable[[bytes], Sequence[Stashed]]) -> None:
+    def _free(self, stored: bytes, decode: Callable[[bytes], Stashed]) -> None:
         try:
-            ranges = [item for item in decode(stored) if isinstance(item, tuple)]
+            stashed = decode(stored)
         except ValueError:  # damaged, so its chunks cannot be found
             return
-        for first, count in ranges:
+        if isinstance(stashed, tuple):
+            first, count = stashed
             self._delete(self.db.chunks, first.to_bytes(_SERIAL_BYTES), (first + count).to_bytes(_SERIAL_BYTES))
 
     def _delete(self, table: Any, low: bytes, high: bytes, *, values: bool = False) -> list[bytes]:
@@ -304,6 +307,13 @@ class LmdbTables(Tables):
 
 def _indexed(head: Head) -> tuple[object, ...]:
     return head.status, head.since, head.deleted_by, head.wake_at, head.family
+
+
+def _change_from(stored: bytes) -> tuple[int, int, int]:
+    try:
+        return _decode_change(stored)
+    except ValueError as error:
+        raise StoreError(f"an entry of the store's feed is damaged: {error}") from None
 
 
 def entry_from(key: bytes, stored: bytes) -> Entry:

@@ -56,7 +56,7 @@ def _put_run(tables: LmdbTables, session: str, *run: Any) -> None:
 _TABLES: list[tuple[str, Callable[..., None]]] = [
     ("SELECT session, head FROM heads ORDER BY session", lambda tables, *row: tables.put_head(head_from(*row))),
     ("SELECT session, wrapped FROM sessions LEFT JOIN keys USING (key) WHERE key IS NOT NULL", _put_key),
-    ("SELECT session, first, last, packed, envelopes, contents FROM runs JOIN sessions USING (number)", _put_run),
+    ("SELECT session, first, last, packed, data FROM runs JOIN sessions USING (number)", _put_run),
     ("SELECT session, name, value FROM cells JOIN sessions USING (number)", LmdbTables.put_cell),
     ("SELECT session, NULL::bigint, message FROM messages ORDER BY session, number", LmdbTables.put_message),
     ("SELECT session, array_agg(hash) FROM labels GROUP BY session", LmdbTables.index_labels),

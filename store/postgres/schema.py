@@ -66,7 +66,7 @@ CREATE TABLE owed (number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY, parti
 
 CREATE TABLE runs (
     number bigint, first integer NOT NULL, last integer, packed boolean NOT NULL,
-    envelopes bytea NOT NULL, contents bytea NOT NULL, PRIMARY KEY (number, last)
+    data bytea NOT NULL, PRIMARY KEY (number, last)
 );
 CREATE INDEX hot ON runs (number, last) WHERE NOT packed;
 
@@ -91,7 +91,7 @@ CREATE UNIQUE INDEX placed ON feed (position) WHERE position IS NOT NULL;
 CREATE UNIQUE INDEX unplaced ON feed (serial) WHERE position IS NULL;
 
 -- Sealed bytes do not compress, and the planner's samples of keys would outlive an erasure.
-ALTER TABLE runs ALTER envelopes SET STORAGE EXTERNAL, ALTER contents SET STORAGE EXTERNAL;
+ALTER TABLE runs ALTER data SET STORAGE EXTERNAL;
 ALTER TABLE cells ALTER value SET STORAGE EXTERNAL;
 """ + "".join(
     f"CREATE TABLE keys_{n} PARTITION OF keys FOR VALUES WITH (MODULUS {KEY_PARTITIONS}, REMAINDER {n});"
@@ -105,7 +105,7 @@ FUNCTIONS = """
 CREATE FUNCTION append(
     mode text, writer bigint, lock_names text[], epochs bigint[], afters bytea[], keys_ bigint[], relabels boolean[],
     ids text[], hashes bytea[], families text[], statuses text[], sinces float8[], wakes float8[], heads_ bytea[],
-    run_of integer[], firsts integer[], lasts integer[], packeds boolean[], envelopes_ bytea[], contents_ bytea[],
+    run_of integer[], firsts integer[], lasts integer[], packeds boolean[], runs_ bytea[],
     cell_of integer[], names bytea[], values_ bytea[],
     message_of integer[], consumed bigint[],
     label_of integer[], label_hashes bytea[],
@@ -145,9 +145,9 @@ BEGIN
         END IF;
     END LOOP;
     WITH added AS (
-        INSERT INTO runs SELECT written[i], first, last, packed, envelopes, contents
-        FROM unnest(run_of, firsts, lasts, packeds, envelopes_, contents_)
-            AS given (i, first, last, packed, envelopes, contents)
+        INSERT INTO runs SELECT written[i], first, last, packed, data
+        FROM unnest(run_of, firsts, lasts, packeds, runs_)
+            AS given (i, first, last, packed, data)
         WHERE written[i] IS NOT NULL RETURNING number, first, last
     )
     INSERT INTO feed (number, first, last) SELECT * FROM added;

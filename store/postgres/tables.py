@@ -21,7 +21,7 @@ _APPEND = """
     SELECT append(
         %s, %s, %b::text[], %b::bigint[], %b::bytea[], %b::bigint[], %b::boolean[],
         %b::text[], %b::bytea[], %b::text[], %b::text[], %b::float8[], %b::float8[], %b::bytea[],
-        %b::integer[], %b::integer[], %b::integer[], %b::boolean[], %b::bytea[], %b::bytea[],
+        %b::integer[], %b::integer[], %b::integer[], %b::boolean[], %b::bytea[],
         %b::integer[], %b::bytea[], %b::bytea[],
         %b::integer[], %b::bigint[],
         %b::integer[], %b::bytea[],
@@ -121,24 +121,23 @@ class PostgresTables(Tables):
         consumed = [(place, number) for place, one in places for number in one.append.consumed]
         labels = [(place, hash) for place, one in places for hash in one.labels or ()]
         counts = [(place, *count) for place, one in places for count in one.append.counts]
-        tables = ((heads, 12), (runs, 6), (cells, 3), (consumed, 2), (labels, 2), (counts, 3))
+        tables = ((heads, 12), (runs, 5), (cells, 3), (consumed, 2), (labels, 2), (counts, 3))
         arrays = [[item[column] for item in table] for table, width in tables for column in range(width)]
         return list(self._value(_APPEND, self._mode, self._owner, *arrays)) if writes else []
 
     def add_change(self, session: str, first: int, last: int) -> None:
         self._run(f"INSERT INTO feed (number, first, last) VALUES ({_NUMBER}, %s, %s)", session, first, last)
 
-    def runs(self, session: str, first: int, last: int, *, contents: bool = True) -> tuple[int, list[Run]]:
-        sql = f"""
-            SELECT key, first, last, packed, envelopes, {"contents" if contents else "''::bytea"}
-            FROM sessions JOIN runs USING (number)
+    def runs(self, session: str, first: int, last: int) -> tuple[int, list[Run]]:
+        sql = """
+            SELECT key, first, last, packed, data FROM sessions JOIN runs USING (number)
             WHERE session = %s AND last BETWEEN %s AND %s AND first <= %s ORDER BY last
         """
         found = self._run(sql, session, first, min(last + RECORDS_MAX, SEQ_MAX), min(last, SEQ_MAX))
         return _key_in(found), [Run(*row[1:]) for row in found]
 
     def put_run(self, session: str, run: Run) -> None:
-        self._run(f"INSERT INTO runs VALUES ({_NUMBER}, %s, %s, %s, %s, %s)", session, *msgspec.structs.astuple(run))
+        self._run(f"INSERT INTO runs VALUES ({_NUMBER}, %s, %s, %s, %s)", session, *msgspec.structs.astuple(run))
 
     def delete_runs(self, session: str, first: int, last: int) -> None:
         self._run(f"DELETE FROM runs WHERE number = {_NUMBER} AND last BETWEEN %s AND %s", session, first, last)

@@ -196,5 +196,5 @@ def test_a_changed_byte_on_disk_is_named_by_its_event(store):
         Writer(log, "s").write(said("one"))
         change(log, "hot", run_key(1, 3), lambda value: value[:-1] + bytes([value[-1] ^ 1]))
         log.backend.packer.pack()
-        with pytest.raises(Damaged, match="event 3: its content"):
+        with pytest.raises(Damaged, match="event 3: its envelope"):
             list(log.events("s"))

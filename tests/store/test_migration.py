@@ -66,7 +66,8 @@ def folder_only(location):
 
 
 def assert_whole(log, anchors):
-    assert audit.heads(log) == anchors and all(verdict.ok for verdict in audit.verify_all(log, anchors=anchors))
+    assert list(map(str, audit.heads(log))) == list(map(str, anchors))
+    assert all(verdict.ok for verdict in audit.verify_all(log, anchors=anchors))
     assert "Any news" in log.inbox("fork")[0][1].blocks[0].text
     if log.backend.folder:
         assert secrets.resolved(log, "fork", {"TOKEN": (FOLDER / "kept.txt").read_text()}) == {"TOKEN": "a kept value"}
