@@ -107,6 +107,7 @@ def overwrite(log, session, seq, value, name="envelopes"):
         for run in runs.seal(cipher, [rows[at] for at in sorted(rows)], packed=True):
             tables.put_run(session, run)
 
+    log.backend.packer.pack()  # or another packer, already at work, could put the old records back
     with log.backend.packer.paused:
         log.backend.transact(write, "write")
 

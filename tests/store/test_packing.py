@@ -1,6 +1,7 @@
 """Packed runs, and the free space that packing leaves."""
 
 import os
+import shutil
 import threading
 from hashlib import sha256
 
@@ -79,3 +80,22 @@ def test_a_commit_that_arrives_during_a_compaction_is_kept(store, monkeypatch):
         log.backend.compact()
         thread.join()
         assert log.head("s").seq == 3
+
+
+def test_a_compaction_that_stops_at_any_step_leaves_a_whole_store_and_no_spare_keys(store, tmp_path, monkeypatch):
+    def after_copying(real):
+        def step(*args):
+            copies.append(shutil.copytree(store, tmp_path / str(len(copies)), ignore=lambda *_: ["lock.mdb"]))
+            return real(*args)
+
+        return step
+
+    with open_log(store) as log, monkeypatch.context() as patch:
+        writer, copies = Writer(log, "s"), []
+        for name in ("fsync", "rename", "replace"):
+            patch.setattr(os, name, after_copying(getattr(os, name)))
+        log.backend.compact()
+    assert len(copies) > 5
+    for copy in copies:
+        with open_log(copy) as log:
+            assert log.state("s") == writer.state and len(list(copy.rglob("keys*"))) == 1
