@@ -90,6 +90,10 @@ class Log:
             heads = self.backend.heads(prefix)
         return (head for head in heads if not head.deleted_by)
 
+    def roots(self, labels: Labels | None = None) -> Iterator[Head]:
+        """Lists sessions as `sessions` does, without subagents."""
+        return (head for head in self.sessions(labels=labels) if SUBAGENT_MARK not in head.session)
+
     def reader(self, session: str) -> Reader:
         return Reader(self.backend, self.head(session))
 

@@ -40,9 +40,8 @@ class Budgets:
         now = self._clock()
         if labels is None:
             month = period_name("month", now)
-            used = (head for head in self._log.sessions() if period_name("month", head.updated_at) == month)
-            roots = (head.session for head in used if SUBAGENT_MARK not in head.session)
-            found = sorted({label for root in roots for label in self._log.backend.labels(root).items()})
+            used = (head.session for head in self._log.roots() if period_name("month", head.updated_at) == month)
+            found = sorted({label for root in used for label in self._log.backend.labels(root).items()})
         else:
             found = list(checked_labels(labels).items())
         return [balance for name, value in found for balance in self._log.budgets.balances({name: value}, now)]

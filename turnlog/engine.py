@@ -31,7 +31,7 @@ from turnlog.events.state import State
 from turnlog.lifecycle import LifecycleHooks
 from turnlog.session import Session
 from turnlog.store import Head, Key, Location, Log, open_log
-from turnlog.store.log import SUBAGENT_MARK, check_id
+from turnlog.store.log import check_id
 from turnlog.tracing import EngineTracer
 
 T = TypeVar("T")
@@ -131,8 +131,7 @@ class Engine:
 
     def sessions(self, *, labels: Labels | None = None) -> list[Head]:
         """Lists the sessions that have all of `labels`, newest first, without subagents."""
-        roots = (head for head in self.log.sessions(labels=labels) if SUBAGENT_MARK not in head.session)
-        return sorted(roots, key=lambda head: -head.updated_at)
+        return sorted(self.log.roots(labels), key=lambda head: -head.updated_at)
 
     @property
     def loaded(self) -> Collection[str]:

@@ -67,7 +67,7 @@ def delete_labelled(
         raise Refused("give at least one label, since every session has all of none")
     deleted: list[Deleted] = []
     while True:
-        roots = [head for head in log.sessions(labels=labels) if SUBAGENT_MARK not in head.session]
+        roots = list(log.roots(labels))
         held = Guard(log).held(roots)
         free = [head.session for head in roots if head.session not in held]
         deleted += delete(log, free, by, wait_s=wait_s, clock=clock, progress=progress)
@@ -102,8 +102,7 @@ def older_than(
 ) -> list[Head]:
     """Lists the sessions with no event for `age_s`, no open turn, no input waiting and no legal hold."""
     before, waiting = clock() - age_s, set(log.backend.sessions_with_inbox())
-    heads = log.sessions(labels=labels)
-    roots = (head for head in heads if SUBAGENT_MARK not in head.session and head.session not in waiting)
+    roots = (head for head in log.roots(labels) if head.session not in waiting)
     old = [head for head in roots if head.updated_at < before and head.status == "idle"]
     held = Guard(log).held(old)
     return [head for head in old if head.session not in held]

@@ -8,7 +8,6 @@ from turnlog.audit.holds import Guard, Hold
 from turnlog.cli.printing import age, count, label_flag, metered, ranges, reading, say, store_of, wait_flag
 from turnlog.cli.terminal import complain
 from turnlog.store import Head, Log
-from turnlog.store.log import SUBAGENT_MARK
 
 
 def redact_arguments(parser: argparse.ArgumentParser) -> None:
@@ -145,5 +144,5 @@ def _doomed(log: Log, args: argparse.Namespace) -> list[Head]:
     if args.sessions:
         return list(map(log.head, args.sessions))
     if args.older_than is None:
-        return [head for head in log.sessions(labels=args.labels) if SUBAGENT_MARK not in head.session]
+        return list(log.roots(args.labels))
     return audit.older_than(log, args.older_than, labels=args.labels)

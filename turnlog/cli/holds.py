@@ -6,7 +6,6 @@ import msgspec
 
 from turnlog import audit
 from turnlog.cli.printing import count, json_flag, label_flag, note, say, say_json, store_of, table, utc
-from turnlog.store.log import SUBAGENT_MARK
 
 
 def hold_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +34,7 @@ def hold_command(args: argparse.Namespace) -> int:
         if args.json:
             say_json(msgspec.to_builtins(entry))
         elif entry.labels and not args.release:
-            covered = sum(SUBAGENT_MARK not in head.session for head in log.sessions(labels=entry.labels))
+            covered = sum(1 for _ in log.roots(entry.labels))
             say(f"held {entry.target}: {count(covered, 'session')} so far")
         else:
             say(f"{'released' if args.release else 'held'} {entry.target}")

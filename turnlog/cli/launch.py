@@ -166,10 +166,9 @@ def _check(args: argparse.Namespace) -> None:
 def _newest(log: "Log", cwd: str, labels: Mapping[str, str]) -> str:
     """Finds the session in this folder that was last given input at the command line."""
     from turnlog.config.builder import folder_digest
-    from turnlog.store.log import SUBAGENT_MARK
 
     folder = folder_digest(os.path.expanduser(cwd))
-    here = [head for head in log.sessions(labels=labels) if head.folder == folder and SUBAGENT_MARK not in head.session]
+    here = [head for head in log.roots(labels) if head.folder == folder]
     latest_at, latest = 0.0, ""
     for head in sorted(here, key=lambda head: -head.updated_at):
         if head.updated_at < latest_at:

@@ -23,7 +23,6 @@ from turnlog.events.state import State, Status
 from turnlog.events.usage import Usage
 from turnlog.results import Result
 from turnlog.store import Damaged, Head, Log, UnknownSession
-from turnlog.store.log import SUBAGENT_MARK
 
 _HEADS_AT_ONCE = 256
 _SCAN_S = 1.0
@@ -212,7 +211,7 @@ def _newest_first(log: Log, statuses: tuple[str, ...], query: shapes.PageQuery, 
     since, _, id = query.cursor.partition("_")
     before = (float(since), id) if query.cursor else None
     if labels:  # the index of labels has no order by time, so a page costs all the sessions that have them
-        heads = (h for h in log.sessions(labels=labels) if h.status in statuses and SUBAGENT_MARK not in h.session)
+        heads = (h for h in log.roots(labels) if h.status in statuses)
         return iter(sorted((h for h in heads if not before or _position(h) < before), key=_position, reverse=True))
     return iter(heapq.merge(*(roots(log, status, before) for status in statuses), key=_position, reverse=True))
 

@@ -31,7 +31,6 @@ from turnlog.events.usage import total
 from turnlog.messages import TypedWithData
 from turnlog.results import Result
 from turnlog.store import Log, open_log
-from turnlog.store.log import SUBAGENT_MARK
 from turnlog.store.temporary import temporary_log
 from turnlog.testing.server.blocks import SIGNATURE_FIELDS
 from turnlog.testing.server.request import Request
@@ -93,7 +92,7 @@ def _open(stack: ExitStack, recording: Log | str | os.PathLike[str], session: st
     else:
         log = stack.enter_context(open_log(recording, create=False))
     if session is None:
-        roots = list(islice((head.session for head in log.sessions() if SUBAGENT_MARK not in head.session), 2))
+        roots = [head.session for head in islice(log.roots(), 2)]
         if len(roots) != 1:
             raise Refused("the recording does not hold exactly one session, so name one")
         session = roots[0]

@@ -133,8 +133,7 @@ def _members(log: Log, family: str) -> list[Head]:
 
 
 def _redact_store(job: _Job, labels: Labels | None, report: Redacted, dry_run: bool) -> None:
-    roots = (head for head in job.log.sessions(labels=labels) if SUBAGENT_MARK not in head.session)
-    for family in dict.fromkeys(head.family for head in roots):
+    for family in dict.fromkeys(head.family for head in job.log.roots(labels)):
         try:
             heads = _members(job.log, family)
             surveys, changes = _survey(job, heads)  # a first look, so that only those that hold the text must stop
