@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from turnlog.events.errors import ConfigError
+from turnlog.events.errors import ConfigError, needs_extra
 from turnlog.store.backend import Backend, Head, Progress, Put
 from turnlog.store.errors import Conflict, Damaged, SessionBusy, StoreError, UnknownEvent, UnknownSession
 from turnlog.store.feed import Followed
@@ -87,7 +87,5 @@ def _url(location: Location) -> str | None:
     try:
         import psycopg_pool  # noqa: F401  # and with it psycopg, which looks for libpq
     except ImportError:
-        raise ConfigError(
-            "a PostgreSQL store needs psycopg: install turnlog with its cluster extra, pip install '.[cluster]'"
-        ) from None
+        raise ConfigError(needs_extra("a PostgreSQL store needs psycopg", "cluster")) from None
     return text
