@@ -22,7 +22,7 @@ def proposed(tool: str, given: object) -> str:
 
 
 def planned(tool: str, given: Json, plan: Json) -> str:
-    """Against the file as it was, if the call's plain meaning gives the very bytes that were planned."""
+    """Makes a diff against the old file, if applying the call literally gives the bytes that were planned."""
     old = plan.get("text")
     if tool not in TOOLS or not isinstance(old, str):
         return ""
@@ -44,7 +44,7 @@ def _lines(text: str) -> list[str]:
 
 
 def _hunks(old: list[str], new: list[str], context: int) -> list[tuple[int, int, list[str]]]:
-    """Where each begins in the old and the new text, and its lines."""
+    """Returns each hunk's start in the old and the new text, and its lines."""
     same_start = shared_start(old, new)
     same_end = shared_start(old[same_start:][::-1], new[same_start:][::-1])
     start, end = max(0, same_start - context), max(0, same_end - context)

@@ -39,7 +39,7 @@ class Page(NamedTuple):
 
 
 def page(assets: Sequence[str | Path], *, data: object = None, connects: bool = False) -> Page:
-    """`assets` are the page's own scripts and styles, which follow the view's."""
+    """Builds a page. `assets` are its own scripts and styles, which follow the view's."""
     files = [ASSETS / name for name in ("view.css", *(f"{script}.js" for script in _VIEW), *assets)]
     style, script = (
         "".join(file.read_text("utf-8") for file in files if file.suffix == end) for end in (".css", ".js")
