@@ -4,7 +4,7 @@ Everything here runs on the actors' loop.
 """
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 
@@ -45,6 +45,8 @@ class Runtime:
         self.services, self.model = services, model
         self.feeds = Feeds()
         self.closed = False
+        # Gives a session that another has started its input, and sees that it runs. A cluster has its own way.
+        self.hand_over: Callable[[str, str, ev.InputReceived], Awaitable[None]] = self._run_here
         self._replies: set[asyncio.Future[Receipt]] = set()
         host, loader = Host(self._make_machine, lambda: ids()[-17:]), Loader(services, resolve, model)
         self._driver = Driver.started(
@@ -90,6 +92,9 @@ class Runtime:
         if await self.services.threads.run(self.services.log.backend.head, session) is None:
             overrides = await self.services.threads.run(self._overrides_of, like)
             await self.submit(session, overrides=overrides, create=True, labels=like.labels)
+        await self.hand_over(like.session, session, input)
+
+    async def _run_here(self, starter: str, session: str, input: ev.InputReceived) -> None:
         await self.services.threads.run(self.services.post, session, input)
         self.recovery.wake(session)
 

@@ -45,6 +45,8 @@ class ClusterRunner:
         self._stopping = asyncio.Event()
         self._working: asyncio.Task[None] | None = None
         self._runtime.recovery.runs_here = self._node.has
+        self._runtime.recovery.keeps_alarms = False  # each is a timer in its session's workflow
+        self._runtime.hand_over = self._hand_over
 
     async def start(self) -> None:
         await self._engine.acall(self._start())
@@ -109,6 +111,13 @@ class ClusterRunner:
         if posted and (head := await self._head(session)) and head.status != "running":
             self._calls.call(session)
         return posted
+
+    async def _hand_over(self, starter: str, session: str, input: ev.InputReceived) -> None:
+        """A schedule's new session goes on the task queue of the session that has the schedule."""
+        queue = await self._in_thread(self._placements.queue_of, starter, self._queue)
+        await self._in_thread(self._placements.queue_of, session, queue)
+        await self._in_thread(self._runtime.services.post, session, input)
+        self._calls.call(session)
 
     async def _interrupt(self, session: str, by: str) -> bool:
         wait_s = control.INTERRUPT_WAIT_S
