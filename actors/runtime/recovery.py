@@ -170,11 +170,14 @@ class Recovery:
             self._poller = self._services.spawn(self._poll_inbox())
 
     async def _poll_inbox(self) -> None:
-        took_s = 0.0
+        pause_s = 0.0
         while self._live or self._sweepers:
-            await asyncio.sleep(max(INBOX_POLL_S, _IDLE_PER_BUSY * took_s))
+            await asyncio.sleep(max(INBOX_POLL_S, pause_s))
             with suppress(StoreError):  # the next commit reports it
                 sessions, took_s = await self._timed(self._log.backend.sessions_with_inbox)
+                pause_s = _IDLE_PER_BUSY * took_s
+                if sessions and not self._live and all(session in self._setbacks for session in sessions):
+                    pause_s = max(pause_s, min(_IDLE_PER_RECHECK * took_s, self._sweep_s))
                 for session in sessions:
                     if session in self._live:
                         self._setbacks.pop(session, None)
