@@ -25,7 +25,7 @@ CREDENTIAL_CHARS_MIN = 12  # masking a placeholder such as "test" would mangle o
 ROTATED_MAX = 8
 _CREDENTIAL = re.compile(
     r"ANTHROPIC_\w*(KEY|TOKEN|TOKEN_FILE|SECRET|CUSTOM_HEADERS)|AWS_BEARER_TOKEN_BEDROCK|CLAUDE_CODE_OAUTH_TOKEN"
-    r"|OTEL_EXPORTER_OTLP_\w*HEADERS|TURNLOG_TOKEN\w*"
+    r"|OTEL_EXPORTER_OTLP_\w*HEADERS|TURNLOG_TOKEN\w*|TURNLOG_WEBHOOK_SECRET"
 )
 _CLIENT_FIELDS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
 # The parts of each event that hold what tools, files, hooks and errors say.

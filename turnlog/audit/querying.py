@@ -74,7 +74,7 @@ def query(
     timeout_s: float | None = None,
     memory_mb: int = MEMORY_MB,
 ) -> Rows:
-    """Runs one SELECT over `sessions`, `turns`, `requests`, `calls` and `approvals`. It reaches no file or network.
+    """Runs one SELECT over `sessions`, `turns`, `requests`, `calls`, `approvals` and `timers`, and reaches no more.
 
     `parameters` fill its `?` marks. `session`, `labels`, `since` and `until` limit what is read. A damaged session
     raises `Damaged`, unless `partial` allows an answer without it.

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _TITLE_CHARS = 60
 _CALL_FIELDS = (
     *("session", "seq", "at", "number", "id", "tool", "input", "proposed_input", "status", "basis"),
-    *("approved_by", "denied_by", "edited_by"),
+    *("approved_by", "denied_by", "edited_by", "resolved_by"),
 )
 
 
