@@ -1,10 +1,12 @@
-"""Timers and deferred results across nodes, on real PostgreSQL and Temporal."""
+"""Timers, deferred results and webhooks across nodes, on real PostgreSQL and Temporal."""
 
 from datetime import UTC, datetime, timedelta
 
 import pytest
 from audit.scenes import problems
+from daemon.conftest import start  # noqa: F401
 from daemon.serving import failure
+from daemon.test_webhooks import receiver, test_of_two_daemons_one_sends_and_the_other_takes_over  # noqa: F401
 from support import eventually, result_texts
 
 from turnlog import Defer, ToolContext, tool

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from daemon.serving import served
 from daemon.test_webhooks import SECRET
 from manual.test_docs import ROOT, code_of
@@ -16,6 +17,7 @@ from support import eventually
 PAGE = ROOT / "docs" / "production.md"
 
 
+@pytest.mark.processes
 def test_the_pages_commands_take_a_ticket_to_its_refund(api, tmp_path, monkeypatch):
     api.script, page = support_model, {}
     exec(code_of(PAGE)[-1], page)
