@@ -21,7 +21,7 @@ _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@\uff1d\uff0b\uff0d\uff20]")  # with th
 
 
 def query_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sql", help="one SELECT over sessions, turns, requests, calls, approvals and timers; - for stdin")
+    parser.add_argument("sql", help="one SELECT over sessions, turns, requests, calls, approvals, timers; - for stdin")
     parser.add_argument("--format", choices=("table", "csv", "json", "parquet"), default="table")
     parser.add_argument("--session", metavar="ID", help="only this one, with its subagents")
     label_flag(parser)

@@ -87,7 +87,7 @@ class Chronicle:
         facts = {
             "status": call.status, "basis": call.basis, "rule": call.rule, "approved_by": call.approved_by,
             "denied_by": call.denied_by, "edited_by": edited_by, "input": call.edit if edited_by else None,
-            "discarded": call.discarded, "resolved_by": call.resolved_by,
+            "discarded": call.discarded,
             "result": (call.late_result or call.result) if call.outcome not in ("", "ok") else None,
             "deferred": call.deferred, "resolved_by": call.resolved_by, "answered_at": self._answered.get(call.number),
         }  # fmt: skip
