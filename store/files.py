@@ -1,7 +1,7 @@
 """Makes and destroys files so that the change survives a power cut."""
 
 import os
-import shutil
+import stat
 from pathlib import Path
 
 _ZEROS_BYTES = 1 << 20
@@ -34,10 +34,11 @@ def write_new(path: Path, data: bytes) -> None:
 
 def copy_access(old: Path, new: Path) -> None:
     """Gives a file the owner and permissions of the one that it replaces, so that root does not lock a service out."""
-    owner = old.stat()
-    os.chown(new, owner.st_uid, owner.st_gid)
-    shutil.copystat(old, new)
-    os.utime(new)
+    wanted, now = old.stat(), new.stat()
+    if (wanted.st_uid, wanted.st_gid) != (now.st_uid, now.st_gid):
+        os.chown(new, wanted.st_uid, wanted.st_gid)
+    if wanted.st_mode != now.st_mode:
+        new.chmod(stat.S_IMODE(wanted.st_mode))
 
 
 def overwrite(path: Path, start: int = 0) -> None:

@@ -42,6 +42,7 @@ FORK_WAIT_S = 10.0
 _RESERVE_BYTES = (64 << 10, 4 << 20)  # a 64th of the database, between these
 _SHRINK_BYTES_MAX = 64 << 20  # of live data, which closing may copy
 _QUIET_WAIT_S = 2.0
+_LMDB_FILES = ("lock.mdb", "data.mdb")  # a lock file that another program has open would describe the old data
 
 
 class Folder:
@@ -212,10 +213,12 @@ class Folder:
             before, path, copy = self.data_bytes(), self.db.path, self.path / "draft-compacted"
             try:
                 self.copy_to(copy)
-                copy_access(path / "data.mdb", copy / "data.mdb")
+                for name in _LMDB_FILES:
+                    copy_access(path / name, copy / name)
                 self.db.close()
                 try:
-                    (copy / "data.mdb").replace(path / "data.mdb")
+                    for name in _LMDB_FILES:
+                        (copy / name).replace(path / name)
                     sync_folder(path)
                 finally:
                     self.db = self._opened(path)

@@ -103,7 +103,9 @@ class KeyFile:
                 leftover.unlink()
 
     def close(self) -> None:
-        os.close(self._file)
+        if (file := self._file) >= 0:  # a second close could hit a descriptor that is now another file's
+            self._file = -1
+            os.close(file)
 
     def _slot(self, key: int) -> bytes:
         return os.pread(self._file, SLOT_BYTES, key * SLOT_BYTES)

@@ -23,7 +23,7 @@ import msgspec
 from turnlog.store import migration
 from turnlog.store.backend import KEPT, Head, Progress, Row
 from turnlog.store.errors import StoreError
-from turnlog.store.files import overwrite, sync_folder
+from turnlog.store.files import copy_access, overwrite, sync_folder
 from turnlog.store.keys import MasterKey
 from turnlog.store.local.generation import (
     cause_of,
@@ -97,6 +97,9 @@ def _convert(
                     with new.env.begin(write=True) as copy:
                         tables = LmdbTables(copy, new, master)
                         more = bool([step(tables) for step in islice(steps, _STEPS_AT_ONCE)])
+            for file in target.iterdir():
+                copy_access(old / "data.mdb", file)
+            copy_access(old, target)
             for transcript in (store / "scratch").rglob("*"):  # made again from the log when they are needed
                 if transcript.is_file() and not transcript.is_symlink():
                     transcript.unlink()

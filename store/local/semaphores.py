@@ -49,8 +49,8 @@ class Writers:
                 fcntl.lockf(mark, fcntl.LOCK_UN)
 
     def close(self) -> None:
-        for file in self._files:
-            os.close(file)
+        while self._files:
+            os.close(self._files.pop())
 
 
 def _semaphore_name(id: int) -> bytes:

@@ -2,6 +2,7 @@
 
 import errno
 import gzip
+import os
 import signal
 import subprocess
 import tarfile
@@ -93,6 +94,15 @@ def test_it_opens_whole_shows_progress_and_its_turns_go_on(api, make_engine, ope
     assert parked.resume().text == "Carried on." and api.requests[-1].text == "refunded 7"
     assert engine.session("crashed").resume().text == engine.session("fork").resume().text == "Carried on."
     assert b"row 999 of the ledger" in api.requests[-1].body and problems(log) == []
+
+
+def test_a_store_that_root_migrates_still_belongs_to_its_service(location, old, folder_only):
+    owner = os.getuid() or 1234
+    for path in location.rglob("*"):
+        os.chown(path, owner, -1)
+    open_log(location).close()
+    [new] = location.glob("generation-*")
+    assert {path.stat().st_uid for path in (new, *new.iterdir())} == {owner}
 
 
 def test_a_failure_half_way_loses_nothing(open_store, old, monkeypatch):

@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import subprocess
 import threading
 from hashlib import sha256
 
 import pytest
 from store_support import Writer, said
+from support import python
 
 from turnlog import audit, open_log
 from turnlog.store import runs
@@ -99,3 +101,17 @@ def test_a_compaction_that_stops_at_any_step_leaves_a_whole_store_and_no_spare_k
     for copy in copies:
         with open_log(copy) as log:
             assert log.state("s") == writer.state and len(list(copy.rglob("keys*"))) == 1
+
+
+@pytest.mark.parametrize("commits", [0, 1])  # LMDB's lock file says which of two roots is the newer
+def test_a_compaction_is_sound_while_one_of_lmdbs_own_tools_has_the_files_open(store, commits):
+    code = "import lmdb, sys; env = lmdb.open(sys.argv[1], lib_version=1); print(flush=True); input()"
+    with open_log(store) as log:
+        writer = Writer(log, "s")
+        for _ in range(commits):
+            writer.write(said("one"))
+        with python(code, store / "generation-1", stdin=subprocess.PIPE, stdout=subprocess.PIPE) as tool:
+            tool.stdout.readline()
+            log.backend.compact()
+            writer.write(said("two"))
+            assert log.state("s") == writer.state
