@@ -198,6 +198,7 @@ def test_only_listed_origins_can_call_from_a_browser(start):
             create_app(daemon.engine, tokens=ADMIN, allow_origins=[bad])
 
 
+@pytest.mark.processes
 def test_serve_takes_a_function_and_origins(api, store, tmp_path):
     (tmp_path / "auth.py").write_text("from turnlog.daemon import Principal\ncheck = lambda request: Principal('bob')")
     flags = ("--store", store, "--authenticate", "auth:check", "--allow-origin", "https://shop.example")

@@ -144,6 +144,7 @@ def test_of_two_daemons_one_sends_and_the_other_takes_over(api, start, receiver)
 
 
 @pytest.mark.processes
+@pytest.mark.processes
 def test_what_a_killed_daemon_had_not_delivered_is_sent_by_the_next(api, start, receiver, store):
     api.script = "Done."
     env = {"TURNLOG_TOKEN": TOKEN, "TURNLOG_WEBHOOK_SECRET": SECRET}

@@ -54,7 +54,14 @@ def taken_for_granted(page):
     return names
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if code_of(p) and p.name not in RUN_ELSEWHERE], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.clients] if page.name == "agent-sdk.md" else [])
+        for page in PAGES
+        if code_of(page) and page.name not in RUN_ELSEWHERE
+    ],
+)
 def test_a_pages_code_runs(page, api, tmp_path, monkeypatch):
     engines, start = [], Engine.__init__
     monkeypatch.setattr(Engine, "__init__", lambda self, *a, **k: (start(self, *a, **k), engines.append(self))[0])

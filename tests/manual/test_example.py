@@ -70,6 +70,7 @@ def support_model(request):
 
 
 @pytest.mark.processes
+@pytest.mark.processes
 def test_it_is_killed_in_every_kind_of_wait_and_does_everything_once(api, store, receiver, monkeypatch):  # noqa: F811
     def waiting(acting, kind):
         def found():
