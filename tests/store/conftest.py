@@ -13,7 +13,7 @@ def postgres():
     yield from running(Postgres)
 
 
-@pytest.fixture(params=["lmdb", "postgres", "memory"])
+@pytest.fixture(params=["lmdb", pytest.param("postgres", marks=pytest.mark.cluster), "memory"])
 def location(request, store):
     if request.param == "memory":
         return MemoryBackend()

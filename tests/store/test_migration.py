@@ -19,7 +19,9 @@ FOLDER = Path(__file__).parent / "format-1"
 KEY = bytes(range(32))
 PLAIN = (b"Rabbit Hole Lane", b"a kept value", b"Refund order 7")
 refund = tool(name="refund", needs_approval=True)(lambda order: f"refunded {order}")
-pytestmark = pytest.mark.parametrize("location", ["lmdb", "postgres"], indirect=True)
+pytestmark = pytest.mark.parametrize(
+    "location", ["lmdb", pytest.param("postgres", marks=pytest.mark.cluster)], indirect=True
+)
 in_a_folder = pytest.mark.usefixtures("folder_only")
 
 # It forks a process for each case, which kills itself at the Nth of the calls that change the folder.
