@@ -90,10 +90,10 @@ def test_the_testing_pages_tests_pass_with_the_installed_fixtures(tmp_path):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "test_page.py").write_text("\n".join(code_of(ROOT / "docs" / "testing.md")))
     ran = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True)
-    assert ran.returncode == 0 and "5 passed" in ran.stdout, ran.stdout
+    assert ran.returncode == 0 and "6 passed" in ran.stdout, ran.stdout
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         linked = page.parent / target if target else page
@@ -101,6 +101,11 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_lists_every_page():
+    index = (ROOT / "README.md").read_text().partition("## Manual")[2]
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", index)) == {page.name for page in (ROOT / "docs").glob("*.md")}
 
 
 def test_every_option_is_listed():
