@@ -39,6 +39,15 @@ function actionForm(fields, label, work) {
   return form;
 }
 
+/** Shows a row for each item. An unchanged item keeps its element, so that a refresh cannot swallow a click on it. */
+function showRows(list, items, make, none) {
+  const old = list.rowsByItem ?? new Map();
+  const keys = items.map((item) => JSON.stringify(item));
+  if (list.rowsByItem && keys.join() === [...old.keys()].join()) return;
+  list.rowsByItem = new Map(keys.map((key, at) => [key, old.get(key) ?? make(items[at])]));
+  fill(list, items.length ? [...list.rowsByItem.values()] : none);
+}
+
 const field = (label, more = {}) => h("input", { "aria-label": label, placeholder: label, required: true, ...more });
 
 class Client {

@@ -29,7 +29,7 @@ class Holds {
     try {
       const holds = await this.client.json(this.session ? `${sessionPath(this.session)}/holds` : "v1/holds");
       fill(this.alert);
-      fill(this.list, holds.length ? holds.map((hold) => this.row(hold)) : h("p.quiet", "None."));
+      showRows(this.list, holds, (hold) => this.row(hold), h("p.quiet", "None."));
     } catch (error) {
       complain(this.alert, error);
     }

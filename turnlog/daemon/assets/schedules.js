@@ -21,7 +21,7 @@ class Schedules {
     try {
       const { schedules } = await this.client.json(this.path);
       fill(this.alert);
-      fill(this.list, schedules.length ? schedules.map((schedule) => this.row(schedule)) : h("p.quiet", "None."));
+      showRows(this.list, schedules, (schedule) => this.row(schedule), h("p.quiet", "None."));
     } catch (error) {
       complain(this.alert, error);
     }

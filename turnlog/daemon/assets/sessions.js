@@ -95,14 +95,12 @@ class SessionList {
 
   draw(sessions = this.sessions) {
     const current = sessionInAddress().split("~")[0];
-    const drawn = JSON.stringify([current, (this.sessions = sessions)]);
-    if (drawn === this.drawn) return;
-    this.drawn = drawn;
+    this.sessions = sessions;
     const known = this.labels.size;
     for (const label of sessions.flatMap(({ labels }) => labelsText(labels))) this.labels.add(label);
     if (this.labels.size > known) fill(this.known, [...this.labels].sort().map((value) => h("option", { value })));
     const focused = this.list.contains(document.activeElement) && document.activeElement.hash;
-    fill(this.list, sessions.map((session) => this.row(session, session.id === current)));
+    showRows(this.list, sessions.map((session) => [session, session.id === current]), (item) => this.row(...item));
     [...this.list.children].find((link) => focused && link.hash === focused)?.focus({ preventScroll: true });
   }
 
