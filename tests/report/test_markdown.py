@@ -22,8 +22,11 @@ def test_markdown_becomes_a_tree_of_text(text, expected):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "One.\n\nTwo.", "| a |\n|---|\n| 1 | 900 |", "> " * 30 + "deep", "# a" + "b" * markdown.CHARS_MAX],
-    ids=["empty", "plain", "a surplus cell", "too deep", "too long"],
+    [
+        *("", "One.\n\nTwo.", "| a |\n|---|\n| 1 | 900 |", "> " * 30 + "deep", "*" * 2000 + "a" + "*" * 2000),
+        *("|a" * 200 + "\n" + "|-" * 200 + "\n|a" * 200, "# a" + "b" * markdown.CHARS_MAX),
+    ],
+    ids=["empty", "plain", "a surplus cell", "deep quotes", "deep emphasis", "too many cells", "too long"],
 )
 def test_text_stays_as_written_if_formatting_would_add_nothing_or_hide_some(text):
     assert markdown.tree(text) is None

@@ -12,14 +12,20 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 CHARS_MAX = 50_000  # longer text is shown as it was written
+_CELLS_MAX = 20_000  # short rows are padded, so a table can grow with the square of its text
+_DEPTH_MAX = 40  # the parser limits the nesting of blocks, but not of emphasis
 Node = str | list[Any]
 
 
 def tree(text: str) -> list[Node] | None:
     """Gives None if the text is best shown as it was written: it has no formatting, or formatting would hide a part."""
-    if len(text) > CHARS_MAX:
+    lines = text.splitlines()
+    if len(text) > CHARS_MAX or len(lines) * max((line.count("|") for line in lines), default=0) > _CELLS_MAX:
         return None
-    nodes = _nodes(_parser().parse(text))
+    try:
+        nodes = _nodes(_parser().parse(text))
+    except RecursionError:
+        return None
     is_plain = all(node[0] == "p" and all(isinstance(child, str) for child in node[2:]) for node in nodes)
     # Markdown drops a table's surplus cells, and whatever is nested too deeply.
     return None if is_plain or _letters(["", "", *nodes]) < _letters(text) else nodes
@@ -42,18 +48,20 @@ def _parser() -> "MarkdownIt":
     return parser.disable(["reference", "entity", "autolink"])
 
 
-def _nodes(tokens: "list[Token]") -> list[Node]:
+def _nodes(tokens: "list[Token]", depth: int = 0) -> list[Node]:
     stack: list[list[Any]] = [[]]
     for token in tokens:
+        if depth + len(stack) > _DEPTH_MAX:
+            raise RecursionError
         if token.nesting > 0:
             stack[-1].append(node := [token.tag, _detail(token)])
             stack.append(node)
         elif token.nesting < 0:
             stack.pop()
         elif token.type == "inline":
-            stack[-1] += _nodes(token.children or [])
+            stack[-1] += _nodes(token.children or [], depth + len(stack))
         elif token.type == "image":
-            stack[-1].append(["img", _detail(token), *_nodes(token.children or [])])
+            stack[-1].append(["img", _detail(token), *_nodes(token.children or [], depth + len(stack))])
         elif token.type in ("fence", "code_block"):
             stack[-1].append(["pre", token.info.strip(), token.content.removesuffix("\n")])
         elif token.type in ("code_inline", "hr"):
