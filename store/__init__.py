@@ -30,6 +30,7 @@ __all__ = [
 ]
 
 Location = str | os.PathLike[str] | None
+_NEAR_KEY_FILE = re.compile(r"TURNLOG_(MASTER_?)?KEY(_?FILE|_?PATH)?")
 _SCHEME = re.compile(r"\s*([A-Za-z][\w+.-]*)://")
 
 
@@ -47,7 +48,7 @@ def open_log(
     file that `TURNLOG_KEY_FILE` names, if any. A store of format 1 is migrated, and reports that to `progress`, or
     else on stderr.
     """
-    master = MasterKey.of(os.environ.get("TURNLOG_KEY_FILE") or None if key is None else key)
+    master = MasterKey.of(_key_file() if key is None else key)
     given = location or os.environ.get("TURNLOG_STORE")
     if url := _url(given):
         from turnlog.store.postgres.backend import PostgresBackend
@@ -65,6 +66,16 @@ def open_log(
     if given and not create and not (path / "locks").exists():
         raise StoreError(f"there is no store at {path}")
     return Log(LmdbBackend(path, master, bytes_max, progress))
+
+
+def _key_file() -> str | None:
+    """Reads TURNLOG_KEY_FILE. A misspelling is refused, since a new store would be left readable without a word."""
+    if file := os.environ.get("TURNLOG_KEY_FILE"):
+        return file
+    for variable in filter(_NEAR_KEY_FILE.fullmatch, os.environ):
+        if os.environ[variable]:
+            raise ConfigError(f"{variable} is set, but encrypts nothing: name the key's file in TURNLOG_KEY_FILE")
+    return None
 
 
 def shown(location: str) -> str:

@@ -125,6 +125,7 @@ def test_the_environment_gives_roles_and_labels():
         "TURNLOG_TOKEN_MIA": "c",
         "TURNLOG_ROLES_MIA": " User, approver\r",
         "TURNLOG_LABELS_MIA": "tenant = acme",
+        "TURNLOG_TRACE_LABELS": "tenant",
     }
     assert list(tokens_in(environment)) == [Principal("token", ["admin"]), Principal("bob"), PEOPLE[2]]
     for change, complaint in (
@@ -132,6 +133,11 @@ def test_the_environment_gives_roles_and_labels():
         ({"TURNLOG_LABELS_BOB": ""}, "is empty"),
         ({"TURNLOG_LABELS_BOB": "a=1,a=2"}, "twice"),
         ({"TURNLOG_LABELS_ROB": "tenant=acme"}, "TURNLOG_TOKEN_ROB is not"),
+        ({"TURNLOG_LABEL_BOB": "tenant=acme"}, "write TURNLOG_LABELS_<NAME>"),
+        ({"TURNLOG_LABLES_BOB": "tenant=acme"}, "write TURNLOG_LABELS_<NAME>"),
+        ({"TURNLOG_BOB_LABELS": "tenant=acme"}, "write TURNLOG_LABELS_<NAME>"),
+        ({"TURNLOG_ROLES": "auditor"}, "write TURNLOG_ROLES_<NAME>"),
+        ({"TURNLOG_TOKEN_BOB_ROLES": "auditor"}, "write TURNLOG_ROLES_<NAME>"),
     ):
         with pytest.raises(ConfigError, match=complaint):
             tokens_in(environment | change)

@@ -1,10 +1,11 @@
 """Authentication: bearer tokens, the application's own function, and the principals that they give."""
 
 import asyncio
+import difflib
 import hmac
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from hashlib import sha256
 from pathlib import Path
 
@@ -44,6 +45,8 @@ def tokens_in(environment: Mapping[str, str]) -> dict[Principal, str]:
             if not (items := [item.strip() for item in value.split(",") if item.strip()]):
                 raise ConfigError(f"{variable} is empty")
             details[found[1], found[2].lower()] = items
+        elif meant := _misspelt_detail(variable, tokens):
+            raise ConfigError(f"{variable} would restrict no token: write TURNLOG_{meant}_<NAME>")
 
     def principal(name: str) -> Principal:
         roles = [role for item in details.get(("ROLES", name), ()) for role in item.lower().split()]
@@ -53,6 +56,17 @@ def tokens_in(environment: Mapping[str, str]) -> dict[Principal, str]:
         return Principal(name, roles or principal_named(name).roles, dict(pairs))
 
     return {principal(name): token for name, token in tokens.items()}
+
+
+def _misspelt_detail(variable: str, names: Collection[str]) -> str:
+    """Gives ROLES or LABELS if the variable looks meant to set them, as TURNLOG_LABEL_MIA does; otherwise ""."""
+    prefix, *words = variable.upper().split("_")
+    if prefix != "TURNLOG" or variable == "TURNLOG_TRACE_LABELS":
+        return ""
+    if _TOKEN.fullmatch(variable):  # TURNLOG_TOKEN_MIA_ROLES=approver would be a token that anyone can guess
+        words = words[-1:] if ("_".join(words[1:-1]).lower() or UNNAMED) in names else []
+    close = (found for word in words for found in difflib.get_close_matches(word, ("ROLES", "LABELS"), cutoff=0.8))
+    return next(close, "")
 
 
 def _text_of(variable: str, path: str) -> str:
@@ -67,6 +81,8 @@ class Authenticator:
 
     def __init__(self, tokens: Mapping[Principal, str], authenticate: Authenticate | None) -> None:
         for principal, token in tokens.items():
+            if not isinstance(token, str):  # neither is quoted: they may have changed places
+                raise ConfigError(f"tokens must map each Principal to a string, and has a {type(token).__name__}")
             if not _SENDABLE.fullmatch(token):
                 raise ConfigError(f"the token {principal.name!r} is empty, or has a space or a character outside ASCII")
         self._principals = {sha256(token.encode()).digest(): principal for principal, token in tokens.items()}
