@@ -95,12 +95,12 @@ def _converted(row: Row) -> Row:
 
 
 def _on_stderr() -> Progress:
-    """A migration that is over in a moment says nothing."""
+    """Prints progress now and then, and always the end, since a migration cannot be undone."""
     last = time.monotonic()
 
     def report(what: str, done: int, total: int) -> None:
         nonlocal last
-        if time.monotonic() - last >= _REPORT_S:
+        if done == total or time.monotonic() - last >= _REPORT_S:
             last = time.monotonic()
             print(f"turnlog: {what}: {done:,} of {total:,} events", file=sys.stderr, flush=True)
 

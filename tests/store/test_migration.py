@@ -156,3 +156,10 @@ def test_it_waits_for_a_turn_that_an_older_process_runs(location, old, monkeypat
         older.communicate("\n")
     with open_log(location) as log:
         assert_whole(log, old)
+
+
+def test_even_a_short_migration_says_so_once(old, location, capsys):
+    for _ in range(2):
+        open_log(location).close()
+    [line] = capsys.readouterr().err.splitlines()
+    assert "to format 2" in line
