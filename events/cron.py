@@ -4,6 +4,19 @@ from datetime import datetime
 
 from turnlog.events.errors import Refused
 
+_NICKNAMES = {
+    "@hourly": "0 * * * *", "@daily": "0 0 * * *", "@midnight": "0 0 * * *", "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *", "@yearly": "0 0 1 1 *", "@annually": "0 0 1 1 *",
+}  # fmt: skip
+
+
+def five_fields(cron: str) -> str:
+    """Spells out a nickname such as @daily. Raises `Refused` for any other number of fields."""
+    line = _NICKNAMES.get(cron.strip().lower(), cron)
+    if len(line.split()) != 5:  # cronsim reads six with the seconds first, so one star too many turns days into hours
+        raise Refused(f"{cron!r:.80} is not a cron expression: give five fields (minute hour day month weekday)")
+    return line
+
 
 def next_due(cron: str, tz: str, after: float) -> float:
     """The first time after `after`; 0 if there is none.

@@ -54,7 +54,8 @@ def timed(input: ev.InputReceived, at: datetime) -> ev.ScheduleSet:
 
 def recurring(input: ev.InputReceived, name: str, cron: str, tz: str, fresh: bool, now: float) -> ev.ScheduleSet:
     """The input, at each time that `cron` names."""
-    if not (due := crons.next_due(label(cron, "cron"), label(tz, "tz"), now)):
+    cron = crons.five_fields(label(cron, "cron"))
+    if not (due := crons.next_due(cron, label(tz, "tz"), now)):
         raise Refused(f"the cron expression {cron!r} never comes due")
     return _timer(input, name=schedule_name(name), due=due, cron=cron, tz=tz, fresh=bool(fresh))
 

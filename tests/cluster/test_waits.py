@@ -50,7 +50,9 @@ def test_a_timer_that_is_cancelled_on_another_node_ends_its_workflow(api, node, 
     assert not api.requests
 
 
-def test_a_fresh_schedule_runs_on_its_own_sessions_task_queue(api, node):
+def test_a_fresh_schedule_runs_on_its_own_sessions_task_queue(api, node, monkeypatch):
+    monkeypatch.setattr("turnlog.events.cron.five_fields", str)  # with seconds, the test need not wait a minute
+
     def where(name):
         return {"tools": [tool(name="where", read_only=True)(lambda: name)]}
 
