@@ -17,6 +17,10 @@ class Refused(TurnlogError):
     """Input or an answer that the session cannot take. Nothing was logged."""
 
 
+class BadAnswer(Refused):
+    """An approval's input is not what the waiting call takes. The call still waits."""
+
+
 class KeyConflict(Refused):
     def __init__(self, key: str) -> None:
         super().__init__(f"the key {key!r} came with another message before: give each message a key of its own")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
-from turnlog import control, messages, waits
+from turnlog import answers, control, messages, waits
 from turnlog.actors.handle import Events, Receipt
 from turnlog.actors.hooks.approver import Allow, Deny, Pending
 from turnlog.actors.runtime import Runtime
@@ -301,7 +301,10 @@ class Session:
         return await control.interrupt(self.engine.runtime, self.id, _author(by))
 
     async def _answer(self, call: str | Pending, verdict: Allow | Deny) -> None:
-        await self._deliver(verdict.answer(call.id if isinstance(call, Pending) else messages.label(call, "call")))
+        answer = verdict.answer(call.id if isinstance(call, Pending) else messages.label(call, "call"))
+        if answer.input:
+            await self.engine.runtime.services.threads.run(answers.check_input, self.engine.log, self.id, answer)
+        await self._deliver(answer)
 
     async def _preview(self) -> Config:
         runtime = self.engine.runtime

@@ -55,6 +55,18 @@ def test_each_kind_of_wait_is_one_roles_to_end(api, start, kind, asking, who, ro
     assert failure(daemon.post(f"{S}/{route}/toolu_1", json=bodies[route], headers=who)) == (409, "not_waiting")
 
 
+def test_a_mistyped_answer_gets_400_and_the_question_still_waits(api, start):
+    api.add(call("AskUserQuestion", questions=[{"question": "Colour?"}]) | {"id": "q"}, lambda request: request.text)
+    daemon = parked(start, tools=["AskUserQuestion"])
+
+    def answer(**input):
+        return daemon.post(f"{S}/approvals/q", json={"behavior": "allow", "input": input}, headers=USER)
+
+    assert failure(answer(answer={"Colour?": "Blue"})) == (400, "invalid_request")
+    assert answer(answers={"Colour?": "Red"}).json()["changed"]
+    assert "Red" in daemon.until("s")["result"]["text"]
+
+
 def test_a_result_can_come_before_its_tool_returns_but_not_from_a_user(api, start):
     started, posted = threading.Event(), threading.Event()
 

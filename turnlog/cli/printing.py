@@ -43,8 +43,10 @@ class _Label(argparse.Action):
         from turnlog.events.errors import ConfigError
         from turnlog.events.labels import parse_label
 
+        if re.search(r"(?<!\\),\s*[A-Za-z][\w./-]*\s*=", str(values)):  # as one label, it would hold or erase nothing
+            raise argparse.ArgumentError(self, r"give --label once for each label, or write \, for a comma in a value")
         try:
-            name, value = parse_label(str(values))
+            name, value = parse_label(str(values).replace(r"\,", ","))
         except ConfigError as error:
             raise argparse.ArgumentError(self, str(error)) from None
         if args.labels.get(name, value) != value:

@@ -105,7 +105,8 @@ def send_command(args: argparse.Namespace) -> int:
         if not launch.session.post(waits.timed(event, args.at) if args.at else event):
             print("That key has been seen, so nothing was sent.")
         elif args.at:
-            print(f"Set for {args.at:%Y-%m-%d %H:%M:%S %Z}. {WHO_FIRES}")
+            passed = ", which has passed, so it is due now" if args.at < datetime.now().astimezone() else ""
+            print(f"Set for {args.at:%Y-%m-%d %H:%M:%S %Z}{passed}. {WHO_FIRES}")
         else:
             print(f"Queued. {_who_goes_on(args)}")
     return 0
@@ -166,6 +167,7 @@ def _who_goes_on(args: argparse.Namespace) -> str:
 
 
 def _answer(args: argparse.Namespace, verdict: "Allow | Deny") -> int:
+    from turnlog.answers import check_input
     from turnlog.cli.notes import describe
 
     with open_session(args) as launch:
@@ -173,7 +175,8 @@ def _answer(args: argparse.Namespace, verdict: "Allow | Deny") -> int:
         if not any(call.id == args.call for call in waiting):
             listed = "; ".join(f"{call.id} is {describe(call)}" for call in waiting) or "none does"
             raise Refused(f"no call {args.call} waits in session {args.resume}: {listed}")
-        launch.session.post(verdict.answer(args.call))
+        check_input(launch.engine.log, launch.session.id, answer := verdict.answer(args.call))
+        launch.session.post(answer)
         return _go_on(args, launch)
 
 

@@ -80,7 +80,11 @@ class Access:
 
     def check_options(self, given: Json) -> None:
         if not self.is_operator and (names := given.keys() - NARROWING):
-            raise Problem(403, "forbidden_option", f"only an admin with no labels can set {min(names):.80}")
+            raise Problem(
+                403, "forbidden_option",
+                f"you can set only {', '.join(sorted(NARROWING))}, and not {min(names):.80}. "
+                "Any other option is for an admin with no labels",
+            )  # fmt: skip
 
     def input(self, content: messages.Input, when: messages.When = "next", key: str = "") -> ev.InputReceived:
         """Makes the caller's input. Slash commands change options and @ reads files, so they are an operator's."""

@@ -8,7 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.requests import Request
 from starlette.responses import Response
 
-from turnlog import Allow, Deny, audit, messages, waits
+from turnlog import Allow, Deny, answers, audit, messages, waits
 from turnlog.audit.deletion import Deleted
 from turnlog.audit.holds import Guard, Hold
 from turnlog.audit.timing import Profile
@@ -181,6 +181,8 @@ class Routes:
             answer = msgspec.structs.replace(Allow(body.input, by).answer(call), message=remark)
         with refusal_means(409, "not_waiting"):
             await self.read(access_of(request).check_answer, self.engine.log, id, call)
+            with refusal_means(400, "invalid_request"):
+                await self.read(answers.check_input, self.engine.log, id, answer)
             return shapes.Done(id, await self.runner.deliver(id, answer))
 
     @endpoint("POST", f"{_SESSION}/interrupt", shapes.Done, fails=(422,), roles=("user",))

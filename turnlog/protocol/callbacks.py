@@ -10,7 +10,7 @@ import msgspec
 from turnlog import Allow, Deny, Hook, Pending
 from turnlog.cli.launch import Launch
 from turnlog.events.content import Json
-from turnlog.events.errors import Refused
+from turnlog.events.errors import BadAnswer, Refused
 from turnlog.events.rules.hooks import GUARDS
 from turnlog.protocol import permissions
 from turnlog.protocol.encoding import shortened
@@ -87,7 +87,10 @@ class Approver:
         session = self.launch.session
         changes = self.launch.changing(**await asyncio.to_thread(lambda: permissions.apply(session.state, updates)))
         with suppress(Refused):  # an interrupt or another answer came first
-            await self.launch.engine.session(session.id, **changes).aapprove(pending, input=given, by=_BY)
+            try:
+                await self.launch.engine.session(session.id, **changes).aapprove(pending, input=given, by=_BY)
+            except BadAnswer:  # the callback's own verdict takes this input to the tool, which tells the model
+                return
         await session.aconfigure(**changes)  # for its subagents
 
 

@@ -8,6 +8,7 @@ from ag_ui import core as ag
 from ag_ui.encoder import EventEncoder
 from pydantic import ValidationError
 
+from turnlog.answers import check_input
 from turnlog.audit.subscription import Lagged, Update
 from turnlog.daemon import listing
 from turnlog.daemon.access import Access
@@ -69,6 +70,8 @@ class Run:
                 if why := self._access.why_not_answer(self._log, state, kind):
                     raise forbidden(why)
                 answers.append(translation.answer_of(entry, kind, self._access.by))
+                with refusal_means(400, "invalid_request"):
+                    check_input(self._log, self._session, answers[-1])
         return answers
 
     async def chunks(self) -> AsyncIterator[bytes]:
