@@ -206,7 +206,7 @@ def main() -> None:
     with sealed() as folder:
         os.chdir(folder)
         if "disk" in wanted:
-            shapes = [(1, 1000, 1), (500, 20, 1), (300, 20, 100), (500, 3, 1)]
+            shapes = [(1, 1000, 1), (200, 20, 1), (300, 20, 100), (500, 3, 1)]
             rows = [disk(folder / f"disk{number}", *shape) for number, shape in enumerate(shapes)]
             table(["Sessions", "Conversation", "Files ÷ conversation", "Pages in use ÷ conversation"], rows)
         if "erasure" in wanted:

@@ -7,7 +7,7 @@ and rounds a large value up to whole pages.
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import islice, pairwise, takewhile
 from typing import Any
 
 import msgspec
@@ -19,7 +19,8 @@ from turnlog.store.local.generation import Generation
 from turnlog.store.runs import Run
 from turnlog.store.tables import BLOB, SEQ_MAX, Tables, Write
 
-_CHUNK_BYTES = 492  # eight fill a page of 4 KiB
+_CHUNK_BYTES = 996  # four fill a page of 4 KiB
+_NODE_BYTES = 16  # what LMDB adds to each
 _SERIAL_BYTES = 6
 Stashed = bytes | tuple[int, int]  # a value, or its first chunk and how many there are
 run_key = struct.Struct(">II").pack
@@ -272,9 +273,11 @@ class LmdbTables(Tables):
     def _stash(self, value: bytes) -> Stashed:
         if len(value) <= _CHUNK_BYTES:
             return value
-        cursor, starts = self.txn.cursor(db=self.db.chunks), range(0, len(value), _CHUNK_BYTES)
+        cursor = self.txn.cursor(db=self.db.chunks)
         first = int.from_bytes(cursor.key()) + 1 if cursor.last() else 1
-        chunks = [(n.to_bytes(_SERIAL_BYTES), value[at : at + _CHUNK_BYTES]) for n, at in enumerate(starts, first)]
+        room = _CHUNK_BYTES - _NODE_BYTES - len(cursor.value())  # beside the short chunk that the last value ended in
+        cuts = [0, *range(room if room > 0 else _CHUNK_BYTES, len(value), _CHUNK_BYTES), len(value)]
+        chunks = [(n.to_bytes(_SERIAL_BYTES), value[at:end]) for n, (at, end) in enumerate(pairwise(cuts), first)]
         cursor.putmulti(chunks, append=True)
         return first, len(chunks)
 
