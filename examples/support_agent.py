@@ -4,13 +4,13 @@ Run it with `uvicorn --factory examples.support_agent:make_app`. docs/production
 """
 
 import os
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from turnlog import Budget, Defer, Engine, ToolContext, ToolError, tool
+from turnlog import Budget, Defer, Engine, ToolContext, ToolError, UnknownSession, tool
 from turnlog.daemon import Principal, create_app
 
 SHOPS = {"acme": {"7": {"item": "teapot", "cents": 2500}}, "globex": {"8": {"item": "mug", "cents": 900}}}
@@ -90,7 +90,10 @@ def make_app(**options) -> Starlette:
         async with engine, daemon.lifespan():
             for shop in SHOPS:
                 reports = engine.session(f"{shop}-reports", labels={"tenant": shop})
-                await reports.aschedule("nightly", "Sum up the refunds.", cron="0 3 * * *", fresh=True, by="nightly")
+                with suppress(UnknownSession):  # this shop has been erased, and the others must still be served
+                    await reports.aschedule(
+                        "nightly", "Sum up the refunds.", cron="0 3 * * *", fresh=True, by="nightly"
+                    )
             yield
 
     return Starlette(routes=[Mount("", daemon)], lifespan=lifespan)

@@ -37,4 +37,6 @@ def _misfit(input: Json, schema: Json) -> str:
         error = best_match(Draft202012Validator(schema, registry=Registry()).iter_errors(input))
     except (Unresolvable, re.error, RecursionError):  # the tool will judge it
         return ""
-    return f"{error.message:.300} at {error.json_path:.100}" if error else ""
+    if error is None:
+        return ""
+    return f"{error.message:.300}" + (f", at {error.json_path:.100}" if error.absolute_path else "")

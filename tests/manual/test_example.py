@@ -156,6 +156,17 @@ def test_a_shop_sees_only_its_own_and_only_its_manager_approves(api):
     assert result_texts(api.requests[4]) == ["There is no order 7.", "Refunded."]  # a small one needs no manager
 
 
+def test_it_starts_again_after_one_shop_has_been_erased(api):
+    api.add("Hello.")
+    make_app = runpy.run_path(EXAMPLE)["make_app"]
+    with served(make_app()):
+        pass
+    assert main(["delete", "--label", "tenant=acme"]) == 0
+    with served(make_app()) as server, clients(server.url) as acting:
+        acting("globex_customer").say("u")
+        assert acting("globex_customer").until("u")["result"]["text"] == "Hello."
+
+
 def test_a_refund_is_audited_and_redacted_afterwards(api, store, tmp_path, capfd):
     def turnlog(*words):
         assert main([*words, "--store", str(store)]) == 0
