@@ -209,6 +209,8 @@ class _Simulation:
         elif not owner and not process.io and (state.status == "running" or state.in_flight or state.deadline):
             self.now = max(self.now, state.deadline or 0.0) if state.status != "running" else self.now
             process.submit(log.id)  # as recovery does
+        elif not owner and not process.io and state.orphans:
+            process.submit(log.id)  # a shutdown has ended an idle session's tasks, which its next load settles
         elif process.alarms and (not (process.jobs or process.io) or random.random() < 0.1):
             process.ring()
         elif process.jobs:
@@ -218,7 +220,8 @@ class _Simulation:
         return any(process.io for process in self._processes)
 
     def _is_at_rest(self) -> bool:
-        busy = (log.state.status != "idle" or log.state.in_flight or log.inbox for log in self.store.logs.values())
+        logs = self.store.logs.values()
+        busy = (log.state.status != "idle" or log.state.in_flight or log.state.orphans or log.inbox for log in logs)
         return not (any(busy) or any(process.loaded or process.io for process in self._processes))
 
     def _check_at_rest(self) -> None:
