@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from turnlog.events.types import Event
 
@@ -18,8 +18,17 @@ def logger() -> "BoundLogger":
     import structlog  # only once there is something to say: it is slow to import
 
     return structlog.stdlib.BoundLogger(
-        standard, [structlog.stdlib.filter_by_level, structlog.stdlib.render_to_log_kwargs], {}
+        standard, [structlog.stdlib.filter_by_level, structlog.stdlib.render_to_log_kwargs, _with_cause], {}
     )
+
+
+def _with_cause(_logger: object, _level: str, call: Any) -> Any:
+    """Puts a failure's fields in its message too, since a plain handler shows nothing else."""
+    fields = call.get("extra", {})
+    if "error" in fields or "why" in fields:
+        details = ", ".join(f"{name}={value!r}" for name, value in fields.items())
+        call |= {"msg": f"{call['msg']}: {details}", "extra": fields | {"event": call["msg"]}}
+    return call
 
 
 def committed(session: str, items: Iterable[object]) -> None:

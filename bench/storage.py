@@ -191,7 +191,7 @@ def timers(store, sessions: int) -> list[list[str]]:
         heads = (replace(head, session=f"s{n}", family=f"s{n}", wake_at=1.0 + n) for n in range(sessions))
         while page := list(islice(heads, 5000)):
             log.backend.append([Append(None, one, ()) for one in page])
-        works = {"The next wake time": log.backend.next_wake, "The 1,000 that are due": lambda: log.backend.due(1000.0)}
+        works = {"The 1,000 that are due": lambda: log.backend.due(1000.0)}
         assert len(log.backend.due(1000.0)) == 1000
         return [[name, f"{min(cpu_s(work) for _ in range(5)) * 1e3:.2f}"] for name, work in works.items()]
 

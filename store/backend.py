@@ -120,10 +120,6 @@ class Backend(ABC):
     def due(self, now: float, after: tuple[float, str] | None = None, limit: int = 1000) -> list[Head]:
         """Heads with 0 < `wake_at` <= `now`, subagents included: by (wake_at, session), up from `after`."""
 
-    def next_wake(self, after: float = 0.0) -> float | None:
-        """The earliest `wake_at` that is later than `after`."""
-        return next((head.wake_at for head in self.due(float("inf"), (after, "\x7f"), 1)), None)
-
     @abstractmethod
     def labels(self, session: str) -> dict[str, str]: ...
 

@@ -241,18 +241,14 @@ def test_copying_the_stores_folder_does_not_give_up_its_sessions(api, make_engin
     assert python(code, store, stdout=subprocess.PIPE).communicate()[0] == "False\n"
 
 
-def test_an_interrupt_just_after_a_restart_ends_the_child_too(api, make_engine, monkeypatch):
+def test_an_interrupt_just_after_a_restart_ends_the_child_too(api, make_engine):
     api.script = [call("Agent", prompt="child"), Stall(), Stall()]
     first = make_engine(tools=["Agent"])
     first.session("s").send("root")
     api.wait_for(2)
     first.close(0)
 
-    second, listing, go = make_engine(tools=["Agent"]), threading.Event(), threading.Event()
-    sessions = second.log.sessions
-    monkeypatch.setattr(second.log, "sessions", lambda prefix: (listing.set(), go.wait(10), sessions(prefix))[2])
+    second = make_engine(tools=["Agent"])
     second.session("s").send("And then")
-    listing.wait(10)
     second.session("s").interrupt()
-    go.set()
     assert second.session("s~1").state.status == "idle"

@@ -12,6 +12,7 @@ from support import eventually, of_type
 
 from turnlog import ConfigError, Engine, Refused, StoreError, TextDelta, TurnlogError, UnknownSession, tool
 from turnlog import events as ev
+from turnlog.actors import logs
 from turnlog.events.render import render
 from turnlog.testing import Reply, Stall, call
 from turnlog.testing.invariants import steps
@@ -317,3 +318,10 @@ def test_the_library_logs_through_the_standard_logger_and_configures_nothing(api
 def test_importing_the_core_loads_neither_the_sdk_nor_lmdb():
     code = "import sys, turnlog.events; print(sorted({'anthropic', 'lmdb', 'pykka', 'asyncio'} & set(sys.modules)))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_logged_failure_names_its_session_and_cause_to_a_plain_handler(caplog):
+    logs.logger().warning("cannot carry on", session="s", error="100% full")
+    [record] = caplog.records
+    assert record.getMessage() == "cannot carry on: session='s', error='100% full'"
+    assert (record.event, record.session) == ("cannot carry on", "s")

@@ -134,7 +134,6 @@ def test_heads_that_are_due_come_in_order_and_leave_when_they_wake(open_store):
         return [one.session for one in backend.due(*args)]
 
     assert (due(4.9), due(7.5), due(9.0, (5.0, "a"), 2)) == ([], ["a", "b", "a~1"], ["b", "a~1"])
-    assert [backend.next_wake(after) for after in (0.0, 5.0, 9.0)] == [5.0, 7.5, None]
     backend.append([Append(b"h", replace(head, session="a"), ())])
     assert due(5.0) == ["b"]
 
