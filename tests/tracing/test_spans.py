@@ -160,7 +160,7 @@ def test_a_deferred_call_and_a_budget_are_waits(api, traced, traces):
 
 
 def test_a_turn_that_resumes_after_a_crash_links_to_it_and_shows_what_was_lost(api, traced, traces, store, tmp_path):
-    api.script = [call("look"), "Done."]
+    api.script = lambda request: "Done." if request.results else call("look")  # a read can start, and kill, mid-stream
     code = """
 import os, sys
 from opentelemetry import trace
