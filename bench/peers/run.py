@@ -85,7 +85,7 @@ def measure(subjects: dict[str, Subject], lengths: list[int], repeats: int) -> d
         for repeat in range(repeats):
             for name, subject in subjects.items():
                 peer, longest = PEERS[name], case == lengths[-1]
-                if repeat and peer.packages and (longest or case == "deltas"):
+                if repeat and (case == "deltas" or (peer.packages and (longest or case == "crowd"))):
                     continue  # these take minutes
                 print(f"{case}: {name}", file=sys.stderr)
                 if case == "deltas":
