@@ -40,7 +40,7 @@ def engine() -> Engine:
 
 class StampingConnection(Connection):
     def send(self, stack: list[bytes]) -> None:
-        if b'"text_delta"' in stack[-1]:
+        if self.api.script.pace_s and b'"text_delta"' in stack[-1]:
             delta = {"type": "text_delta", "text": f"@{time.monotonic():.4f} "}
             stack[-1] = event("content_block_delta", index=0, delta=delta)
         super().send(stack)

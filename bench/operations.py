@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import time
+from itertools import chain, pairwise
 from pathlib import Path
 from statistics import median
 
@@ -87,7 +88,11 @@ def routes() -> dict[str, float]:
 
             def follow() -> None:
                 with client.stream("GET", "/v1/sessions/real/events") as events:
-                    next(line for line in events.iter_lines() if line == f"id: {last}")
+                    next(
+                        pair
+                        for pair in pairwise(chain([b""], events.iter_bytes()))
+                        if b"id: %d\n" % last in b"".join(pair)
+                    )
 
             last = client.get("/v1/sessions/real").json()["seq"]
             figures = {"`GET /v1/sessions/real/events`, from the first to the last": ms(follow)}
