@@ -116,6 +116,7 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         logs.logger().info("listening", url=url, store=engine.log.backend.location, pid=os.getpid())
         stack.callback(asyncio.create_task(server.give_back_memory(engine.loaded)).cancel)
+        server.shorten_collections()
         await server.Server(app, args.grace).serve_until_signal(listener)
     logs.logger().info("stopped")
 

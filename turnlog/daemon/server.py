@@ -27,6 +27,7 @@ ENDING_S = 10.0  # besides the grace for running calls: for those requests, for 
 DESCRIPTORS_WANTED = 65_536
 BURST_SESSIONS = 32
 QUIET_S = 20  # longer than unused connections and unloaded sessions are kept
+YOUNG_OBJECTS_MAX = 10_000
 _BACKLOG = 4096
 _UNREAD_MS = 60_000
 
@@ -48,6 +49,12 @@ def raise_descriptor_limit() -> None:
     if 0 <= soft < wanted:
         with suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def shorten_collections() -> None:
+    """Keeps what start-up made out of the cycle collector's way. Every stream pauses while it looks through that."""
+    gc.freeze()
+    gc.set_threshold(YOUNG_OBJECTS_MAX)
 
 
 async def give_back_memory(loaded: Sized) -> None:
