@@ -75,7 +75,7 @@ class SessionHandle:
         self.tree, self.feeds = tree, feeds
         self.leaving = False  # it has been told to unload
         self.left: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.held: dict[tuple[str, int], Any] = {}  # unlogged output on its way from the executor to the hook runner
+        self.held: dict[tuple[str, int], Any] = {}  # unlogged output on its way to the hook runner
         self._host = host
         tree.advance(state)
 

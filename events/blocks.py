@@ -27,7 +27,7 @@ class Block(Value, frozen=True):
     content: Content
     tokens: int
     id: str = ""  # the call that it makes or answers, the input that it belongs to, or its source
-    name: str = ""
+    name: str = ""  # of the tool that it calls; or of the store's record that holds a result until hooks have seen it
     media: int = 0
     edge_px: int = 0
     malformed: bool = False  # a call whose input was not a complete JSON object

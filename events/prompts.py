@@ -31,6 +31,8 @@ RESULT_EXPIRED = "The time allowed for it has run out."
 PLAN_AGREED = "The user has agreed to the plan. Plan mode is over, so carry it out."
 APPROVAL_EXPIRED = "Nobody answered the request for approval in time."
 NOBODY_TO_ASK = "It needs approval, and nobody is there to give it."
+RESULT_HELD = "This result is kept outside the log, as hooks have to see it first."
+RESPONSE_HELD = "This response is not logged, as hooks had to see its text first."
 RESULT_WITHHELD = "This call succeeded. Its output is withheld, as a hook that had to see it first did not finish."
 MASK_IN_INPUT = (
     "This call was not run: its input has [masked], which stands for a secret that you cannot see, and would be used "

@@ -18,6 +18,7 @@ from turnlog.events.value import Value
 from turnlog.events.view import View
 
 Status = Literal["idle", "running", "parked"]
+ELSEWHERE = -1
 
 
 class Queued(Value, frozen=True):
@@ -196,7 +197,7 @@ class Compaction(Value, frozen=True):
 class Doubt(Value, frozen=True):
     """A changing call whose outcome the model does not know."""
 
-    call: Call
+    call: Call  # its number is `ELSEWHERE` if a parent or a subagent made it
     key: str
     since: float
     settled: bool = False  # its late result is among the notices
@@ -265,6 +266,7 @@ class State(Value, frozen=True):
     results: tuple[WaitingResult, ...] = ()
     schedules: tuple[Schedule, ...] = ()  # the soonest first
     logged_labels: Content | None = None
+    ended_doubts: tuple[str, ...] = ()  # their keys, so that a subagent's older news cannot bring one back
 
     @property
     def labels(self) -> dict[str, str]:

@@ -504,6 +504,20 @@ class LateResult(Event, frozen=True, kw_only=True, tag="late_result"):
     notice: Block | None = None
 
 
+class SharedDoubt(Value, frozen=True):
+    block: Block  # the call
+    given_input: Content | None
+    key: str
+    since: float
+
+
+class DoubtsShared(Event, frozen=True, kw_only=True, tag="doubts_shared"):
+    """What a parent or a subagent knows of calls with an unknown outcome, so that a repeat here gets the same key."""
+
+    doubts: tuple[SharedDoubt, ...] = ()
+    ended: tuple[str, ...] = ()  # the keys of calls that are no longer in doubt
+
+
 class CallDeferred(Event, frozen=True, kw_only=True, tag="call_deferred"):
     """The tool has returned, and its result is to come from elsewhere."""
 

@@ -207,12 +207,21 @@ class Log:
         finally:
             self.release(session)
 
+    def inherited(self, name: str, session: str) -> bytes | None:
+        """Returns a named record of the session, or else of the nearest one that it was forked from."""
+        while session:
+            if (stored := self.backend.get(name, session)) is not None:
+                return stored
+            head = self.backend.head(session)
+            session = head.fork_of if head else ""
+        return None
+
     def post(self, session: str, event: Event) -> None:
         """Leave an event for the session's owner, or for whoever opens it next."""
         self.backend.post(session, encode_message(event))
 
     def inbox(self, session: str) -> list[tuple[int, Event]]:
-        return [(number, _decode_message(message)) for number, message in self.backend.inbox(session)]
+        return [(number, decode_message(message)) for number, message in self.backend.inbox(session)]
 
     def with_inbox(self, session: str, *, content: bool = True) -> State:
         """The state as it will be once the inbox has been taken in, before anything is decided."""
@@ -233,4 +242,6 @@ def encode_message(event: Event) -> bytes:
     return msgspec.msgpack.encode(without_name(with_author(event)), enc_hook=lambda content: content.data)
 
 
-_decode_message = msgspec.msgpack.Decoder(AnyEvent, dec_hook=lambda _, data: Content.encoded(data)).decode
+decode_message: Callable[[bytes], Event] = msgspec.msgpack.Decoder(
+    AnyEvent, dec_hook=lambda _, data: Content.encoded(data)
+).decode

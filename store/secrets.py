@@ -47,11 +47,6 @@ def _names(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _read(log: Log, session: str, name: str) -> dict[str, str]:
-    """A fork finds the set with the session that it came from."""
-    while session:
-        if (stored := log.backend.get(KEPT + name, session)) is not None:
-            pairs = msgspec.msgpack.decode(stored, type=dict[bytes, bytes])
-            return {os.fsdecode(variable): os.fsdecode(value) for variable, value in pairs.items()}
-        head = log.backend.head(session)
-        session = head.fork_of if head else ""
-    return {}
+    stored = log.inherited(KEPT + name, session)
+    pairs = msgspec.msgpack.decode(stored, type=dict[bytes, bytes]) if stored else {}
+    return {os.fsdecode(variable): os.fsdecode(value) for variable, value in pairs.items()}

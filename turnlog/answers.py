@@ -10,14 +10,14 @@ from turnlog.store import Log
 
 def check_input(log: Log, session: str, answer: ev.ApprovalAnswered) -> None:
     """Raises `BadAnswer` if the waiting call could not use the answer's input. It blocks."""
-    if answer.input is None:
+    if answer.behavior != "allow":
         return
-    state, given = log.with_inbox(session), answer.input.value
+    state, given = log.with_inbox(session, content=bool(answer.input)), answer.input.value if answer.input else {}
     request = next((request for request in state.pending if request.id == answer.id), None)
-    if request is None or (request.input.available and given == request.input.value):
-        return
-    if request.kind == "question" and "answers" not in given:
+    if request and request.kind == "question" and "answers" not in given:
         raise BadAnswer('a question is answered with the input {"answers": {QUESTION: ANSWER}}. It still waits')
+    if request is None or answer.input is None or (request.input.available and given == request.input.value):
+        return
     if request.kind == "permission":
         for definition in (log.state(request.origin) if request.origin else state).config.all_definitions():
             if definition["name"] == request.tool and (fault := _misfit(given, definition.get("input_schema", {}))):

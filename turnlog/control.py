@@ -43,21 +43,16 @@ async def deliver(
     except (SessionBusy, MissingTools) as obstacle:
         if isinstance(obstacle, NoCredentials | NewTurnRefused) and is_due(event, runtime.services.clock()):
             raise
-        owned = isinstance(obstacle, SessionBusy)
-        posted = await runtime.services.threads.run(post, runtime, session, event, overrides, labels, owned)
-        if posted and owned:
+        posted = await runtime.services.threads.run(post, runtime, session, event, overrides, labels)
+        if posted and isinstance(obstacle, SessionBusy):
             runtime.recovery.wake(session)  # the owner may have let go without seeing it
         return posted
 
 
 def post(
-    runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None, labels: Labels | None = None,
-    owned: bool = False,
-) -> bool:  # fmt: skip
-    """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing.
-
-    `owned` says that another process is known to have the session loaded.
-    """
+    runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None, labels: Labels | None = None
+) -> bool:
+    """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing."""
     log, event = runtime.services.log, replace(event, at=runtime.services.clock())  # it counts as given now
     before = log.backend.head(check_id(session))
     if labels:
@@ -83,20 +78,20 @@ def post(
         with suppress(UnknownSession):
             _check_key(runtime, log.with_inbox(session, content=False), event)
     if isinstance(event, ev.CallResolved) or (isinstance(event, ev.ApprovalAnswered) and event.behavior != "defer"):
-        _check_answer(log, session, event, before.seq if before else 0, OWNER_WAIT_S * owned)
+        _check_answer(log, session, event, before.seq if before else 0)
     return True
 
 
-def _check_answer(
-    log: Log, session: str, answer: ev.CallResolved | ev.ApprovalAnswered, after: int, wait_s: float
-) -> None:
+def _check_answer(log: Log, session: str, answer: ev.CallResolved | ev.ApprovalAnswered, after: int) -> None:
     """Raises `Refused` if a posted answer was overtaken. An owner may be committing another, so it is waited for."""
 
     def among(events: Iterable[ev.Event | None]) -> bool:
         return any(isinstance(one, type(answer)) and (one.id, one.at) == (answer.id, answer.at) for one in events)
 
-    deadline = time.monotonic() + wait_s
+    deadline = time.monotonic() + OWNER_WAIT_S
     while time.monotonic() < deadline and among(event for _, event in log.inbox(session)):
+        with suppress(SessionBusy), log.owning(session):
+            break  # nobody has it, and the next owner reads the inbox first
         time.sleep(0.01)
     state = log.with_inbox(session, content=False)
     accepted = [*(waiting.resolved for waiting in state.results), *(approval.answer for approval in state.approvals)]

@@ -302,7 +302,7 @@ class Session:
 
     async def _answer(self, call: str | Pending, verdict: Allow | Deny) -> None:
         answer = verdict.answer(call.id if isinstance(call, Pending) else messages.label(call, "call"))
-        if answer.input:
+        if answer.input or not (isinstance(call, Pending) and call.kind == "permission"):
             await self.engine.runtime.services.threads.run(answers.check_input, self.engine.log, self.id, answer)
         await self._deliver(answer)
 

@@ -6,15 +6,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from msgspec.structs import replace
+
 from turnlog.actors.executor.output import as_result
 from turnlog.events import cron as crons
+from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.blocks import result_block, text_of
 from turnlog.events.errors import Refused
+from turnlog.events.rules import hooks
 from turnlog.events.rules.deferrals import admit_result
 from turnlog.events.state import State
 from turnlog.messages import label
-from turnlog.store import Log
+from turnlog.store import Log, held
 from turnlog.store.log import SUBAGENT_MARK
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
@@ -72,7 +76,10 @@ def schedule_name(name: str) -> str:
 
 
 def resolution(log: Log, session: str, call: str, result: object, error: str | None, by: str) -> ev.CallResolved:
-    """The event for the root of `session`. For a subagent it reads the log, and so blocks."""
+    """Returns the event for the root of `session`. It blocks.
+
+    A result that hooks must see first is left in the store, and the event only names it.
+    """
     if error is not None and result is not None:
         raise Refused("give a result or an error, not both")
     call = label(call, "call")
@@ -80,9 +87,15 @@ def resolution(log: Log, session: str, call: str, result: object, error: str | N
         block = as_result(call, result) if error is None else result_block(call, str(error), is_error=True)
     except Exception as problem:
         raise Refused(f"the result cannot be used: {problem}") from None
-    if SUBAGENT_MARK not in session:
-        return ev.CallResolved(id=call, result=block, by=by)
-    state = log.state(session, content=False)
-    admit_result(state, ev.CallResolved(id=call, result=block))
-    tool = own.block.name if (own := state.resolvable(call)) else ""
-    return ev.CallResolved(id=call, result=block, by=by, origin=session, tool=tool)
+    event, state = ev.CallResolved(id=call, result=block, by=by), log.with_inbox(session, content=False)
+    admitted = admit_result(state, event)
+    asked, own = state.approval(call), state.resolvable(call)
+    tool = admitted.tool or (own.block.name if own else asked.request.tool if asked else "")
+    if SUBAGENT_MARK in session:
+        event = replace(event, origin=session, tool=tool)
+    is_plan = asked and asked.request.kind == "plan"
+    if is_plan or not hooks.after_output(state, tool, "ok" if error is None else "error"):
+        return event
+    placeholder = result_block(call, prompts.RESULT_HELD, is_error=error is not None)
+    ended = event.origin and state.status == "idle"  # a subagent that has ended runs no hooks, so it is withheld
+    return replace(event, result=placeholder if ended else replace(placeholder, name=held.add(log, session, event)))

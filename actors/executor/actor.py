@@ -137,7 +137,8 @@ async def _needs_approval(tool: Tool, args: Any, context: CallContext) -> bool:
 async def _accept(tool: Tool | None, context: CallContext) -> ev.Event:
     accepted = context.job.event
     assert isinstance(accepted, ev.ResultAccepted)
-    return _finished(context, "error" if is_error(accepted.result) else "ok", accepted.result)
+    result = await held.resolved_result(context.job, context.call, accepted.result)
+    return _finished(context, "error" if is_error(result) else "ok", result)
 
 
 async def _run(tool: Tool | None, context: CallContext) -> ev.Event:

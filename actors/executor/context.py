@@ -1,10 +1,11 @@
 """What a tool can see and do while it runs."""
 
 import asyncio
+import inspect
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -95,6 +96,7 @@ class CallContext(ToolContext):
         self.detached = False
         self.output_of: Call | None = None  # the background command whose output this call returns
         self.straggler: asyncio.Future[Any] | None = None  # user code that runs on after the call was given up
+        self.thread_is_busy = False
         self.files: dict[str, tuple[str | int, ...]] = {}  # by real path: the digest, and the span if only part is seen
         self.shell_cwd: str | None = None
         self.todos: object = None
@@ -128,7 +130,15 @@ class CallContext(ToolContext):
 
     def in_user_code(self, function: Callable[[], Any]) -> Awaitable[Any]:
         """Run the call's own work, plain or async."""
-        return self.job.services.user_code.call(function, abandoned=lambda running: setattr(self, "straggler", running))
+        work = function if inspect.iscoroutinefunction(function) else partial(self._on_thread, function)
+        return self.job.services.user_code.call(work, abandoned=lambda running: setattr(self, "straggler", running))
+
+    def _on_thread(self, function: Callable[[], Any]) -> Any:
+        self.thread_is_busy = True
+        try:
+            return function()
+        finally:
+            self.thread_is_busy = False
 
     def repeats_mask(self) -> bool:
         """Whether the model has put into this call the mask that it was shown in a secret's place."""

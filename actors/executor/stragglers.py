@@ -1,6 +1,7 @@
 """Calls that were given up, and whose threads run on. A later change must not be overtaken by one."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 from turnlog.actors.executor.context import CallContext
@@ -11,20 +12,25 @@ from turnlog.actors.threads import UserCodeExited
 from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.blocks import result_block
-from turnlog.store.log import root_of
+
+_POLL_S = 0.02
+# Shared by the engines of a process, since a thread outlives the engine that started it.
+_changing: set[CallContext] = set()
 
 
 class Stragglers:
     def __init__(self) -> None:
-        self._changing: dict[asyncio.Future[Any], CallContext] = {}
+        self._unreported: set[CallContext] = set()
 
     def add(self, running: "asyncio.Future[Any]", context: CallContext) -> None:
         if context.changing:
-            self._changing[running] = context
+            self._unreported.add(context)
+            _changing.add(context)
         running.add_done_callback(lambda _: self._ended(running, context))
 
     def _ended(self, running: "asyncio.Future[Any]", context: CallContext) -> None:
-        self._changing.pop(running, None)
+        self._unreported.discard(context)
+        _changing.discard(context)
         outcome: ev.Outcome
         try:
             outcome, result = "ok", as_result(context.call_id, running.result())
@@ -43,11 +49,19 @@ class Stragglers:
 
     async def wait(self, context: CallContext) -> None:
         """Hold a changing call until those of its session have ended. Raises `ToolError` if they take too long."""
-        root = root_of(context.session_id)
-        ours = [running for running, earlier in self._changing.items() if root_of(earlier.session_id) == root]
-        if not ours:
+        if not _changing:
             return
-        _, stuck = await asyncio.wait(ours, timeout=context.state.settings.late_call_wait_s)
+        _changing.difference_update([one for one in _changing.copy() if not self._is_running(one)])
+        nonce = context.job.session.root_state.nonce
+        ours = [one for one in _changing.copy() if one.job.session.root_state.nonce == nonce]
+        with suppress(TimeoutError):
+            async with asyncio.timeout(context.state.settings.late_call_wait_s):
+                while any(map(self._is_running, ours)):
+                    await asyncio.sleep(_POLL_S)
         # The model is told once, or a thread that never ends would stop the session for good.
-        if earlier := [self._changing.pop(running) for running in stuck if running in self._changing]:
-            raise ToolError(prompts.still_running(earlier[0].call.block.name))
+        if stuck := [one for one in ours if one in _changing and self._is_running(one)]:
+            _changing.difference_update(stuck)
+            raise ToolError(prompts.still_running(stuck[0].call.block.name))
+
+    def _is_running(self, context: CallContext) -> bool:
+        return context in self._unreported or context.thread_is_busy

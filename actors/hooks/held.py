@@ -13,11 +13,13 @@ from turnlog.actors.hooks.choice import chosen
 from turnlog.actors.worker import Job
 from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events.blocks import result_block
+from turnlog.events.blocks import Block, result_block
 from turnlog.events.content import Content, Json
 from turnlog.events.rules import hooks
 from turnlog.events.rules.calls import hook_payload
+from turnlog.events.rules.deferrals import is_error
 from turnlog.events.state import Call
+from turnlog.store import held
 
 Output = str | list[Json]
 Ending = ev.ToolFinished | ev.TaskFinished
@@ -79,3 +81,23 @@ def hold_result(job: Job, call: Call, finished: ev.ToolFinished, source: Call | 
         return finished
     original = job.services.secrets.of(job.state.session).json(finished.result.content.value["content"])
     return hold(job, call, finished.outcome, original, finish, source)
+
+
+async def resolved_result(job: Job, call: Call, logged: Block) -> Block:
+    """Returns the result that `resolve` left in the store for the hooks. An import has only what was logged."""
+    if not logged.name:
+        return logged
+    event = await job.services.threads.run(held.get, job.services.log, job.state.session, logged.name)
+    if not isinstance(event, ev.CallResolved):
+        return result_block(call.block.id, prompts.RESULT_WITHHELD, is_error=is_error(logged))
+    job.services.spawn(_remove_once_used(job, call, logged.name))
+    return result_block(call.block.id, event.result.content.value["content"], is_error=is_error(logged))
+
+
+async def _remove_once_used(job: Job, call: Call, name: str) -> None:
+    session = job.session
+    while session.state.result_for(call.block.id) or ((now := session.state.call(call.number)) and not now.finished):
+        if session.left.done():  # it will be accepted again
+            return
+        await session.changed()
+    await job.services.threads.run(held.change, job.services.log, session.id, name, None)

@@ -6,13 +6,15 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from turnlog.actors.hooks.held import hooks_for
 from turnlog.actors.model import errors
 from turnlog.actors.model.budgets import dearest
 from turnlog.actors.model.client import ModelClient
 from turnlog.actors.model.exchange import Exchange
 from turnlog.actors.worker import Job, Worker
+from turnlog.events import prompts
 from turnlog.events import types as ev
-from turnlog.events.blocks import Block, answer_of
+from turnlog.events.blocks import Block, answer_of, text_block
 from turnlog.events.content import Content
 from turnlog.events.models import assumed_limits
 from turnlog.events.rules.tree import budget_verdict
@@ -38,7 +40,7 @@ class ModelStream(Worker):
                     request.request, "budget", "the session and its subagents have spent max_budget_usd"
                 )
             if request.call:
-                return await exchange.run()
+                return _held_for_hooks(job, request.call, await exchange.run())
             await self._learn_limits(job, request.model)
         except asyncio.CancelledError:
             return errors.failed(request.request, "cancelled", "it was cancelled")
@@ -65,6 +67,15 @@ async def _within_budget(job: Job, request: ev.ModelRequested) -> bool:
             return verdict == "go"
         await tree.changed()
     return True
+
+
+def _held_for_hooks(job: Job, number: int, outcome: ev.ModelResponded | ev.ModelFailed) -> ev.Event:
+    """A web tool makes its output of this response. If hooks must see that first, the response is not logged."""
+    call = job.state.call(number)
+    if call is None or not outcome.blocks or not hooks_for(job, call, "ok"):
+        return outcome
+    job.session.held[job.event.type, number] = outcome.blocks
+    return replace(outcome, blocks=(text_block(prompts.RESPONSE_HELD, "notice"),))
 
 
 def _with_output(job: Job, reply: ev.ModelResponded, blocks: list[Block]) -> ev.ModelResponded:

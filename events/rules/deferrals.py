@@ -73,7 +73,8 @@ def _result(call: Call, kind: str, answer: ev.ApprovalAnswered) -> Block:
         given = answer.result
         if given.id == call.block.id:
             return given
-        return result_block(call.block.id, given.content.value["content"], is_error=is_error(given))
+        renamed = result_block(call.block.id, given.content.value["content"], is_error=is_error(given))
+        return replace(renamed, name=given.name)
     return result_block(call.block.id, prompts.answers(answer.input.value.get("answers") if answer.input else None))
 
 

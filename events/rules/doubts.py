@@ -2,6 +2,7 @@
 
 A doubt ends when a repeat succeeds, when the model has heard the call's late result, or after a day. From then on
 the same call is a new intention, and gets a new key. A repeat that fails, however late, ends nothing.
+A subagent starts with its parent's doubts, and reports its own.
 """
 
 from contextlib import suppress
@@ -12,9 +13,10 @@ from msgspec.structs import replace
 from turnlog.events import prompts
 from turnlog.events import types as ev
 from turnlog.events.blocks import notice
+from turnlog.events.content import copied
 from turnlog.events.rules import results
 from turnlog.events.state import Call, State
-from turnlog.events.transitions.calls import DOUBT_S
+from turnlog.events.transitions.doubts import DOUBT_S
 
 
 def key_for(state: State, call: Call) -> str:
@@ -46,6 +48,18 @@ def reuses_key(state: State, call: Call) -> bool:
 
 def _own_key(state: State, call: Call) -> str:
     return f"{state.nonce}-{call.number}"
+
+
+def news_for(state: State, other: State) -> list[ev.Event]:
+    """Returns the event, if one is due, that tells `state` of the doubts of its parent or its subagent."""
+    known, over = {doubt.key: doubt.since for doubt in state.doubts}, set(state.ended_doubts)
+    new = tuple(
+        ev.SharedDoubt(doubt.call.block, doubt.call.given_input, doubt.key, doubt.since)
+        for doubt in other.doubts
+        if doubt.key not in over and doubt.since > max(known.get(doubt.key, 0.0), state.at - DOUBT_S)
+    )
+    ended = tuple(key for key in other.ended_doubts if key in known)
+    return [copied(ev.DoubtsShared(doubts=new, ended=ended))] if new or ended else []
 
 
 def as_early_result(state: State, late: ev.LateResult) -> ev.CallResolved | None:

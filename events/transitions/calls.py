@@ -11,14 +11,13 @@ from msgspec.structs import replace
 
 from turnlog.events import types as ev
 from turnlog.events.errors import IllegalEvent
-from turnlog.events.state import Approval, Call, Doubt, State, Step, Task
+from turnlog.events.state import Approval, Call, State, Step, Task
+from turnlog.events.transitions.doubts import track_doubt
 from turnlog.events.transitions.table import on
 from turnlog.events.usage import add, since
 
 FILES_REMEMBERED = 512
-DOUBTS_MAX = 1024
 OWED_MAX = 256
-DOUBT_S = 24 * 3600.0
 DENIALS_LISTED = 1000
 
 
@@ -108,7 +107,7 @@ def _tool_finished(state: State, event: ev.ToolFinished) -> State:
     elif turn.crashes and call.phase == "running" and turn.attempt is None:
         state = replace(state, turn=replace(turn, crashes=0))
     if call.started and not call.started.read_only:
-        state = _track_doubt(state, call, call.started.key, event)
+        state = track_doubt(state, call, call.started.key, event)
     if call.started and (event.outcome == "unknown" or (call.phase == "deferred" and event.outcome == "timeout")):
         owed = Call(call.number, call.block, "done", call.started, given_input=call.given_input)
         state = replace(state, owed=(*state.owed[1 - OWED_MAX :], owed))
@@ -116,32 +115,6 @@ def _tool_finished(state: State, event: ev.ToolFinished) -> State:
         spec = state.spec(call)
         state = replace(state, tasks=(*state.tasks, Task(done, delegates=bool(spec and spec.delegates))))
     return state if turn.attempt else settle(state, done)
-
-
-def _track_doubt(state: State, call: Call, key: str, event: ev.ToolFinished) -> State:
-    """Records a doubt when a try may have acted, and drops it when one with the same key succeeds."""
-    begins = event.outcome == "unknown" or event.keeps_key
-    if not (begins or (state.doubts and event.outcome == "ok")):
-        return state
-    doubts = [doubt for doubt in state.doubts if doubt.key != key and event.at < doubt.since + DOUBT_S]
-    if begins:
-        doubts.append(Doubt(Call(call.number, call.block, given_input=call.given_input), key, event.at))
-    return replace(state, doubts=tuple(doubts[-DOUBTS_MAX:]))
-
-
-@on(ev.LateResult)
-def _late_result(state: State, event: ev.LateResult) -> State:
-    """The doubt lasts until the notice is delivered, since the model may be repeating the call just now."""
-    if event.notice is None:
-        return state
-
-    def is_settled(doubt: Doubt) -> bool:  # a repeat's failure says nothing of the try whose key it took
-        return doubt.call.number == event.call and (event.outcome == "ok" or doubt.key.endswith(f"-{event.call}"))
-
-    doubts = (replace(doubt, settled=True) if is_settled(doubt) else doubt for doubt in state.doubts)
-    results = tuple(waiting for waiting in state.results if waiting.resolved.id != event.result.id)
-    owed = tuple(call for call in state.owed if call.number != event.call)
-    return replace(state, doubts=tuple(doubts), results=results, owed=owed, notices=(*state.notices, event.notice))
 
 
 def settle(state: State, *finished: Call) -> State:

@@ -6,6 +6,7 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import Block
 from turnlog.events.errors import IllegalEvent
 from turnlog.events.state import Queued, State, Turn
+from turnlog.events.transitions.doubts import end_doubts
 from turnlog.events.transitions.table import on
 
 
@@ -76,8 +77,8 @@ def _notices_queued(state: State, event: ev.NoticesQueued) -> State:
 def _notices_delivered(state: State, event: ev.NoticesDelivered) -> State:
     # Calls that ran side by side may each have found the same instruction file.
     once = {block.id if block.origin == "instructions" else index: block for index, block in enumerate(state.notices)}
-    doubts = tuple(doubt for doubt in state.doubts if not doubt.settled)
-    return replace(_append(state, tuple(once.values())), notices=(), doubts=doubts)
+    state = end_doubts(state, [doubt.key for doubt in state.doubts if doubt.settled])
+    return replace(_append(state, tuple(once.values())), notices=())
 
 
 @on(ev.TurnStarted)

@@ -43,6 +43,7 @@ def test_a_seed_gives_the_same_session_and_it_passes_the_public_checks():
 
 
 BUGS = {
+    "a respelled command runs": ("permissions.judge", "_weigh", "if not spelled_out and", "if False and"),
     "a lost change runs again": ("rules.calls", "_may_repeat", "started.read_only and spec.read_only", "True"),
     "a change starts mid-stream": ("rules.calls", "start_early", "not spec.read_only or ", ""),
     "thinking survives a boundary": ("view", "_without_thinking", " if block.kind not in THINKING", ""),

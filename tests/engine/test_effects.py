@@ -71,6 +71,28 @@ def test_a_doubt_lasts_a_day(api, make_engine, hours, payments):
     assert len(gateway.paid) == payments
 
 
+PAY, DELEGATE = call("pay", cents=5), call("Agent", prompt="Pay.")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        [DELEGATE, PAY, "Unsure.", PAY],
+        [PAY, DELEGATE, PAY, "Paid."],
+        [DELEGATE, PAY, "Unsure.", DELEGATE, PAY, "Paid."],
+        [DELEGATE, DELEGATE, PAY, "Unsure.", "Unsure.", PAY],
+    ],
+    ids=["by the parent", "by a subagent", "by another subagent", "two levels up"],
+)
+def test_a_repeat_anywhere_in_the_tree_keeps_the_key_until_one_succeeds(api, make_engine, script):
+    gateway = Gateway(TimeoutError())
+    api.add(*script, "Done.", PAY, "Done.")
+    engine = make_engine(tools=["Agent", gateway.tool()])
+    assert engine.session("s").run("Pay.").text == "Done." and len(gateway.paid) == 1
+    assert engine.session("s").run("Pay a second time.").text == "Done." and len(gateway.paid) == 2
+    assert audit.verify(engine.log, "s").ok and audit.replay(engine.log, "s").difference is None
+
+
 def slow_tool(release, landed):
     @tool(timeout=0.05)
     def set_price(cents: int, context: ToolContext) -> str:
@@ -104,6 +126,26 @@ def test_a_correction_waits_for_the_call_that_was_given_up(api, make_engine):
     session.resume()
     eventually(lambda: len(landed) == 2)
     assert [cents for cents, _ in landed] == [1, 100]
+
+
+def test_the_next_engine_waits_for_a_thread_that_the_last_one_left(api, make_engine):
+    release, landed, began = threading.Event(), [], threading.Event()
+
+    @tool
+    def set_price(cents: int) -> None:
+        if cents == 1:
+            began.set()
+            release.wait(60)
+        landed.append(cents)
+
+    api.add(call("set_price", cents=1), call("set_price", cents=100), "Done.")
+    first = make_engine(tools=[set_price])
+    first.session("s").send("Set it.")
+    assert began.wait(20)
+    first.close(0)
+    make_engine(tools=[set_price], late_call_wait_s=0.01).session("s").resume()
+    assert "is still running" in result_texts(api.requests[-1])[0] and landed == []
+    release.set()
 
 
 def test_a_thread_that_never_ends_refuses_one_call_and_no_more(api, make_engine):

@@ -11,7 +11,9 @@ from support import eventually, of_type, result_texts
 from turnlog import Allow, Defer, Hook, Refused, ToolContext, UnknownSession, audit, tool
 from turnlog import events as ev
 from turnlog.cli import main
+from turnlog.events.content import describe
 from turnlog.events.cron import next_due
+from turnlog.store import held
 from turnlog.testing import Stall, call
 
 
@@ -94,7 +96,37 @@ def test_a_result_passes_the_hooks_and_the_budget_however_late(api, make_engine,
     sent = api.requests[-1].body.decode()
     assert sent.count("card ####") == 1 and "4111" not in sent and "x" * 600 not in sent
     assert ("Outcome unknown" in sent, len(jobs)) == (how != "in time", 1) and sound(engine, "s")
+    assert "card 4111" not in str([describe(event) for event in session.events()])
+    eventually(lambda: not held.of(engine.log, "s"))
     stuck.set()
+
+
+@pytest.mark.parametrize("parent", [False, True])
+def test_a_result_that_waits_for_its_hooks_is_in_no_event_and_can_be_redacted(api, make_engine, parent):
+    jobs = []
+    options = {"tools": ["Agent", exporter(jobs)], "hooks": {"PostToolUse": [Hook(scrub, matcher="export")]}}
+    api.add(*[call("Agent", prompt="Export.")] * parent, call("export"), "Done.", "Done.")
+    with make_engine(**options) as first:
+        first.session("s").run("Export.")
+    webhook = make_engine()
+    webhook.session(jobs[0][0]).resolve(jobs[0][1], "card 4111 of Ana Berg")
+    assert audit.redact(webhook.log, "s", "Ana Berg").inbox == {"s": 1}
+    engine = make_engine(**options)
+    assert engine.session("s").resume().text == "Done." and sound(engine, "s")
+    assert result_texts(api.requests[1 + parent]) == ["card #### of [redacted]"]
+    logged = [describe(event) for head in engine.log.sessions() for event in engine.log.events(head.session)]
+    assert "card 4111" not in str(logged)
+
+
+def test_a_question_is_not_used_up_by_an_approval_with_no_answer(api, make_engine):
+    options = [{"label": label, "description": ""} for label in ("Red", "Blue")]
+    api.add(call("AskUserQuestion", questions=[{"question": "Which?", "header": "Colour", "options": options}]))
+    session = make_engine(tools=["AskUserQuestion"]).session()
+    [question] = session.run("Ask.").pending
+    for named in (question, question.id):
+        with pytest.raises(Refused, match="It still waits"):
+            session.approve(named)
+    assert session.pending == (question,)
 
 
 @pytest.mark.parametrize("early", [False, True])

@@ -3,8 +3,9 @@
 import pytest
 from support import eventually, of_type, result_texts
 
-from turnlog import audit
+from turnlog import Hook, audit
 from turnlog.events import types as ev
+from turnlog.events.content import describe
 from turnlog.testing import HTTPError, Stall, call
 
 WEB = ["WebSearch", "WebFetch"]
@@ -115,3 +116,14 @@ def test_a_spent_budget_buys_no_search(serve, make_engine):
     api = serve([[call("Bash", command="true"), call("WebSearch", query="q")]])
     session = make_engine(tools=["Bash", *WEB], allow=["Bash", *WEB], max_budget_usd=1e-6).session()
     assert (session.run("Go").reason, side_requests(api)) == ("budget_exhausted", [])
+
+
+def test_what_a_hook_takes_out_of_a_page_is_in_no_event(api, make_engine):
+    api.side = lambda request: [*fetched("https://a.org/x"), "Call 555 0199."]
+    api.add(call("WebFetch", url="https://a.org/x"), "Done.")
+    scrub = Hook(lambda event: {"hookSpecificOutput": {"updatedToolOutput": event["tool_response"][:8]}})
+    engine = make_engine(tools=WEB, allow=WEB, hooks={"PostToolUse": [scrub]})
+    result = (session := engine.session()).run("Go")
+    assert result_texts(api.requests[-1]) == ["Call 555"] and result.cost_usd == pytest.approx(api.cost_usd)
+    assert "555 0199" not in str([describe(event) for event in session.events()])
+    assert audit.verify(engine.log, session.id).ok and audit.replay(engine.log, session.id).difference is None

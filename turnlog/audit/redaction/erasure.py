@@ -24,7 +24,7 @@ from turnlog.events.content import clean
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.labels import Labels
 from turnlog.events.machine import Machine
-from turnlog.store import Batch, Conflict, Head, Log, locks, snapshots
+from turnlog.store import Batch, Conflict, Head, Log, held, locks, snapshots
 from turnlog.store.backend import Append, Removal
 from turnlog.store.log import SUBAGENT_MARK, encode_message, root_of
 
@@ -149,10 +149,10 @@ def _redact_store(job: _Job, labels: Labels | None, report: Redacted, dry_run: b
 
 def _redact_family(job: _Job, family: str, report: Redacted, dry_run: bool) -> None:
     log = job.log
-    with ExitStack() as held:
+    with ExitStack() as stack:
         if not dry_run:
-            held.enter_context(locks.families(log, [family], job.wait_s))
-            held.enter_context(locks.sessions(log, [head.session for head in _members(log, family)], job.wait_s))
+            stack.enter_context(locks.families(log, [family], job.wait_s))
+            stack.enter_context(locks.sessions(log, [head.session for head in _members(log, family)], job.wait_s))
         surveys, changes = _survey(job, _members(log, family))
         with nullcontext(Guard(log)) if dry_run else erasing(log) as guard:
             guard.check(_touched(surveys))
@@ -188,13 +188,16 @@ def _commit(job: _Job, surveys: Sequence[Survey], changes: Changes) -> None:
     for survey in surveys:
         if survey.erased():  # a fork's snapshots may hold what it inherits, so it needs a new key too
             gone.setdefault(survey.session, set())
-    inbox = {survey.session: survey.inbox() for survey in surveys}
+    inbox = {survey.session: dict(survey.inbox()) for survey in surveys}
+    for survey in surveys:  # first, so that the old key is the only one that ever sealed their old text
+        for number in survey.held.keys() & inbox[survey.session].keys():
+            held.change(log, survey.session, survey.held[number], inbox[survey.session].pop(number))
     relabelled = {survey.session: survey.labels() for survey in surveys}
     removals = []
     for holder, seqs in gone.items():
         head = log.backend.head(holder) or log.head(holder)
         kept = blobs_of(log, holder, (seq for seq in range(head.fork_seq + 1, head.seq + 1) if seq not in seqs))
-        messages = [(number, encode_message(event)) for number, event in inbox.get(holder, ())]
+        messages = [(number, encode_message(event)) for number, event in inbox.get(holder, {}).items()]
         contents = sorted(seq for seq in seqs if seq > 0)
         labels = relabelled.get(holder)
         removals.append(

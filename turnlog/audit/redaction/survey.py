@@ -21,8 +21,10 @@ from turnlog.events.content import Content, Json, contents_of, encode, map_conte
 from turnlog.events.reducer import reduce
 from turnlog.events.render import Renderer
 from turnlog.events.state import State
+from turnlog.store import held
 
 Changes = dict[tuple[str, int], dict[int, bytes | None]]  # by the session that holds the record, its number, and slot
+_HELD_FROM = 1 << 62  # above the number of any message
 
 
 class Survey:
@@ -35,7 +37,12 @@ class Survey:
         self.in_rules: list[int] = []  # events that keep it in a restriction
         self.with_pieces: list[int] = []
         self._changes, self._hashes = changes, hashes
-        self._inbox = [(number, _placed(event, -number)) for number, event in history.log.inbox(self.session)]
+        results = held.of(history.log, self.session)
+        self.held = dict(
+            enumerate(results, _HELD_FROM)
+        )  # their names, by the numbers that they have among the messages
+        waiting = (*history.log.inbox(self.session), *enumerate(results.values(), _HELD_FROM))
+        self._inbox = [(number, _placed(event, -number)) for number, event in waiting]
 
     def blank(self, event: ev.Event) -> None:
         blocks = {block.content for block in blocks_in(event)}
@@ -142,7 +149,7 @@ class Survey:
         return self._value(labels) if labels and self._is_changed(labels) else None
 
     def inbox(self) -> list[tuple[int, ev.Event]]:
-        """The messages that change."""
+        """The messages, and the results held for hooks, that change."""
         changed = [(number, event) for number, event in self._inbox if (self.session, -number) in self._changes]
         return [(n, msgspec.structs.replace(map_content(event, self._as_changed), seq=0)) for n, event in changed]
 

@@ -18,6 +18,7 @@ from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Mode, Policy, Rule, check_rule
 from turnlog.events.permissions.types import BEHAVIORS
 from turnlog.events.settings import RULES_VERSION, Config, HookPoint, HookSpec, Settings, SideKind, ToolSpec
+from turnlog.testing.simulator.commands import DENY_RULE
 from turnlog.tools.functions import FunctionTool
 
 if TYPE_CHECKING:
@@ -105,7 +106,7 @@ class Agent:
     def _check_rules(self, names: list[str]) -> None:
         for kind in BEHAVIORS:
             for rule in getattr(self, kind):
-                if "(" in rule and rule.partition("(")[0] in names:
+                if "(" in rule and rule.partition("(")[0] in names and rule != DENY_RULE:
                     raise ConfigError(f"no path or command is made up, so the rule {rule!r} cannot be matched")
                 for warning in check_rule(rule, kind, names) if self.real_tools else ():
                     raise ConfigError(warning)
@@ -238,7 +239,7 @@ def draw(random: Random) -> Agent:
     return Agent(
         tools=tools,
         allow=["Bash"] * (random.random() < 0.6),
-        deny=["charge"] * (random.random() < 0.1),
+        deny=["charge"] * (random.random() < 0.1) + [DENY_RULE] * (random.random() < 0.4),
         permission_mode=random.choice(("default",) * 8 + ("plan", "dontAsk", "bypassPermissions")),
         settings={name: random.choice(values) for name, (odds, values) in _SETTINGS.items() if random.random() < odds}
         | {"slash_commands": True},

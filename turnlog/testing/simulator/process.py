@@ -31,6 +31,7 @@ _INTERIM = (
     ev.SideRequested,
     ev.ProcessStarted,
     ev.SubagentSpent,
+    ev.DoubtsShared,
     ev.ApprovalRequested,
     ev.TurnParked,
     ev.TurnTraced,

@@ -7,11 +7,12 @@ from random import Random
 from turnlog.events import types as ev
 from turnlog.events.chain import GENESIS, Sealer, decode_envelope
 from turnlog.events.content import Content, map_content
-from turnlog.events.invariants import Checker, Violation
+from turnlog.events.invariants import ALL, Checker, Violation
 from turnlog.events.machine import Entry, Machine
 from turnlog.events.reducer import fold
 from turnlog.events.state import State
 from turnlog.store import Batch, Head, snapshots
+from turnlog.testing.simulator.commands import DenyRulesHold
 
 
 class SessionLog:
@@ -20,7 +21,7 @@ class SessionLog:
         self.entries: list[Entry] = []
         self.inbox: dict[int, ev.Event] = {}
         self.owner: object = None
-        self._checker = Checker()
+        self._checker = Checker((*ALL, DenyRulesHold))
         self._erased: set[int] = set()
 
     @property

@@ -9,15 +9,15 @@ from random import Random
 from msgspec.structs import replace
 
 from turnlog.events import types as ev
-from turnlog.events.blocks import notice, result_block, text_block
+from turnlog.events.blocks import Block, notice, result_block, text_block
 from turnlog.events.content import Content, Json
 from turnlog.events.machine import Entry
-from turnlog.events.permissions import Reach
 from turnlog.events.rules import hooks
 from turnlog.events.rules.deferrals import is_error
 from turnlog.events.settings import HookPoint
 from turnlog.events.state import Call, State
 from turnlog.testing.simulator.agent import Agent
+from turnlog.testing.simulator.commands import reach_for
 from turnlog.testing.simulator.model import Model, bill
 
 Outcome = ev.Event | tuple[ev.Event, ...] | None
@@ -102,6 +102,10 @@ class Workers:
             self._child_steps[number] += 1
             steps = self._child_steps[number]
             yield ev.SubagentSpent(call=number, child=child, usage=bill("claude-haiku-5-5", 100 * steps, 10 * steps))
+        if number % 2 == 0:  # one of the child's charges has an unknown outcome, and another was repeated with success
+            block = Block.of({"type": "tool_use", "id": child, "name": "charge", "input": {"n": 1}}, "model")
+            ended = tuple(doubt.key for doubt in state.doubts[:1])
+            yield ev.DoubtsShared(doubts=(ev.SharedDoubt(block, None, child, state.at),), ended=ended)
         if number % 4 == 1:  # the child has met a budget
             yield ev.TurnParked(reason="budget", until=self._committed().at + 4000.0)
             while (turn := self._committed().turn) and turn.parked and turn.parked.reason == "budget":
@@ -132,7 +136,7 @@ class Workers:
             case ev.CheckRequested() if random.random() < 0.05:
                 return ev.CallChecked(call=event.call, problem=Content.of("The input does not fit."))
             case ev.CheckRequested():
-                return ev.CallChecked(call=event.call, reach=Content.of(Reach()))
+                return ev.CallChecked(call=event.call, reach=reach_for(state.call(event.call)))
             case ev.ReconcileRequested() if self.effects[event.call]:
                 return self._finished(call_of(state, event.call), "ok")
             case ev.ReconcileRequested():

@@ -1,7 +1,7 @@
 """Agent: a subagent is a session of its own, whose id comes from the call that made it.
 
-So running the call again after a crash finds the child where it was. The call carries the child's bill and its
-questions up to the parent's log, and an interrupt down.
+So running the call again after a crash finds the child where it was. The call carries the child's bill, doubts
+and questions up to the parent's log, and an interrupt down.
 """
 
 import asyncio
@@ -22,7 +22,7 @@ from turnlog.events.blocks import text_block
 from turnlog.events.content import Json, copied
 from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.permissions import Reach
-from turnlog.events.rules import calls, hooks, tree
+from turnlog.events.rules import calls, doubts, hooks, tree
 from turnlog.events.settings import ToolSpec
 from turnlog.events.signals import SubagentEvent
 from turnlog.events.state import State
@@ -125,7 +125,8 @@ class _Child:
         if state.keys:
             return []
         task = ev.InputReceived(blocks=(text_block(self._args.prompt, "input"),), key="task", by=self._call.session_id)
-        return [*hooks.fire(state, "SubagentStart", self._args.subagent_type, dict), task]
+        started = hooks.fire(state, "SubagentStart", self._args.subagent_type, dict)
+        return [*doubts.news_for(state, self._parent.state), *started, task]
 
     async def _submit(self, event: ev.Event | Callable[[State], list[ev.Event]], overrides: Json | None = None) -> None:
         receipt = await self._parent.submit_to_subagent(self._call.call.number, [event], overrides)
@@ -145,6 +146,8 @@ class _Child:
 
     async def _learn(self, state: State) -> None:
         self._state = state
+        for shared in doubts.news_for(self._parent.state, state):
+            await self._parent.record(shared)
         denials = state.turn.denials if state.turn else state.last.denials if state.last else ()
         news = (state.ledger, denials, state.subagents, state.turn is None and state.seq)  # its end is news too
         if news != self._reported:

@@ -146,5 +146,6 @@ async def _request(call: CallContext, tool: Json, prompt: str) -> Attempt:
     while True:
         for attempt in session.state.background:
             if attempt.request.call == number and attempt.outcome:
-                return attempt
+                unlogged = session.held.pop((attempt.request.type, number), attempt.blocks)
+                return msgspec.structs.replace(attempt, blocks=unlogged)
         await session.changed()
