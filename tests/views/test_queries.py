@@ -168,3 +168,32 @@ def test_each_format_keeps_text_as_text(api, make_engine, store, tmp_path):
     assert duckdb.sql(f"SELECT tool, proposed_input->>'note' FROM '{path}'").fetchall() == [("refund", note)]
     joined = f"SELECT count(*) n FROM calls JOIN '{path}' USING (session, call)"
     assert turnlog(store, "query", joined)[1] == "n\n1\n"
+
+
+def test_json_fields_compare_as_numbers_and_are_never_ordered_as_text(api, make_engine, log):
+    def pay(usd: float, id: int = 0) -> str:
+        return "paid"
+
+    api.add(call("pay", usd=100.4, id=2**60 + 1), call("pay", usd=900, id=2**60), call("pay", usd=3 * 10**9), "Done.")
+    make_engine(tools=[pay]).session().run("Pay.")
+    counts = {
+        "input.usd > 100": 3, "100 = calls.INPUT.usd": 0, "input.usd > 9.5": 3, "(input->'usd') > 10 * 10": 3,
+        "input.usd IN (100, 900)": 1, "'é' = 'é' AND input.usd BETWEEN -1 AND 100": 0, f"input.id = {2**60}": 1,
+    }  # fmt: skip
+    assert {where: rows(log, f"SELECT count(*) FROM calls WHERE {where}")[0][0] for where in counts} == counts
+    assert rows(log, "SELECT count(*) FROM (SELECT input.usd AS paid FROM calls) WHERE paid > ?", 100) == [(3,)]
+    assert audit.query(log, "SELECT max(input.usd::double) FROM calls WHERE input.usd < $a", {"a": 901}).rows == [
+        (900,)
+    ]
+    for sql in (
+        "SELECT max(input.usd) FROM calls",
+        "SELECT arg_max(id, input.usd) FROM calls",
+        "SELECT input.usd FROM calls ORDER BY 1",
+        "SELECT rank() OVER (ORDER BY input.usd) FROM calls",
+        "FROM calls a JOIN calls b ON a.input.usd > b.input.usd",
+        "FROM calls WHERE input.usd > '1000'",
+    ):
+        with pytest.raises(audit.BadQuery, match="ordered as text"):
+            rows(log, f"SELECT ?, * FROM ({sql})", 1)
+    with pytest.raises(audit.BadQuery):
+        audit.query(log, "FROM calls WHERE tool = ?", {"pay": "other"})

@@ -9,7 +9,7 @@ import math
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
@@ -31,6 +31,9 @@ try:
 except ImportError:
     raise ConfigError(needs_extra("queries need duckdb", "query")) from None
 
+from turnlog.audit.json_fields import orders_json, with_real_numbers
+
+Parameters = Sequence[Any] | Mapping[str, Any]
 MEMORY_MB = 1000
 SQL_CHARS_MAX = 100_000
 _INSERT_BYTES = 4_000_000
@@ -63,7 +66,7 @@ class Rows(msgspec.Struct, frozen=True):
 def query(
     log: Log,
     sql: str,
-    parameters: Sequence[Any] = (),
+    parameters: Parameters = (),
     *,
     session: str | None = None,
     labels: Labels | None = None,
@@ -76,8 +79,8 @@ def query(
 ) -> Rows:
     """Runs one SELECT over `sessions`, `turns`, `requests`, `calls`, `approvals` and `timers`, and reaches no more.
 
-    `parameters` fill its `?` marks. `session`, `labels`, `since` and `until` limit what is read. A damaged session
-    raises `Damaged`, unless `partial` allows an answer without it.
+    `parameters` fill its `?` marks, or as a mapping its `$names`. `session`, `labels`, `since` and `until` limit what
+    is read. A damaged session raises `Damaged`, unless `partial` allows an answer without it.
     """
     with opened(sql, parameters, timeout_s=timeout_s, memory_mb=memory_mb) as running:
         running.load(log, session=session, labels=labels, since=since, until=until, partial=partial)
@@ -88,7 +91,7 @@ def query(
 @contextmanager
 def opened(
     sql: str,
-    parameters: Sequence[Any] = (),
+    parameters: Parameters = (),
     *,
     files: bool = False,
     timeout_s: float | None = None,
@@ -116,7 +119,7 @@ def opened(
             yield Query(database, sql, parameters, expired)
         except duckdb.OutOfMemoryException:
             raise BadQuery(f"the query needs over {memory_mb:,} MB: name fewer columns, or a shorter period") from None
-        except (duckdb.Error, TimeoutError) as error:
+        except (duckdb.Error, TimeoutError, RecursionError) as error:
             raise BadQuery(f"the query took over {timeout_s:g} s" if expired.is_set() else str(error)) from None
         finally:
             done.set()
@@ -125,27 +128,36 @@ def opened(
 
 class Query:
     def __init__(
-        self, database: duckdb.DuckDBPyConnection, sql: str, parameters: Sequence[Any], expired: threading.Event
+        self, database: duckdb.DuckDBPyConnection, sql: str, parameters: Parameters, expired: threading.Event
     ) -> None:
         self.problems: list[str] = []
-        self._database, self._parameters, self._expired = database, list(parameters), expired
+        if isinstance(parameters, str | bytes):
+            raise BadQuery("give the parameters as a list, even if there is only one")
+        if not isinstance(parameters, Mapping):
+            parameters = {str(number): value for number, value in enumerate(parameters, 1)}
+        self._database, self._parameters, self._expired = database, dict(parameters), expired
         statements = database.extract_statements(_with_at_quoted(sql.removeprefix("\ufeff")))
         if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
             raise BadQuery(f"give one SELECT statement, over the tables {', '.join(TABLES)}")
-        self._sql = statements[0].query
+        self._sql = with_real_numbers(database, statements[0].query, parameters)
         for table, columns in _COLUMNS.items():
             listed = ", ".join(f'"{name}" {column.type}' for name, column in columns.items())
             database.execute(f"CREATE TABLE {table} ({listed})")
         self._wanted = self._planned()
+        if orders_json(database, self._sql):
+            raise BadQuery(
+                "JSON would be ordered as text, with 900 above 10000: "
+                "write input.cents::double for a number, or (input->>'name') for text"
+            )
 
     def _planned(self) -> Wanted:
-        """Finds what the plan mentions. A word that is there by chance only costs time."""
+        """Finds what the query and its plan mention. A word that is there by chance only costs time."""
         try:
             plan = self._database.execute(f"EXPLAIN (FORMAT json) {self._sql}", self._parameters).fetchall()
         except duckdb.Error:
             self._database.execute(self._sql, self._parameters)  # fails too, and quotes the query as it was written
             raise
-        words = set(re.findall(r"\w+", str(plan).lower())) | {"session"}  # a row needs one column to be counted
+        words = set(re.findall(r"\w+", f"{self._sql} {plan} session".lower()))  # a row needs one column to be counted
         return {table: [name for name in _COLUMNS[table] if name in words] for table in TABLES if table in words}
 
     def load(
