@@ -1,5 +1,6 @@
 import threading
 import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from audit.scenes import BIG, OPTIONS, blobs, decoded_bytes, first, problems, raw_bytes, shop, table, turnlog
@@ -61,6 +62,7 @@ def test_deleting_by_age_spares_the_recent_and_the_unfinished(api, make_engine, 
     api.add("Old.", call("refund", order=1), "Mail.", "New.")
     for id in ("old", "parked", "has-mail"):
         old.session(id).run("Go.")
+    old.session("timed").send("Renew the contract.", at=datetime.now(UTC) + timedelta(days=300))
     old.close()
     log.post("has-mail", messages.received("Later."))
     make_engine().session("new").run("Go.")
@@ -71,8 +73,8 @@ def test_deleting_by_age_spares_the_recent_and_the_unfinished(api, make_engine, 
         status, _, err = turnlog(store, "delete", "--older-than", age)
         assert status == 2 and "write 6min or 6mo" in err
     assert turnlog(store, "delete", "--older-than", "30d")[1] == "deleted old\n"
-    assert [head.session for head in log.sessions()] == ["has-mail", "new", "parked"]
-    assert [head.session for head in log.backend.roots("idle", None, 9)] == ["new", "has-mail"]
+    assert [head.session for head in log.sessions()] == ["has-mail", "new", "parked", "timed"]
+    assert [head.session for head in log.backend.roots("idle", None, 9)] == ["new", "timed", "has-mail"]
     assert turnlog(store, "delete", "--older-than", "30")[0] == turnlog(store, "delete")[0] == 2
 
 

@@ -100,10 +100,10 @@ def delete_older(
 def older_than(
     log: Log, age_s: float, *, labels: Labels | None = None, clock: Callable[[], float] = time.time
 ) -> list[Head]:
-    """Lists the sessions with no event for `age_s`, no open turn, no input waiting and no legal hold."""
+    """Lists the sessions with no event for `age_s`, no open turn, no timer, no input waiting and no legal hold."""
     before, waiting = clock() - age_s, set(log.backend.sessions_with_inbox())
     roots = (head for head in log.roots(labels) if head.session not in waiting)
-    old = [head for head in roots if head.updated_at < before and head.status == "idle"]
+    old = [head for head in roots if head.updated_at < before and head.status == "idle" and not head.wake_at]
     held = Guard(log).held(old)
     return [head for head in old if head.session not in held]
 
