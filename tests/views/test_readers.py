@@ -25,7 +25,8 @@ def test_a_call_that_was_approved_with_other_input_shows_what_ran(engine, store)
     shown = json.loads(turnlog(store, "show", "s", "--calls", "--json", "--tool", "Bash")[1])
     assert (shown["input"], shown["proposed_input"]) == ({"command": "echo dry run"}, {"command": "deploy --env prod"})
     assert (shown["status"], shown["approved_by"], shown["edited_by"]) == ("ok", "ann", "ann")
-    assert 'Bash({"command":"echo dry run"}), as changed by ann' in turnlog(store, "show", "s", "--calls")[1]
+    table = turnlog(store, "show", "s", "--calls")[1]
+    assert 'Bash({"command":"echo dry run"}), as changed by ann' in table and "needs no approval  Agent(" in table
 
 
 def test_an_answer_to_a_subagents_question_is_not_its_agent_calls(engine):

@@ -144,7 +144,8 @@ def _calls(args: argparse.Namespace) -> int:
             continue
         given = clip(encode(call.input if call.ran else call.proposed_input).decode(), None if args.full else CHARS_MAX)
         edit = f", as changed by {call.edited_by}" if call.ran and call.edited_by else ""
-        decider = call.denied_by or (call.basis == "approval" and call.approved_by) or call.basis
+        basis = "needs no approval" if call.basis == "inert" else call.basis.replace("_", " ")
+        decider = call.denied_by or (call.basis == "approval" and call.approved_by) or basis
         rows.append((str(call.seq), call.status, decider, f"{call.tool}({given}){edit}"))
     if not args.json:
         table(rows, right=(0,))
