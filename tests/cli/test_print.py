@@ -1,5 +1,6 @@
 import json
 import shlex
+import shutil
 import threading
 
 import pytest
@@ -200,6 +201,7 @@ def test_warnings_go_to_stderr_in_every_format(cli, api):
 def test_without_persistence_no_store_is_left(cli, api, store, monkeypatch, tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
     monkeypatch.setattr("tempfile.tempdir", str(temporary))
-    api.add("Hi.")
+    api.add(lambda _: shutil.copytree(*temporary.iterdir(), tmp_path / "as a kill leaves it") and "Hi.")
     assert cli("-p", "hi", "--no-session-persistence").out == "Hi.\n"
     assert (store.exists(), list(temporary.iterdir())) == (False, [])
+    assert "is encrypted" in cli("sessions", "--store", str(tmp_path / "as a kill leaves it")).err

@@ -6,7 +6,6 @@ to one run go under `this_run`: they hold for whoever finishes a turn that this 
 
 import argparse
 import os
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -87,6 +86,7 @@ def open_session(
     from turnlog.engine import Engine
     from turnlog.events.state import State
     from turnlog.store import open_log
+    from turnlog.store.temporary import temporary_log
 
     _check(args)
     lasting, this_run = split_off_this_run(merged(options_from(args), dict(options or {})))
@@ -94,8 +94,9 @@ def open_session(
         raise ConfigError("a turn cannot be parked with --no-session-persistence, since nothing would be left of it")
     with ExitStack() as stack:
         stack.enter_context(paused_collector())
-        store = stack.enter_context(tempfile.TemporaryDirectory(prefix="turnlog-")) if args.temporary else args.store
-        log = stack.enter_context(open_log(store, create=not args.resume))
+        log = stack.enter_context(
+            temporary_log(named=True) if args.temporary else open_log(args.store, create=not args.resume)
+        )
         labels = getattr(args, "labels", {})
         id = args.resume or (_newest(log, lasting.get("cwd", "."), labels) if args.latest else args.session_id)
         state = log.state(id) if args.resume or (id and log.backend.head(id)) else State()

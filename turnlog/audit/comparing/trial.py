@@ -1,11 +1,9 @@
 """Runs one recording's inputs again, in a runtime of its own that borrows the engine's options and model client."""
 
 import copy
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
-from contextlib import ExitStack
 from dataclasses import replace as replace_fields
 from typing import Any, Protocol, TypeVar, cast
 
@@ -29,7 +27,7 @@ from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.rules import hooks
 from turnlog.events.state import State
 from turnlog.events.usage import Usage
-from turnlog.store import Log, open_log
+from turnlog.store import Log
 from turnlog.store.temporary import temporary_log
 from turnlog.views import Call, Input, Reading, Record, Request
 from turnlog.views.records import value_of
@@ -96,20 +94,15 @@ class Trial:
 
     def run(self) -> list[list[Exchange]]:
         """Returns the turn or turns that each recorded one took this time. It blocks."""
-        with ExitStack() as stack:
-            try:
-                self._budget.check()
-                self._engine.call(self._run(stack.enter_context(self._scratch_log(stack))))
-            except TurnlogError as error:
-                self.problem = str(error)
+        try:
+            self._budget.check()
+            with temporary_log(named=self._run_hooks) as log:
+                self._engine.call(self._run(log))
+        except TurnlogError as error:
+            self.problem = str(error)
         made = exchanges(self._records)
         bounds = zip(self._turns_before, [*self._turns_before[1:], len(made)], strict=False)
         return [made[first:last] for first, last in bounds if first < last]
-
-    def _scratch_log(self, stack: ExitStack) -> Log:
-        if not self._run_hooks:
-            return temporary_log()
-        return open_log(stack.enter_context(tempfile.TemporaryDirectory(prefix="turnlog-")))  # it holds transcripts
 
     async def _run(self, log: Log) -> None:
         engine, services = self._engine, Services(log, lambda: time.time() + self._offset_s)
