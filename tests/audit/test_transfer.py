@@ -157,3 +157,8 @@ def test_a_backups_unfinished_sessions_run_only_once_trusted(api, make_engine, l
         parked.approve(parked.pending[0])
         assert parked.resume().text == "Refunded." and audit.replay(copy, "parked").difference is None
         restored.close()
+
+
+def test_an_export_names_the_input_that_it_leaves_behind(session, log, store):
+    log.post("shop", messages.received("Later."))
+    assert "Not exported: 1 message in its inbox" in turnlog(store, "export", "shop")[2]

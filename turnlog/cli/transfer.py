@@ -24,6 +24,8 @@ def export_command(args: argparse.Namespace) -> int:
             sys.stdout.buffer.writelines(
                 export := audit.export(log, args.session, checkpoint=checkpoint, progress=meter)
             )
+        if waiting := log.backend.inbox(args.session):
+            note(f"Not exported: {count(len(waiting), 'message')} in its inbox, which the log does not hold yet.")
     for session, seq in export.unreadable.items():
         complain(
             f"session {session}, event {seq} is of a type that this release does not know: it is exported as stored"
