@@ -8,7 +8,7 @@ import pytest
 from audit.scenes import OPTIONS, first, turnlog
 from support import TURNLOG
 
-from turnlog import audit
+from turnlog import ConfigError, audit
 from turnlog.events.usage import total
 from turnlog.testing import Reply, Stall, call
 
@@ -150,3 +150,15 @@ def test_no_command_loads_the_sdk_or_the_runtime(session, store):
 def test_an_unknown_session_is_named(log, store, command):
     status, out, err = turnlog(store, command, "nobody")
     assert (status, out) == (1, "") and "there is no session nobody" in err
+
+
+def test_a_path_in_place_of_a_log_or_an_open_file_is_named(log, store):
+    parameters = {name: getattr(getattr(audit, name), "__annotations__", {}) for name in dir(audit)}
+    takers = [name for name, found in parameters.items() if "log" in found and name.islower()]
+    assert len(takers) > 25
+    for name in takers:
+        with pytest.raises(ConfigError, match=f"audit.{name} takes a Log, not a str"):
+            getattr(audit, name)(str(store), "shop")
+    for read in (audit.verify_export, lambda given: audit.import_session(log, given)):
+        with pytest.raises(ConfigError, match='opened with "rb"'):
+            read("shop.jsonl")

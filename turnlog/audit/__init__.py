@@ -4,6 +4,8 @@ Each call takes a `Log`, and only `compare` calls a model.
 Names load when they are first used, so that a command pays only for its own.
 """
 
+from functools import wraps
+from types import FunctionType
 from typing import TYPE_CHECKING
 
 from turnlog.lazy import lazy_exports
@@ -96,4 +98,22 @@ _MODULES = {
     "timing": ("Profile", "profile"),
     "verification": ("Erasure", "Verdict", "verify", "verify_all"),
 }
-__getattr__, __dir__ = lazy_exports(__name__, _MODULES)
+_load, __dir__ = lazy_exports(__name__, _MODULES)
+
+
+def __getattr__(name: str) -> object:
+    """Loads a name. A function that takes a `Log` says so when it is given a store's path or an engine."""
+    from turnlog.events.errors import ConfigError
+    from turnlog.store import Log
+
+    found = _load(name)
+    if not isinstance(found, FunctionType) or found.__code__.co_varnames[0] != "log":
+        return found
+
+    @wraps(found)
+    def checked(log: object, *args: object, **keywords: object) -> object:
+        if not isinstance(log, Log):
+            raise ConfigError(f"audit.{name} takes a Log, not a {type(log).__name__}: use open_log(path) or engine.log")
+        return found(log, *args, **keywords)
+
+    return globals().setdefault(name, checked)
