@@ -112,6 +112,12 @@ class Backend(ABC):
     def roots(self, status: str, before: tuple[float, str] | None, limit: int) -> list[Head]:
         """Sessions with this status, but no subagents or deleted ones: by (since, session), down from `before`."""
 
+    def all_roots(self, status: str, before: tuple[float, str] | None = None) -> Iterator[Head]:
+        """Gives what `roots` does, with no limit, reading a page at a time."""
+        while heads := self.roots(status, before, 256):
+            yield from heads
+            before = heads[-1].since, heads[-1].session
+
     @abstractmethod
     def family(self, name: str) -> list[Head]:
         """The heads whose `family` this is, deleted ones included, in the order of their ids."""
@@ -146,6 +152,13 @@ class Backend(ABC):
     def update(self, puts: Sequence[Put]) -> bool:
         """All of them, or none if a record is not as expected. Raises `UnknownSession` for a deleted session."""
 
+    def transient(self, session: str) -> str:
+        """Gives the id under which a session keeps secrets for a short time. They go when it is deleted.
+
+        If that is not the session's own id, it has its own key, which is retired when its last record is removed.
+        """
+        return session
+
     @abstractmethod
     def counters(self, prefix: str) -> dict[str, int]:
         """The sums of `Append.counts` whose names begin with `prefix`. No erasure changes them."""
@@ -167,9 +180,6 @@ class Backend(ABC):
 
     @abstractmethod
     def snapshot(self, session: str) -> bytes | None: ...
-
-    @abstractmethod
-    def drop_snapshots(self) -> None: ...
 
     @abstractmethod
     def append(self, appends: Sequence[Append]) -> list[bool]:

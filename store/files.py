@@ -32,6 +32,12 @@ def write_new(path: Path, data: bytes) -> None:
     sync_folder(path.parent)
 
 
+def write_at(descriptor: int, data: bytes, offset: int) -> None:
+    done = 0
+    while done < len(data):  # on a full disk, the write after a short one raises
+        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
+
+
 def copy_access(old: Path, new: Path) -> None:
     """Gives a file the owner and permissions of the one that it replaces, so that root does not lock a service out."""
     wanted, now = old.stat(), new.stat()

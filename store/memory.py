@@ -110,10 +110,6 @@ class MemoryBackend(Backend):
     def snapshot(self, session: str) -> bytes | None:
         return self._of(session).snapshot
 
-    def drop_snapshots(self) -> None:
-        for own in self._data.sessions.values():
-            own.snapshot = None
-
     def append(self, appends: Sequence[Append]) -> list[bool]:
         return [self._append(append) for append in appends]
 

@@ -1,7 +1,7 @@
 """`Budgets`: read and change a store's budgets, and restart the turns that a change has made room for."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from turnlog.actors.feeds import Quiescent
@@ -10,10 +10,8 @@ from turnlog.events import types as ev
 from turnlog.events.budgets import Balance, Budget, Period, period_name
 from turnlog.events.errors import ConfigError, TurnlogError
 from turnlog.events.labels import Labels, checked_labels
-from turnlog.store import Head, Log, UnknownSession
+from turnlog.store import Log, UnknownSession
 from turnlog.store.log import SUBAGENT_MARK, os_user
-
-_PAGE = 1000
 
 
 def checked_budgets(budgets: Sequence[Budget]) -> Sequence[Budget]:
@@ -81,13 +79,9 @@ class Budgets:
         runtime.observers.append(observe)
 
     def _unpark_all(self, by: str) -> list[str]:
-        return [head.session for head in list(self._parked())[::-1] if self._unpark(head.session, by)]
-
-    def _parked(self) -> Iterator[Head]:
-        before = None
-        while heads := self._log.backend.roots("parked", before, _PAGE):
-            yield from (head for head in heads if head.parked_for == "budget" and not head.untrusted)
-            before = heads[-1].since, heads[-1].session
+        heads = self._log.backend.all_roots("parked")
+        parked = [head for head in heads if head.parked_for == "budget" and not head.untrusted]
+        return [head.session for head in reversed(parked) if self._unpark(head.session, by)]
 
     def _unpark(self, session: str, by: str) -> bool:
         log, now = self._log, self._clock()

@@ -220,7 +220,8 @@ class Recovery:
     async def _wake_unfinished(self) -> float:
         """Wakes turns that are open and deadlines that have passed, the oldest first."""
         now = self._services.clock()
-        heads, took_s = await self._timed(lambda: [*reversed(list(self._roots("running"))), *self._due(0.0, now)])
+        running = self._log.backend.all_roots("running")
+        heads, took_s = await self._timed(lambda: [*reversed(list(running)), *self._due(0.0, now)])
         for head in heads:
             if head.session not in self._live:
                 self.wake(head.session)
@@ -243,12 +244,6 @@ class Recovery:
         while heads := self._log.backend.due(until, after, 1000):
             yield from (head for head in heads if SUBAGENT_MARK not in head.session)
             after = heads[-1].wake_at, heads[-1].session
-
-    def _roots(self, status: str) -> Iterator[Head]:
-        before = None
-        while heads := self._log.backend.roots(status, before, 1000):
-            yield from heads
-            before = heads[-1].since, heads[-1].session
 
     def _positions(self, sessions: Iterable[str]) -> dict[str, _Position]:
         backend = self._log.backend

@@ -6,14 +6,14 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
-from turnlog.store.backend import Backend, Change, Head, Progress
+from turnlog.store.backend import Backend, Change, Head, Progress, Removal
 from turnlog.store.errors import StoreError
 from turnlog.store.keys import MasterKey
 from turnlog.store.local.folder import Folder, new_store
 from turnlog.store.local.generation import Generation, translated_errors
 from turnlog.store.local.tables import LmdbTables, entry_from, scoped, timed, with_prefix
 from turnlog.store.sealed import Mode, SealedBackend
-from turnlog.store.tables import SNAPSHOT, only
+from turnlog.store.tables import Tables
 
 T = TypeVar("T")
 _PAGE_HEADS = 1000
@@ -99,18 +99,18 @@ class LmdbBackend(SealedBackend):
         keys = self.files.transact(lambda txn, db: list(txn.cursor(db=db.inbox).iternext(values=False)))
         return list(dict.fromkeys(key[:-9].decode() for key in keys))
 
-    def drop_snapshots(self) -> None:
-        def drop(tables: LmdbTables) -> None:
-            for session in sessions:
-                tables.delete_cells(session, *only(SNAPSHOT))
+    def transient(self, session: str) -> str:
+        return f"{session}/"
 
-        sessions = [head.session for head in self.heads()]
-        self.transact(drop, "erase")
+    def _remove(self, tables: Tables, removal: Removal) -> bool:
+        if removal.head.deleted_by:
+            tables.drop(self.transient(removal.head.session), head=True)
+        return super()._remove(tables, removal)
 
     def finish_erasures(self) -> None:
         owed = self._owed()
-        with translated_errors(self.files.path, "write"):
-            self.files.db.keys.destroy(map(int.from_bytes, owed))  # before the transaction, so that no writer waits
+        with translated_errors(self.files.path, "write"):  # before the transaction, so that no writer waits
+            self.files.db.keys.destroy([int.from_bytes(key) for key in owed])
 
         def settle(txn: Any, db: Generation) -> None:
             db.keys.destroy(db.keys.abandoned(db.number(txn, b"keys")))

@@ -6,11 +6,11 @@ A slot is never used twice.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from turnlog.store.errors import StoreError
-from turnlog.store.files import copy_access, overwrite, sync_folder, write_new
+from turnlog.store.files import copy_access, overwrite, sync_folder, write_at, write_new
 from turnlog.store.keys import MasterKey
 
 NAME = "keys"
@@ -67,8 +67,10 @@ class KeyFile:
         """Only for a copy that is being made, which `sync`s at its end."""
         self._write(key, _slot(_TAKEN, wrapped))
 
-    def destroy(self, keys: Iterable[int]) -> None:
-        if [self._write(key, bytes(SLOT_BYTES)) for key in keys]:
+    def destroy(self, keys: Collection[int]) -> None:
+        for key in keys:
+            self._write(key, bytes(SLOT_BYTES))
+        if keys:
             self.sync()
 
     def sync(self) -> None:
@@ -110,11 +112,8 @@ class KeyFile:
     def _slot(self, key: int) -> bytes:
         return os.pread(self._file, SLOT_BYTES, key * SLOT_BYTES)
 
-    def _write(self, key: int, data: bytes) -> int:
-        done = 0
-        while done < len(data):  # on a full disk, the write after a short one raises
-            done += os.pwrite(self._file, data[done:], key * SLOT_BYTES + done)
-        return done
+    def _write(self, key: int, data: bytes) -> None:
+        write_at(self._file, data, key * SLOT_BYTES)
 
 
 def _header(master: MasterKey) -> bytes:

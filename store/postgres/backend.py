@@ -18,7 +18,7 @@ from turnlog.store.postgres.schema import open_schema
 from turnlog.store.postgres.tables import Fence, PostgresTables, head_from
 from turnlog.store.postgres.tables import Mode as AppendMode
 from turnlog.store.sealed import MESSAGE, Mode, SealedBackend
-from turnlog.store.tables import SNAPSHOT, Tables
+from turnlog.store.tables import Tables
 
 T = TypeVar("T")
 _PAGE_HEADS = 1000
@@ -109,9 +109,6 @@ class PostgresBackend(SealedBackend):
     def counters(self, prefix: str) -> dict[str, int]:
         sql = "SELECT name, total FROM counters WHERE name >= %s AND name < %s ORDER BY name"
         return dict(self._query(sql, [prefix, prefix + "\U0010ffff"]))
-
-    def drop_snapshots(self) -> None:
-        self._query("DELETE FROM cells WHERE name = %s", [SNAPSHOT], action="write")
 
     def append(self, appends: Sequence[Append]) -> list[bool]:
         def attempt(connection: Connection, again: bool) -> list[bool]:

@@ -72,7 +72,7 @@ def test_mail_keeps_its_order_and_leaves_only_with_the_append_that_takes_it(open
     assert [(number, event.blocks[0].text) for number, event in sender.inbox("s")] == [(second, "two")]
 
 
-def test_opening_reads_a_snapshot_and_a_tail_and_snapshots_can_be_deleted(open_store, monkeypatch):
+def test_opening_reads_a_snapshot_and_a_tail_and_can_do_without_the_snapshot(open_store, monkeypatch):
     monkeypatch.setattr(snapshots, "EVERY_EVENTS", 16)
     log, history = open_store(), simulate(3, moves=200)
     Writer(log, "simulated", start=False).copy(history.events, each=7)
@@ -81,7 +81,7 @@ def test_opening_reads_a_snapshot_and_a_tail_and_snapshots_can_be_deleted(open_s
     assert log.state("simulated") == history.state and min(asked) > len(history.events) - 24
     assert ev.describe(log.state("simulated")) == ev.describe(history.state)
     assert log.state("simulated", at=20) == fold(history.events[:20])
-    log.backend.drop_snapshots()
+    monkeypatch.setattr(log.backend, "snapshot", lambda _: None)
     assert log.state("simulated") == history.state and min(asked) == 1
 
 

@@ -234,8 +234,8 @@ def test_a_full_disk_leaves_the_old_content(agent, tmp_path, monkeypatch, linked
 
 def test_a_save_from_outside_at_the_last_moment_is_kept(agent, tmp_path, monkeypatch):
     agent.ok("Write", file_path="f", content="one")
-    write_at = files._write_at
-    monkeypatch.setattr(files, "_write_at", lambda *args: (write_at(*args), (tmp_path / "f").write_text("theirs")))
+    write_at = files.write_at
+    monkeypatch.setattr(files, "write_at", lambda *args: (write_at(*args), (tmp_path / "f").write_text("theirs")))
     assert "has changed since" in agent.fails("Edit", file_path="f", old_string="one", new_string="ours")
     assert (tmp_path / "f").read_text() == "theirs" and os.listdir(tmp_path) == ["f"]
 

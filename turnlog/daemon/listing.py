@@ -24,7 +24,6 @@ from turnlog.events.usage import Usage
 from turnlog.results import Result
 from turnlog.store import Damaged, Head, Log, UnknownSession
 
-_HEADS_AT_ONCE = 256
 _SCAN_S = 1.0
 _REMEMBER_S = 60.0
 _REMEMBERED_MAX = 10_000
@@ -34,12 +33,6 @@ _MOVERS: dict[str, tuple[type[ev.Event], ...]] = {
     "parked": (ev.ApprovalAnswered, ev.CallResolved, ev.TurnUnparked, ev.InterruptRequested),
 }
 Position = tuple[float, str]
-
-
-def roots(log: Log, status: str, before: Position | None = None) -> Iterator[Head]:
-    while heads := log.backend.roots(status, before, _HEADS_AT_ONCE):
-        yield from heads
-        before = _position(heads[-1])
 
 
 class Catalog:
@@ -213,7 +206,8 @@ def _newest_first(log: Log, statuses: tuple[str, ...], query: shapes.PageQuery, 
     if labels:  # the index of labels has no order by time, so a page costs all the sessions that have them
         heads = (h for h in log.roots(labels) if h.status in statuses)
         return iter(sorted((h for h in heads if not before or _position(h) < before), key=_position, reverse=True))
-    return iter(heapq.merge(*(roots(log, status, before) for status in statuses), key=_position, reverse=True))
+    by_status = (log.backend.all_roots(status, before) for status in statuses)
+    return iter(heapq.merge(*by_status, key=_position, reverse=True))
 
 
 def _page(heads: Iterator[Head], query: shapes.PageQuery) -> tuple[list[Head], str | None]:

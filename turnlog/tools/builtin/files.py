@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from turnlog.events.plans import digest
+from turnlog.store.files import write_at
 
 EDITABLE_BYTES_MAX = 16 << 20  # each change puts the old content in the log
 LOCK_WAIT_S = 10.0
@@ -95,7 +96,7 @@ def _swap(real: str, data: bytes, old: os.stat_result | None, guard: Callable[[]
         os.unlink(draft)
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666)
     try:
-        _write_at(descriptor, data, 0)
+        write_at(descriptor, data, 0)
         if old:
             os.fchown(descriptor, old.st_uid, old.st_gid)
             shutil.copystat(real, draft)  # the mode, and the extended attributes that hold access lists
@@ -116,19 +117,13 @@ def _overwrite(descriptor: int, data: bytes) -> None:
     """Writes in place. The file grows first, so that a full disk stops it before any old byte is gone."""
     size = os.fstat(descriptor).st_size
     try:
-        _write_at(descriptor, data[size:], size)
+        write_at(descriptor, data[size:], size)
     except OSError:
         os.ftruncate(descriptor, size)
         raise
-    _write_at(descriptor, data[:size], 0)
+    write_at(descriptor, data[:size], 0)
     os.ftruncate(descriptor, len(data))
     os.fsync(descriptor)
-
-
-def _write_at(descriptor: int, data: bytes, offset: int) -> None:
-    done = 0
-    while done < len(data):
-        done += os.pwrite(descriptor, memoryview(data)[done:], offset + done)
 
 
 def _make_folders(folder: str) -> None:
