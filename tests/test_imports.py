@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import inspect
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -38,4 +39,4 @@ def test_type_checkers_see_the_names_that_load_lazily(name):
     typed = {alias.name: node.module for node in block.body for alias in node.names}
     assert sorted(typed) == dir(package)
     for export, module in typed.items():
-        assert getattr(package, export) is getattr(importlib.import_module(module), export)
+        assert inspect.unwrap(getattr(package, export)) is inspect.unwrap(vars(importlib.import_module(module))[export])
