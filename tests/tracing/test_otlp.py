@@ -102,6 +102,7 @@ def test_spans_can_go_by_grpc(api, make_engine, monkeypatch):
         ({"TRACES_EXPORTER": " Console "}, TracerProvider),
         ({"TRACES_EXPORTER": "pigeon"}, "'pigeon', which is not installed"),
         ({"TRACES_EXPORTER": "otlp", "EXPORTER_OTLP_PROTOCOL": "http/json"}, "http/protobuf or grpc"),
+        ({"TRACES_EXPORTER": "console", "BSP_MAX_QUEUE_SIZE": "0"}, "bad value: max_queue_size"),
     ],
 )
 def test_the_variables_decide_whether_there_is_a_provider(monkeypatch, variables, expected):

@@ -27,9 +27,12 @@ def provider_from_environment() -> "TracerProvider | None":
 
     named = "service.name" in OTELResourceDetector().detect().attributes
     resource = Resource.create({} if named else {"service.name": "turnlog", "service.version": __version__})
-    provider = TracerProvider(resource=resource)
-    for exporter in exporters:
-        provider.add_span_processor(BatchSpanProcessor(exporter))
+    try:
+        provider = TracerProvider(resource=resource)
+        for exporter in exporters:
+            provider.add_span_processor(BatchSpanProcessor(exporter))
+    except ValueError as error:
+        raise ConfigError(f"an OTEL_* variable has a bad value: {error}") from None
     return provider
 
 
