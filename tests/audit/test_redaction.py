@@ -356,3 +356,11 @@ def test_a_redaction_never_weakens_a_rule(api, make_engine, log, store, tmp_path
     make_engine(tools=["Bash"], allow=["Bash"]).session("s").run("Go on.")
     assert f"Keep off {MARK}" in api.requests[1].body.decode() and not (tmp_path / SECRET).exists()
     assert not list(audit.show(log, "s", types=["tool_started"]))
+
+
+def test_a_copy_in_a_sessions_stored_env_is_named(api, make_engine, store):
+    api.add("Done.")
+    make_engine().session("s", env={"PAYMENTS": SECRET}).run("Go.")
+    status, out, err = turnlog(store, "redact", "s", "--text", SECRET)
+    assert (status, out) == (1, "") and "stored env or headers of session s" in err
+    assert turnlog(store, "redact", "s", "--text", "something else")[0] == 0

@@ -50,7 +50,7 @@ def redact_command(args: argparse.Namespace) -> int:
         say(f"{session}: {verb} content in event {ranges(seqs)}{lost}")
     for session, messages in report.inbox.items():
         say(f"{session}: {verb} content in {count(messages, 'message')} of its inbox")
-    if not (report.events or report.inbox or report.remaining or report.rules):
+    if not (report.events or report.inbox or report.remaining or report.rules or report.env):
         say("Found nothing to erase.")
     for session, seqs in report.pieces.items():
         say(f"{session}: left text that only overlaps it, in {_places(seqs)}; --pieces erases that too")
@@ -64,9 +64,11 @@ def redact_command(args: argparse.Namespace) -> int:
             f"the text still stands in session {session}, {_places(seqs)}: in an id, a name, a key or a word "
             "of the format, which cannot be redacted. Deleting the session removes all but its id"
         )
+    for session in report.env:
+        complain(f"the text still stands in the stored env or headers of session {session}. Deleting it removes them")
     for family, problem in report.skipped.items():
         complain(f"session {family} and its forks were left as they are: {problem}")
-    return 1 if report.remaining or report.rules or report.skipped else 0
+    return 1 if report.remaining or report.rules or report.env or report.skipped else 0
 
 
 def _places(seqs: list[int]) -> str:

@@ -25,7 +25,7 @@ from turnlog.events.errors import Refused, TurnlogError
 from turnlog.events.labels import Labels
 from turnlog.events.machine import Machine
 from turnlog.store import Batch, Conflict, Head, Log, held, locks, snapshots
-from turnlog.store.backend import Append, Removal
+from turnlog.store.backend import KEPT, Append, Removal
 from turnlog.store.log import SUBAGENT_MARK, encode_message, root_of
 
 TEXT_CHARS_MAX = 100_000
@@ -41,6 +41,7 @@ class Redacted(msgspec.Struct):
     rules: dict[str, list[int]] = {}  # events that keep it in a deny or ask rule, a hook or the sandbox's settings
     pieces: dict[str, list[int]] = {}  # events that keep a part of it, which `pieces=True` would erase. 0: inbox
     skipped: dict[str, str] = {}  # when the whole store is searched: families that could not be, and why
+    env: list[str] = []  # sessions whose stored variables or headers keep it
 
 
 @dataclass(frozen=True)
@@ -236,6 +237,10 @@ def _add_to(report: Redacted, job: _Job, surveys: Sequence[Survey]) -> None:
             report.rules[survey.session] = sorted(set(survey.in_rules))
         if survey.with_pieces:
             report.pieces[survey.session] = sorted(set(survey.with_pieces))
+        owners = {survey.session, job.log.backend.transient(survey.session)} if job.text else ()
+        kept = (value for owner in owners for _, value in job.log.backend.items(KEPT, owner))
+        if any(job.finder.spans(value.decode(errors="replace")) for value in kept):
+            report.env.append(survey.session)
         if inbox := survey.inbox():
             report.inbox[survey.session] = len(inbox)
         waiting = (without_name(event) for _, event in job.log.inbox(survey.session))
