@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import json
+import os
 import re
 import sys
 import threading
@@ -16,7 +17,9 @@ from store_support import said
 from support import eventually
 
 from turnlog import Hook, tool
+from turnlog.actors.secrets import Secrets
 from turnlog.cli import main
+from turnlog.cluster.temporal import connect
 from turnlog.testing import HTTPError, Stall, call
 
 pytest.importorskip("temporalio", reason="temporalio is not installed: it comes with the cluster extra")
@@ -275,3 +278,9 @@ def test_a_node_that_cannot_join_says_why_in_one_line(flags, complaint, store, t
     assert main(["serve", "--port", "0", "--store", store, *flags]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert complaint in line
+
+
+def test_temporals_authorization_header_is_kept_from_commands(monkeypatch, temporal):
+    monkeypatch.setenv("TEMPORAL_GRPC_META_AUTHORIZATION", "Bearer for-the-server-only")
+    asyncio.run(connect(temporal.address, secrets := Secrets()))
+    assert "TEMPORAL_GRPC_META_AUTHORIZATION" not in secrets.without(os.environ)

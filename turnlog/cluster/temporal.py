@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 from collections.abc import Awaitable, Callable
 from datetime import timedelta
 from functools import cache
@@ -19,6 +20,7 @@ from turnlog.actors.secrets import Secrets
 from turnlog.cluster.workflow import SessionWorkflow
 from turnlog.events.errors import TurnlogError
 
+_CREDENTIALS = ("TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA", "TEMPORAL_CODEC_AUTH", "TEMPORAL_GRPC_META_")
 _WORKFLOW_TASK_TIMEOUT = timedelta(seconds=5)
 _REQUEST_TIMEOUT = timedelta(seconds=5)
 
@@ -28,8 +30,9 @@ async def connect(address: str, secrets: Secrets) -> Client:
     try:
         config = ClientConfig.load_client_connect_config(disable_file=True)
         config["target_host"] = address
-        secrets.add(config.get("api_key"))
-        secrets.variables.update(("TEMPORAL_API_KEY", "TEMPORAL_TLS_CLIENT_KEY_DATA"))
+        for value in (config.get("api_key"), config.get("rpc_metadata", {}).get("authorization")):
+            secrets.add(value)
+        secrets.variables.update(name for name in os.environ if name.startswith(_CREDENTIALS))
         async with asyncio.timeout(2 * _REQUEST_TIMEOUT.total_seconds()):
             client = await Client.connect(**config, runtime=_sdk_runtime())
             await client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=client.namespace))
