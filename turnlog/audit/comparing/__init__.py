@@ -7,7 +7,7 @@ results    what callers get, and how two runs are compared
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
@@ -19,8 +19,11 @@ from turnlog.audit.comparing.trial import EnginePort, SharedBudget, Trial
 from turnlog.audit.history import check_root
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.reporting.pages import page
+from turnlog.audit.selection import records
 from turnlog.events.errors import ConfigError, TurnlogError
+from turnlog.events.permissions.grammar import INERT
 from turnlog.store import Log
+from turnlog.views import Call
 
 BUDGET_USD = 5.0
 PARALLEL = 4
@@ -61,7 +64,13 @@ def compare(
         except TurnlogError as error:
             return Compared(session=id, verdict="incomplete", problem=str(error))
         trial = Trial(engine, recording, options, budget, run_hooks)
-        return compared(recording, trial.run(), trial.problem)
+        result = compared(recording, trial.run(), trial.problem)
+        calls = (call for exchange in recording.exchanges for call in exchange.calls)
+        try:
+            gap = result.verdict == "same" and next(_delegated_changes(log, calls), "")
+        except TurnlogError as error:
+            gap = str(error)
+        return msgspec.structs.replace(result, verdict="incomplete", problem=gap) if gap else result
 
     with ThreadPoolExecutor(parallel, "turnlog-compare") as pool:
         try:
@@ -73,6 +82,16 @@ def compare(
         finally:
             budget.stop("the comparison was interrupted")
             pool.shutdown(cancel_futures=True)
+
+
+def _delegated_changes(log: Log, calls: Iterable[Call]) -> Iterator[str]:
+    """Names the changing calls of subagents. They are not run again, so nothing shows that they would be the same."""
+    for id in (call.subagent for call in calls if call.subagent and log.backend.head(call.subagent)):
+        own = [record for record in records(log, id) if isinstance(record, Call) and record.ran]
+        for call in own:
+            if not (call.read_only or call.tool in INERT):
+                yield f"the subagent {id} called {call.tool}, and a subagent's calls are not compared"
+        yield from _delegated_changes(log, own)
 
 
 def comparison_page(results: Iterable[Compared]) -> str:
