@@ -19,7 +19,6 @@ from support import eventually
 from turnlog import Hook, tool
 from turnlog.actors.secrets import Secrets
 from turnlog.cli import main
-from turnlog.cluster.temporal import connect
 from turnlog.testing import HTTPError, Stall, call
 
 pytest.importorskip("temporalio", reason="temporalio is not installed: it comes with the cluster extra")
@@ -281,6 +280,8 @@ def test_a_node_that_cannot_join_says_why_in_one_line(flags, complaint, store, t
 
 
 def test_temporals_authorization_header_is_kept_from_commands(monkeypatch, temporal):
+    from turnlog.cluster.temporal import connect
+
     monkeypatch.setenv("TEMPORAL_GRPC_META_AUTHORIZATION", "Bearer for-the-server-only")
     asyncio.run(connect(temporal.address, secrets := Secrets()))
     assert "TEMPORAL_GRPC_META_AUTHORIZATION" not in secrets.without(os.environ)
