@@ -10,13 +10,14 @@ from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
-from turnlog.events.content import encode
+from turnlog.actors.spellings import Span, Spellings
 
 MASK = "[masked]"
 VALUE_CHARS_MIN = 8  # a shorter value would match ordinary text
 _KEY_CHARS_MAX = 16_384
+_CONTEXT_CHARS = 4096  # enough to see a token whole, or one of a private key's markers
 
 _SECRET_NAME = re.compile(
     r"(^|_)(\w*(SECRETS?|TOKEN|PASSWORD|PASSWD|PASSPHRASE|APIKEY)|KEY|PASS|PAT|CREDENTIALS?|AUTH|AUTHORIZATION|COOKIE)"
@@ -61,6 +62,8 @@ _NAME_BEFORE = re.compile(r"(?<!\w)[A-Z][A-Z0-9_]*$")
 _KEY_MARKER = re.compile(r"-----(BEGIN|END) [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
 _KEY_LINE = re.compile(r"(?:(?<=\\n)|(?<![A-Za-z0-9+/\\]))[A-Za-z0-9+/]{40,}+={0,2}(?![^\s\\\"'])")
 _KEY_LAST_LINE = re.compile(r"[A-Za-z0-9+/]{2,39}+={0,2}(?=(?:\r?\n|\\n)[^\n\\]*$)")
+_LONG_WORD = re.compile(r"""[^\s"'`<>(){}\[\],;]{12,}""")
+_LINE = re.compile(r"[^\r\n]+")
 _STRUCTURE = frozenset({"type", "tool_use_id", "id", "media_type"})
 
 
@@ -83,19 +86,37 @@ class Masker:
     """Replaces secrets by `MASK`: these values and, with `shapes`, whatever looks like a secret."""
 
     def __init__(self, values: Iterable[str], *, shapes: bool = True) -> None:
-        spellings = {spelling for value in values for spelling in _spellings(value)}
-        self._values = sorted(spellings, key=lambda value: (-len(value), value))
-        self._shapes = shapes
+        self._values, self._shapes = Spellings(values), shapes
+        self._finders = [self._values.find, *([_private_keys, _tokens, _url_passwords, _assignments] if shapes else [])]
+        self.context_chars = max(_CONTEXT_CHARS, self._values.chars_max)  # what `excerpt` needs on each side
 
     def text(self, text: str) -> str:
-        if len(text) < VALUE_CHARS_MIN:
+        return text if len(text) < VALUE_CHARS_MIN else _without(text, self._spans(text), 0, len(text))
+
+    def excerpt(self, before: str, text: str, after: str) -> str:
+        """Masks text that is cut from between `before` and `after`, since a part of a secret cannot be found later."""
+        if not (text and (before or after)):
             return text
-        if self._shapes:
-            for find in (_private_keys, _tokens, _url_passwords, _assignments):
-                text = _without(text, find(text))
-        for value in self._values:
-            text = text.replace(value, MASK)
-        return text
+        before = before[-self.context_chars :]
+        whole = before + text + after[: self.context_chars]
+        return _without(whole, self._spans(whole), len(before), len(before) + len(text))
+
+    def shortened(self, text: str, limit: int, how: str) -> str:
+        """Keeps the start and the end of a long text, with a note that says `how` the rest went."""
+        if len(text) <= limit:
+            return text
+        half = limit // 2
+        head, gap, tail = text[:half], text[half : len(text) - half], text[len(text) - half :]
+        note = f"[{len(gap):,} characters {how}.]"
+        return f"{self.excerpt('', head, gap + tail)}\n{note}\n{self.excerpt(head + gap, tail, '')}"
+
+    def unfinished(self, text: str) -> int:
+        """Counts the characters at the end of growing output that may turn out to be the start of a secret."""
+        word = _LONG_WORD.match(text[::-1]) if self._shapes else None
+        return max(self._values.begun(text), word.end() if word and any(map(str.isalpha, word[0])) else 0)
+
+    def _spans(self, text: str) -> list[Span]:
+        return sorted(span for find in self._finders for span in find(text))
 
     def json(self, value: Any) -> Any:
         """Mask the strings in JSON data, apart from media, signed thinking and the fields that make a block."""
@@ -108,21 +129,22 @@ class Masker:
         return value
 
 
-def _spellings(value: str) -> list[str]:
-    """The value as it stands, inside JSON and inside a URL; and its long lines, which Read and Grep show apart."""
-    lines = [line for line in map(str.strip, value.splitlines()) if len(line) >= 32 and " " not in line]
-    return [value, encode(value)[1:-1].decode(), quote(value, safe="", errors="replace"), *lines]
+NO_SECRETS = Masker((), shapes=False)
 
 
-def _without(text: str, spans: Iterable[tuple[int, int]]) -> str:
-    kept, done = [], 0
-    for start, stop in spans:
-        kept.append(text[done:start])
-        done = stop
-    return MASK.join([*kept, text[done:]]) if kept else text
+def _without(text: str, spans: list[Span], start: int, stop: int) -> str:
+    """Returns `text[start:stop]` with the sorted spans masked. Line breaks stay, and so line numbers do."""
+    kept, done = list[str](), start
+    for first, last in spans:
+        first, last = max(first, start), min(last, stop)
+        if first < last and done < last:
+            lines = _LINE.sub(MASK, text[max(first, done) : last])
+            kept += [lines.removeprefix(MASK)] if first < done else [text[done:first], lines]
+            done = last
+    return "".join([*kept, text[done:stop]])
 
 
-def _tokens(text: str) -> Iterator[tuple[int, int]]:
+def _tokens(text: str) -> Iterator[Span]:
     runs, stop = text.encode("ascii", "replace").translate(_RUN_TABLE) + b" ", 0
     while (start := runs.find(_RUN, stop)) >= 0:
         stop = runs.find(b" ", start)
@@ -131,19 +153,19 @@ def _tokens(text: str) -> Iterator[tuple[int, int]]:
                 yield found.span()
 
 
-def _url_passwords(text: str) -> Iterator[tuple[int, int]]:
+def _url_passwords(text: str) -> Iterator[Span]:
     if "@" in text:
         yield from (found.span(1) for found in _URL_PASSWORD.finditer(text) if not _PLACEHOLDER.fullmatch(found[1]))
 
 
-def _assignments(text: str) -> Iterator[tuple[int, int]]:
+def _assignments(text: str) -> Iterator[Span]:
     for found in _ASSIGNED.finditer(text) if "=" in text else ():
         name, value = _NAME_BEFORE.search(text, max(0, found.start() - 64), found.start()), found[2]
         if name and is_secret_name(name[0]) and any(map(str.isdigit, value)) and not _ORDINARY.fullmatch(value):
             yield found.span(2)
 
 
-def _private_keys(text: str) -> Iterator[tuple[int, int]]:
+def _private_keys(text: str) -> Iterator[Span]:
     """Finds each line of a key's body, so that line numbers stay. A page may hold only one of the key's markers."""
     if "PRIVATE KEY" not in text:
         return

@@ -129,7 +129,7 @@ async def _needs_approval(tool: Tool, args: Any, context: CallContext) -> bool:
         async with asyncio.timeout(INSPECT_TIMEOUT_S):
             return await tool.needs_approval(args, context)
     except Exception as error:
-        said = context.job.services.secrets.of(context.session_id).text(explain(error))
+        said = context.masker.text(explain(error))
         logs.logger().warning("needs_approval failed, so the call asks", tool=tool.spec.name, error=said)
         return True
 
@@ -156,7 +156,7 @@ async def _run(tool: Tool | None, context: CallContext) -> ev.Event:
     if outcome != "ok":
         return _finished(context, outcome, _error(context, _words(output)))
     try:
-        return _finished(context, "ok", as_result(context.call_id, output))
+        return _finished(context, "ok", as_result(context.call_id, output, context.masker))
     except Exception as error:
         unusable = _error(context, f"The tool ran, but its result is unusable: {explain(error)}")
         return replace(_finished(context, "error", unusable), keeps_key=context.changing)
@@ -218,7 +218,7 @@ async def _reconcile(tool: Tool | None, context: CallContext, doubt: str = promp
     try:
         tool, args = await _arguments(tool, context)
         async with asyncio.timeout(tool.timeout_s):
-            result = as_result(context.call_id, await tool.reconcile(args, context))
+            result = as_result(context.call_id, await tool.reconcile(args, context), context.masker)
         return replace(_finished(context, "ok", result), basis="reconciled")
     except Defer as deferral:  # its work has begun, and the result is still to come
         return _deferred(context, deferral)

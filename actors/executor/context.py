@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from turnlog.actors.masking import MASK
+from turnlog.actors.masking import MASK, Masker
 from turnlog.actors.worker import Job
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
@@ -81,8 +81,9 @@ class ToolContext:
 
     def progress(self, text: str = "") -> None:
         """Tell subscribers how it is going. Safe on any thread."""
-        elapsed = time.monotonic() - self._began
-        self._job.session.publish([ToolProgress(self.call_id, self._call.block.name, elapsed, clean(text))])
+        elapsed, text = time.monotonic() - self._began, clean(text)
+        said = self._job.services.secrets.of(self.session_id).text(text) if text else ""
+        self._job.session.publish([ToolProgress(self.call_id, self._call.block.name, elapsed, said)])
 
 
 class CallContext(ToolContext):
@@ -114,6 +115,10 @@ class CallContext(ToolContext):
     @property
     def policy(self) -> Policy:
         return self.job.policy
+
+    @property
+    def masker(self) -> Masker:
+        return self.job.services.secrets.of(self.session_id)
 
     @property
     def result_chars_max(self) -> int:

@@ -2,6 +2,7 @@
 
 from turnlog.actors.executor.schema import to_json
 from turnlog.actors.executor.tool import OutcomeUnknown, ToolError
+from turnlog.actors.masking import NO_SECRETS, Masker
 from turnlog.events.blocks import Block, result_block
 from turnlog.events.content import Json, encode
 
@@ -10,25 +11,18 @@ BLOCKS_MAX = 10_000
 _BLOCK_FIELDS = {"text": ("text", str), "image": ("source", dict), "document": ("source", dict)}
 
 
-def as_result(call_id: str, output: object) -> Block:
+def as_result(call_id: str, output: object, masker: Masker = NO_SECRETS) -> Block:
     if output is None:
         output = ""
     elif isinstance(output, bytes):
         output = output.decode(errors="replace")
     if isinstance(output, list) and output and all(map(_is_block, output[:BLOCKS_MAX])):
-        return result_block(call_id, _within_limits(output))
+        return result_block(call_id, _within_limits(output, masker))
     text = output if isinstance(output, str) else encode(to_json(output)).decode()
-    return result_block(call_id, _cut(text, LOGGED_CHARS_MAX))
+    return result_block(call_id, masker.shortened(text, LOGGED_CHARS_MAX, "were not kept"))
 
 
-def _cut(text: str, limit: int) -> str:
-    if len(text) <= limit:
-        return text
-    half = limit // 2
-    return f"{text[:half]}\n[{len(text) - 2 * half:,} characters were not kept.]\n{text[len(text) - half :]}"
-
-
-def _within_limits(blocks: list[Json]) -> list[Json]:
+def _within_limits(blocks: list[Json], masker: Masker) -> list[Json]:
     """The tool has run, so what does not fit is left out with a note, and the call still succeeds."""
     kept, room = list[Json](), LOGGED_CHARS_MAX
     for block in blocks[:BLOCKS_MAX]:
@@ -37,7 +31,7 @@ def _within_limits(blocks: list[Json]) -> list[Json]:
         body = block["text"] if block["type"] == "text" else block["source"].get("data")
         size = len(body) if isinstance(body, str) else len(encode(block))
         if block["type"] == "text":
-            kept.append(_text(_cut(body, room)))
+            kept.append(_text(masker.shortened(body, room, "were not kept")))
         elif size > room:
             kept.append(_text(f"[Left out: this {block['type']} of {size:,} characters is over the result's limit.]"))
             continue

@@ -33,7 +33,7 @@ class Stragglers:
         _changing.discard(context)
         outcome: ev.Outcome
         try:
-            outcome, result = "ok", as_result(context.call_id, running.result())
+            outcome, result = "ok", as_result(context.call_id, running.result(), context.masker)
         except UserCodeExited:  # it obeyed the cancellation, and has nothing to add
             return
         except Defer:  # its result is still to come, through `resolve`

@@ -4,7 +4,7 @@ import asyncio
 import copy
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from turnlog.actors import logs
 from turnlog.actors.executor.output import explain
@@ -117,16 +117,18 @@ class _Runner:
         if self.transcript_problem and hook.reads_transcript:
             return answers.read(hook, Ran(failure=self.transcript_problem))
         payload = payload_of(self.job, hook.spec.point, fields, self.transcript if hook.reads_transcript else "")
-        tool = payload.get("tool_name", "")
+        ran = replace(await self._run(hook, payload), masker=self.job.services.secrets.of(self.job.state.session))
+        return answers.read(hook, ran, payload.get("tool_name", ""))
+
+    async def _run(self, hook: Hook, payload: Json) -> Ran:
         if isinstance(hook.run, str):
-            return answers.read(hook, await run_command(self.job, hook, hook.run, payload), tool)
+            return await run_command(self.job, hook, hook.run, payload)
         try:
             async with asyncio.timeout(hook.timeout_s) as limit:
-                ran = Ran(returned=await self.job.services.user_code.call(hook.run, payload))
+                return Ran(returned=await self.job.services.user_code.call(hook.run, payload))
         except Exception as error:
             how = f"timed out after {hook.timeout_s:g} s" if limit.expired() else f"raised {explain(error)}"
-            ran = Ran(failure=how)
-        return answers.read(hook, ran, tool)
+            return Ran(failure=how)
 
 
 def _background(job: Job, request: ev.HookRequested, index: int, payload: Content) -> ev.HookRequested:

@@ -10,6 +10,7 @@ import msgspec
 
 from turnlog.actors.hooks.hook import AFTER_CALL, CALL_GUARDS, FAIL_CLOSED, Hook
 from turnlog.actors.hooks.responses import as_output
+from turnlog.actors.masking import NO_SECRETS, Masker
 from turnlog.events.blocks import notice
 from turnlog.events.content import Content, Json, encode
 from turnlog.events.types import HookFinished, HookRequested
@@ -34,6 +35,10 @@ class Ran:
     stderr: str = ""
     returned: object = None
     failure: str = ""  # why it never got to answer; completes "The hook ..."
+    masker: Masker = NO_SECRETS
+
+    def cut(self, text: str, limit: int = TEXT_CHARS_MAX) -> str:
+        return self.masker.shortened(text, limit, "were cut")
 
 
 class _Ruling(msgspec.Struct, rename="camel"):
@@ -77,7 +82,12 @@ class Answer:
 
 
 def read(hook: Hook, ran: Ran, tool: str = "") -> Answer:
-    shown = {"exit_code": ran.exit_code, "stdout": _cut(ran.stdout), "stderr": _cut(ran.stderr), "failure": ran.failure}
+    shown = {
+        "exit_code": ran.exit_code,
+        "stdout": ran.cut(ran.stdout),
+        "stderr": ran.cut(ran.stderr),
+        "failure": ran.failure,
+    }
     answer = Answer({"hook": hook.describe()} | {key: value for key, value in shown.items() if value not in (None, "")})
     if ran.failure:
         _fail(answer, hook, ran, ran.failure, "block")
@@ -91,10 +101,10 @@ def read(hook: Hook, ran: Ran, tool: str = "") -> Answer:
             return answer
     if output:
         if ran.returned is not None:
-            answer.report["returned"] = _cut(encode(ran.returned).decode())
+            answer.report["returned"] = ran.cut(encode(ran.returned).decode())
         _obey(answer, hook, ran, output, tool)
     elif ran.exit_code == 0 and hook.point in _STDOUT_IS_CONTEXT:
-        answer.context.append(ran.stdout)
+        answer.context.append(ran.cut(ran.stdout.strip()))
 
     if ran.exit_code == BLOCKING_EXIT:
         if answer.decision != "block":
@@ -131,26 +141,26 @@ def _obey(answer: Answer, hook: Hook, ran: Ran, output: _Output, tool: str) -> N
     point, specific = hook.point, output.hook_specific_output or _Specific()
     ruling = specific.decision
     if output.go_on is False:
-        answer.stop = _cut(output.stop_reason or "")
+        answer.stop = ran.cut(output.stop_reason or "")
     if output.system_message:
-        answer.warnings.append(_cut(output.system_message))
+        answer.warnings.append(ran.cut(output.system_message))
 
     reason = specific.permission_decision_reason or (ruling and ruling.message) or output.reason or ""
     denies = point in CALL_GUARDS and "deny" in (specific.permission_decision, ruling and ruling.behavior)
     if denies or output.decision in ("block", "deny"):
         if point in CALL_GUARDS and ran.exit_code is not None:
-            reason = f"{_cut(reason)}\n{_account(hook, ran)}".strip()
-        _object(answer, hook, _cut(reason) or _account(hook, ran, "gave no reason"))
+            reason = f"{ran.cut(reason)}\n{_account(hook, ran)}".strip()
+        _object(answer, hook, ran.cut(reason) or _account(hook, ran, "gave no reason"))
         if ruling and ruling.interrupt:
             answer.stop = answer.reason
     elif point == "PreToolUse":
         allows = specific.permission_decision or ("allow" if output.decision else "")
         answer.decision = "block" if allows == "deny" else allows
-        answer.reason, answer.updated = _cut(reason), specific.updated_input
+        answer.reason, answer.updated = ran.cut(reason), specific.updated_input
     elif point == "PermissionRequest" and ruling:
         answer.decision, answer.updated = "allow", ruling.updated_input
         if ruling.updated_permissions:
-            answer.warnings.append(f"The updatedPermissions of the hook `{_name(hook)}` were not applied.")
+            answer.warnings.append(f"The updatedPermissions of the hook `{_name(hook, ran)}` were not applied.")
 
     if point in AFTER_CALL:
         replacement = specific.updated_tool_output
@@ -159,9 +169,9 @@ def _obey(answer: Answer, hook: Hook, ran: Ran, output: _Output, tool: str) -> N
         answer.updated = None if replacement is None else as_output(tool, replacement)
     if said := specific.additional_context:
         if point in _STOPS and not (answer.decision or hook.background):  # so that the model can act on it
-            answer.decision, answer.reason = "block", _cut(said)
+            answer.decision, answer.reason = "block", ran.cut(said)
         else:
-            answer.context.append(said)
+            answer.context.append(ran.cut(said.strip()))
 
 
 def _object(answer: Answer, hook: Hook, reason: str) -> None:
@@ -192,18 +202,12 @@ def _fail(answer: Answer, hook: Hook, ran: Ran, what: str, decision: Decision) -
 
 def _account(hook: Hook, ran: Ran, what: str = "") -> str:
     exited = "" if ran.exit_code is None else f"exited with code {ran.exit_code}"
-    story = f"The {hook.point} hook `{_name(hook)}` " + " and ".join(filter(None, (what, exited)))
-    return f"{story}: {_cut(ran.stderr.strip())}" if ran.stderr.strip() else f"{story}."
+    story = f"The {hook.point} hook `{_name(hook, ran)}` " + " and ".join(filter(None, (what, exited)))
+    return f"{story}: {ran.cut(ran.stderr.strip())}" if ran.stderr.strip() else f"{story}."
 
 
-def _name(hook: Hook) -> str:
-    return _cut(hook.describe(), _NAME_CHARS_MAX)
-
-
-def _cut(text: str, limit: int = TEXT_CHARS_MAX) -> str:
-    if len(text) <= limit:
-        return text
-    return f"{text[: limit // 2]}\n[{len(text) - limit:,} characters were cut.]\n{text[-(limit // 2) :]}"
+def _name(hook: Hook, ran: Ran) -> str:
+    return ran.cut(hook.describe(), _NAME_CHARS_MAX)
 
 
 def merge(request: HookRequested, answers: Sequence[Answer]) -> HookFinished:
@@ -226,7 +230,7 @@ def merge(request: HookRequested, answers: Sequence[Answer]) -> HookFinished:
         failed=all(a.failed for a in deciding) if decision == "block" else any(a.failed for a in answers),
         reason=Content.of(reason) if reason else None,
         updated=Content.of(updates[-1]) if updates else None,
-        context=tuple(notice(_cut(text), "hook") for text in texts if text),
+        context=tuple(notice(text, "hook") for text in texts if text),
         report=Content.of([answer.report for answer in answers]) if answers else None,
         warning=Content.of("\n".join(warnings)) if warnings else None,
     )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from turnlog.actors.executor.tool import ToolError
 from turnlog.actors.hooks.hook import Hook
+from turnlog.actors.masking import Masker
 from turnlog.events.blocks import Block, notice
 from turnlog.events.content import Json
 from turnlog.events.errors import TurnlogError
@@ -20,7 +21,9 @@ ATTACHMENTS_MAX = 20
 FOLDER_ENTRIES_MAX = 500
 
 
-def attach(text: str, policy: Policy, hooks: Sequence[Hook], settings: Settings) -> tuple[list[Block], list[str]]:
+def attach(
+    text: str, policy: Policy, hooks: Sequence[Hook], settings: Settings, masker: Masker
+) -> tuple[list[Block], list[str]]:
     """The blocks, and the paths of what they hold.
 
     They are notices and not input, which is kept word for word through every compaction however large it is.
@@ -39,7 +42,7 @@ def attach(text: str, policy: Policy, hooks: Sequence[Hook], settings: Settings)
             blocks.append(notice(prompts.not_attached(found.path, why)))
             continue
         try:
-            content = _content(found.path, policy, min(settings.result_chars_max, max(room, 500)))
+            content = _content(found.path, policy, min(settings.result_chars_max, max(room, 500)), masker)
         except (ToolError, TurnlogError, OSError) as error:
             blocks.append(notice(prompts.not_attached(found.path, str(error))))
             continue
@@ -49,11 +52,11 @@ def attach(text: str, policy: Policy, hooks: Sequence[Hook], settings: Settings)
     return blocks, paths
 
 
-def _content(path: str, policy: Policy, chars_max: int) -> list[Json]:
+def _content(path: str, policy: Policy, chars_max: int, masker: Masker) -> list[Json]:
     from turnlog.tools.builtin.read import attachment
 
     if not os.path.isdir(path):
-        return attachment(path, chars_max)
+        return attachment(path, chars_max, masker)
     listed = entries(path, FOLDER_ENTRIES_MAX + 1)
     names = [
         entry.name + "/" * os.path.isdir(entry.path)

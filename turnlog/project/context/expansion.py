@@ -123,7 +123,8 @@ async def _run(command: str, job: Job, deadline: float) -> str:
     timeout_s = deadline - time.monotonic()
     if timeout_s <= 0:
         return prompts.command_not_run(command, prompts.COMMAND_TOO_LATE)
-    cwd, output = job.resources.policy.cwd, Capture(job.state.settings.result_chars_max)
+    cwd = job.resources.policy.cwd
+    output = Capture(job.state.settings.result_chars_max, job.services.secrets.of(job.state.session))
     env = shell_environment(job.resources.environment(job.state), cwd)
     try:
         async with shell(command, cwd, env, output, job) as argv:

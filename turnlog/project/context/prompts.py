@@ -147,7 +147,11 @@ def memory_may_fit(path: str, text: str) -> str:
 
 
 def cut(text: str, chars_max: int) -> str:
-    return text if len(text) <= chars_max else f"{text[:chars_max]}\n[The rest is left out here.]"
+    """Cuts between words where it can, since a part of a secret would not be masked."""
+    if len(text) <= chars_max:
+        return text
+    space = max(text.rfind(blank, chars_max // 2, chars_max + 1) for blank in " \n")
+    return f"{text[: space if space > 0 else chars_max]}\n[The rest is left out here.]"
 
 
 def language(name: str) -> str:

@@ -106,7 +106,8 @@ class ProjectContext:
         """The attachments, and the instructions that are new or have changed."""
         state, policy = job.state, _policy(job.state)
         told = {block.id: block for block in state.workspace.instructions}
-        attached, paths = attach(typed, job.policy, job.resources.hooks, state.settings) if self.attaches else ([], [])
+        hooks, masker = job.resources.hooks, job.services.secrets.of(state.session)
+        attached, paths = attach(typed, job.policy, hooks, state.settings, masker) if self.attaches else ([], [])
         blocks = self.instructions.current(policy, list(told.values()))
         blocks += self.instructions.near(policy, paths, set(told))
         for id, text, retraction in (

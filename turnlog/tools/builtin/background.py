@@ -4,14 +4,15 @@ from weakref import WeakKeyDictionary
 
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.handle import SessionHandle
+from turnlog.actors.masking import Masker
 from turnlog.actors.processes import Capture
 from turnlog.events.state import State
 from turnlog.tools.builtin.command import OUTPUT_BYTES_MAX
 
 
 class Output:
-    def __init__(self) -> None:
-        self.capture = Capture(OUTPUT_BYTES_MAX)
+    def __init__(self, masker: Masker) -> None:
+        self.capture = Capture(OUTPUT_BYTES_MAX, masker)
         self.waiters = 0
         self.left_to_waiters = False  # the last of it, which otherwise goes into the task's notice
         self._read = 0
@@ -43,4 +44,4 @@ def output_of(call: CallContext, task: int) -> Output:
     """Returns the output buffer of a running task, and creates it on first use."""
     link = call.job.session
     outputs = _OUTPUTS[link] = {n: kept for n, kept in _OUTPUTS.get(link, {}).items() if link.state.task(n)}
-    return outputs.setdefault(task, Output())
+    return outputs.setdefault(task, Output(call.masker))

@@ -60,8 +60,8 @@ class Bash(StructTool[BashInput]):
         cwd, notes = await _directory(call)
         if args.run_in_background:
             return "\n".join([_detach(call), *notes])
-        output = Capture(OUTPUT_BYTES_MAX)
-        call.partial_output = output.text
+        output = Capture(OUTPUT_BYTES_MAX, call.masker)
+        call.partial_output = lambda: output.text(stop=output.settled)
         timeout_s = min(args.timeout or TIMEOUT_MS, TIMEOUT_MS_MAX) / 1000
         reporting = asyncio.create_task(_report_progress(output, call))
         try:
@@ -91,7 +91,7 @@ async def _report_progress(output: Capture, call: CallContext) -> None:
         if output.total > seen_bytes and not hooks.after_output(call.state, call.call.block.name, "error"):
             seen_bytes, start = output.total, max(0, output.total - _PROGRESS_BYTES)
             whole = output.text(start).split("\n")[bool(start) : -1]  # a part of a line may be a part of a secret
-            masked = call.job.services.secrets.of(call.session_id).text("\n".join(whole))
+            masked = call.masker.text("\n".join(whole))
             call.progress("\n".join(masked.split("\n")[-_PROGRESS_LINES:]))
 
 

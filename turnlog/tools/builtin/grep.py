@@ -22,16 +22,18 @@ from msgspec import Meta, field
 from turnlog.actors import processes
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Inspection, StructTool, ToolError
+from turnlog.actors.masking import Masker
 from turnlog.events.permissions import Reach, may_read
 from turnlog.events.settings import ToolSpec
 from turnlog.tools.builtin import files, paths
 
 ENTRIES_BY_DEFAULT = 250
-LINE_BYTES_MAX = 500
+LINE_CHARS_MAX = 500
 OUTPUT_BYTES_MAX = 64 << 20
 _BATCHES = (16, 128)  # files in the second pass's first run, and in each later one
 _NOTE_CHARS = 100
 _STARTUP_VARIABLES = ("HOME", "PYTHONHOME", "LD_LIBRARY_PATH")
+_PLACE = re.compile(r"[:-](\d+[:-])?")  # between a line and its file's name
 _SKIPPED = (".git", ".hg", ".svn", ".jj")
 
 Match = tuple[str, str]  # a file as the model will see it, and its count if that was asked for
@@ -81,6 +83,8 @@ class Grep(StructTool[GrepInput]):
         matches = await search.matching_files()
         if args.output_mode == "content":
             entries = await search.lines(matches, wanted)
+            if args.offset:  # a private key's first line may be on an earlier page
+                entries[args.offset :] = await call.in_thread(_masked_from, entries, args.offset, call.masker)
         elif args.output_mode == "count":
             counts = await call.in_thread(_take, matches, None)
             total = f"[{sum(int(count) for _, count in counts):,} matching lines in {len(counts):,} files.]"
@@ -137,19 +141,32 @@ class _Search:
         args, found = self._args, list[str]()
         around = args.around or args.context
         before, after = args.before or around, args.after or around
+        columns = LINE_CHARS_MAX + self._call.masker.context_chars
         options = [
             *(f"--before-context={before}", f"--after-context={after}", f"--max-count={wanted}"),
-            *(f"--max-columns={LINE_BYTES_MAX}", "--max-columns-preview", "--no-heading", "--threads=1"),
+            *(f"--max-columns={columns}", "--max-columns-preview", "--no-heading", "--threads=1"),
             "--line-number" if args.numbered else "--no-line-number",
             *(["--only-matching"] if args.only_matching else []),
         ]
         while len(found) < wanted and (batch := await self._call.in_thread(_take, matches, _BATCHES[bool(found)])):
-            output = await self._run(options, [name for name, _ in batch], self._cwd)
+            output = await self._run(options, names := [name for name, _ in batch], self._cwd)
             found += ["--"] if found and (before or after) else []
-            found += await self._call.in_thread(_first_lines, output.data, wanted - len(found))
+            found += await self._call.in_thread(self._first_lines, output.data, wanted - len(found), names)
             if output.dropped and len(found) < wanted:
+                if len(found) > args.offset + self._call.result_chars_max // LINE_CHARS_MAX:  # a page of long lines
+                    break
                 raise ToolError("That offset is too far into the results. Use a narrower pattern, path or glob.")
         return found
+
+    def _first_lines(self, output: bytes, count: int, names: list[str]) -> list[str]:
+        lines = [processes.as_text(line.rstrip(b"\r")) for line in output.split(b"\n", count)[:-1]]
+        for at, line in enumerate(lines):
+            if len(line) > LINE_CHARS_MAX:
+                place = _PLACE.match(line, max((len(name) for name in names if line.startswith(name)), default=0))
+                cut = LINE_CHARS_MAX + (place.end() if place else 0)
+                if rest := line[cut:]:
+                    lines[at] = f"{self._call.masker.excerpt('', line[:cut], rest)} [... omitted end of long line]"
+        return lines
 
     async def _run(self, options: list[str], targets: list[str], cwd: str) -> processes.Capture:
         args = self._args
@@ -190,8 +207,9 @@ def _take(matches: Iterator[Match], count: int | None) -> list[Match]:
     return list(islice(matches, count))
 
 
-def _first_lines(output: bytes, count: int) -> list[str]:
-    return [processes.as_text(line.rstrip(b"\r")) for line in output.split(b"\n", count)[:-1]]
+def _masked_from(lines: list[str], offset: int, masker: Masker) -> list[str]:
+    before, rest = ("".join(f"{line}\n" for line in part) for part in (lines[:offset], lines[offset:]))
+    return masker.excerpt(before, rest, "").split("\n")[:-1]
 
 
 def _page(entries: list[str], offset: int, entries_max: int, chars_max: int) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import BinaryIO
 
 from turnlog.actors.executor.tool import ToolError
+from turnlog.actors.masking import Masker
 from turnlog.tools.builtin.seen import END, WHOLE, Span
 from turnlog.tools.builtin.text import Format, escaped, has_undecoded
 
@@ -16,12 +17,12 @@ _NOT_UTF8 = "[The file is not valid UTF-8. Bytes that do not decode are shown as
 class Cursor:
     """Moves forward through a file's text, in which every line ends in LF."""
 
-    def __init__(self, file: BinaryIO, stored: Format, cancelled: Callable[[], bool]) -> None:
+    def __init__(self, file: BinaryIO, stored: Format, cancelled: Callable[[], bool], masker: Masker) -> None:
         file.seek(len(stored.bom))
-        self._file, self._cancelled = file, cancelled
+        self._file, self._cancelled, self._masker = file, cancelled, masker
         self._decoder = codecs.getincrementaldecoder(stored.codec)(stored.errors)
         self._ending = "\r" if stored.newline == "\r" else "\n"
-        self._text = self._held = ""
+        self._text = self._held = self._passed = ""
         self.line = 1
 
     def to_line(self, number: int) -> bool:
@@ -33,15 +34,15 @@ class Cursor:
             passed = min(self._text.count("\n"), number - self.line)
             self.line += passed
             unfinished = self.line < number and not self._text.endswith("\n")
-            self._text = self._text.split("\n", passed)[-1] if self.line == number else ""
+            rest = self._text.split("\n", passed)[-1] if self.line == number else ""
+            self._skip(len(self._text) - len(rest))
         self.line -= not unfinished
         return False
 
     def along_line(self, chars: int) -> bool:
         """Skips characters. Returns False if the line ends first."""
         while chars and (self._text or self._more()):
-            passed, self._text = self._text[:chars], self._text[chars:]
-            if "\n" in passed:
+            if "\n" in (passed := self._skip(chars)):
                 return False
             chars -= len(passed)
         return not chars
@@ -50,6 +51,16 @@ class Cursor:
         while len(self._text) < chars and self._more():
             pass
         return self._text[:chars]
+
+    def masked(self, chars: int) -> str:
+        """Returns the next characters, with any secret masked that they are only a part of."""
+        text = self.peek(chars + self._masker.context_chars)
+        return self._masker.excerpt(self._passed, text[:chars], text[chars:].rstrip("\n"))
+
+    def _skip(self, chars: int) -> str:
+        passed, self._text = self._text[:chars], self._text[chars:]
+        self._passed = (self._passed + passed)[-self._masker.context_chars :]
+        return passed
 
     def _more(self) -> bool:
         if self._cancelled():
@@ -73,19 +84,18 @@ def page(cursor: Cursor, first: int, column: int, lines_max: int, chars_max: int
     room = max(chars_max - _NOTES_CHARS, _NOTES_CHARS)
     text = cursor.peek(room + 1)
     lines = text.removesuffix("\n").split("\n") if len(text) <= room else text.split("\n")
-    shown: list[str] = []
-    left = room
+    fitting, left = 0, room
     for number, line in enumerate(lines[:lines_max], first):
-        numbered = f"{number}\t{escaped(line)}"
-        if (left := left - len(numbered) - 1) < 0:
+        if (left := left - len(f"{number}\t{escaped(line)}\n")) < 0:
             break
-        shown.append(numbered)
+        fitting += 1
 
-    notes = [_NOT_UTF8] if has_undecoded("".join(lines[: len(shown) or 1])) else []
+    notes = [_NOT_UTF8] if has_undecoded("".join(lines[: fitting or 1])) else []
+    width = (room - 20) // (4 if notes else 1)
+    body = cursor.masked(len("\n".join(lines[:fitting]) if fitting else lines[0][:width]))
+    shown = [f"{number}\t{line}" for number, line in enumerate(escaped(body).split("\n"), first)]
     stop = END
-    if not shown:
-        width = (room - 20) // (4 if notes else 1)
-        shown = [f"{first}\t{escaped(lines[0][:width])}"]
+    if not fitting:
         stop = (first, column + width)
         notes.append(f"[This line goes on. For more of it, use offset={first} and column={column + width}.]")
     elif len(shown) < len(lines):

@@ -10,6 +10,7 @@ from msgspec import Meta
 from turnlog.actors.executor import media
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.tool import Inspection, StructTool, ToolError
+from turnlog.actors.masking import NO_SECRETS, Masker
 from turnlog.events.blocks import as_parts
 from turnlog.events.content import Json
 from turnlog.events.permissions import Reach
@@ -46,10 +47,10 @@ class Read(StructTool[ReadInput]):
         return await call.in_thread(_read, args, call)
 
 
-def attachment(path: str | os.PathLike[str], chars_max: int) -> list[Json]:
+def attachment(path: str | os.PathLike[str], chars_max: int, masker: Masker = NO_SECRETS) -> list[Json]:
     """Returns the content blocks that Read would give. Blocks, checks no permission, and raises `ToolError`."""
     with paths.explaining("read", os.fspath(path)), files.open_regular(os.path.realpath(path)) as file:
-        shown, _ = _show(file, os.fstat(file.fileno()).st_size, ReadInput(os.fspath(path)), chars_max, bool)
+        shown, _ = _show(file, os.fstat(file.fileno()).st_size, ReadInput(os.fspath(path)), chars_max, bool, masker)
     return as_parts(shown)
 
 
@@ -68,7 +69,7 @@ def _read(args: ReadInput, call: CallContext) -> str | list[Json]:
             data = file.read(files.EDITABLE_BYTES_MAX + 1) or b""
             source, size, version = io.BytesIO(data), len(data), digest(data)
         try:
-            shown, span = _show(source, size, args, call.result_chars_max, call.cancelled.is_set)
+            shown, span = _show(source, size, args, call.result_chars_max, call.cancelled.is_set, call.masker)
         except _Binary:
             if version:  # that is all there is to know, and enough to let Write replace it
                 seen.note(call, found.real, version, seen.WHOLE)
@@ -82,7 +83,7 @@ def _read(args: ReadInput, call: CallContext) -> str | list[Json]:
 
 
 def _show(
-    file: BinaryIO, size: int, args: ReadInput, chars_max: int, cancelled: Callable[[], bool]
+    file: BinaryIO, size: int, args: ReadInput, chars_max: int, cancelled: Callable[[], bool], masker: Masker
 ) -> tuple[str | list[Json], seen.Span]:
     head = file.read(SNIFF_BYTES)
     file.seek(0)
@@ -95,6 +96,6 @@ def _show(
         raise _Binary(
             f"{args.file_path} is a binary file of {size:,} bytes, or UTF-16 with no byte order mark: it holds NULs."
         )
-    cursor = paging.Cursor(file, stored, cancelled)
+    cursor = paging.Cursor(file, stored, cancelled, masker)
     small = size <= files.EDITABLE_BYTES_MAX
     return paging.page(cursor, max(args.offset, 1), args.column, args.limit, chars_max, count=small)

@@ -16,6 +16,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from mcp.shared.message import SessionMessage
 from mcp_types import jsonrpc_message_adapter
 
+from turnlog.actors.masking import Masker
 from turnlog.actors.processes import Capture, groups
 from turnlog.actors.processes.pipes import Outlet
 from turnlog.actors.threads import Threads
@@ -35,7 +36,7 @@ Streams = tuple[MemoryObjectReceiveStream[Incoming], MemoryObjectSendStream[Sess
 @asynccontextmanager
 async def stdio_transport(launch: Launch, threads: Threads, explain: Callable[[str], None]) -> AsyncIterator[Streams]:
     """Runs a server, and yields its streams. `explain` is told why it has gone, before its stream ends."""
-    loop, stderr = asyncio.get_running_loop(), Capture(STDERR_BYTES_KEPT)
+    loop, stderr = asyncio.get_running_loop(), Capture(STDERR_BYTES_KEPT, Masker(launch.secrets))
     with ExitStack() as stack:
         outlet = Outlet(stderr)
         stack.callback(outlet.close)
