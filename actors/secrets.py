@@ -27,6 +27,7 @@ _CREDENTIAL = re.compile(
     r"ANTHROPIC_\w*(KEY|TOKEN|TOKEN_FILE|SECRET|CUSTOM_HEADERS)|AWS_BEARER_TOKEN_BEDROCK|CLAUDE_CODE_OAUTH_TOKEN"
     r"|OTEL_EXPORTER_OTLP_\w*HEADERS|TURNLOG_TOKEN\w*|TURNLOG_WEBHOOK_SECRET"
 )
+_CLOUD_SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD|HEADER)$")  # the rest are ids, paths and addresses
 _CLIENT_FIELDS = ("api_key", "auth_token", "access_token", "aws_secret_key", "aws_session_token")
 # The parts of each event that hold what tools, files, hooks and errors say.
 _OUTPUT: dict[type[ev.Event], Callable[..., object]] = {
@@ -52,6 +53,7 @@ _OUTPUT: dict[type[ev.Event], Callable[..., object]] = {
 class Secrets:
     def __init__(self, store: Backend | None = None) -> None:
         self.variables: set[str] = set()  # to keep from child processes, beyond the model's and the daemon's
+        self.cloud: frozenset[str] = frozenset()  # the model's cloud's variables, which a child gets only by name
         self._credentials: tuple[str, ...] = ()
         self.encoded_credentials: tuple[bytes, ...] = ()
         self._rotating: dict[str, list[str]] = {}
@@ -89,6 +91,12 @@ class Secrets:
         for name in _CLIENT_FIELDS:
             self.add(getattr(client, name, None))
 
+    def add_cloud(self, variables: Iterable[str]) -> None:
+        """Take note of the variables that sign the engine in to its model's cloud."""
+        self.cloud = frozenset(variables)
+        for name in filter(_CLOUD_SECRET.search, self.cloud):
+            self.add(os.environ.get(name))
+
     def register(self, session: str, values: Iterable[str], *, masks: bool = True) -> Callable[[], None]:
         """Mask these values in a session and its subagents, until the function that is returned is called."""
         self._read_environment()
@@ -114,14 +122,15 @@ class Secrets:
 
     def of(self, session: str) -> Masker:
         """The masker for what a session's tools, files, hooks and errors say."""
+        maskers = self._maskers  # on another thread, this must not put an outdated masker among newer ones
         entries = self._sessions.get(root_of(session), [])
         key = root_of(session) if entries else ""
-        if (masker := self._maskers.get(key)) is None:
+        if (masker := maskers.get(key)) is None:
             if entries and entries[-1] is None:
                 masker = Masker(self._credentials, shapes=False)
             else:
                 masker = Masker(self._inherited.union(self._credentials, *filter(None, entries)))
-            self._maskers[key] = masker
+            maskers[key] = masker
         return masker
 
     def sealer(self, session: str) -> Sealer:
@@ -150,11 +159,11 @@ class Secrets:
         return data
 
     def without(self, environment: Mapping[str, str]) -> dict[str, str]:
-        """The environment for a child process: it has none of the engine's own credentials."""
+        """The environment for a child process: it has none of the engine's own credentials, apart from `cloud`."""
         return {
             name: value
             for name, value in environment.items()
             if name not in self.variables
             and not _CREDENTIAL.fullmatch(name)
-            and not any(secret in value for secret in self._credentials)
+            and (name in self.cloud or not any(secret in value for secret in self._credentials))
         }

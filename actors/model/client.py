@@ -52,6 +52,7 @@ class ModelClient:
         self._templates: dict[tuple[tuple[str, str], ...], Template | None] = {}  # by the headers that were asked for
         self._key_helpers: dict[str, KeyHelper] = {}
         secrets.add_from(given)
+        secrets.add_cloud(platforms.CREDENTIAL_VARIABLES.get(self.platform, ()))
 
     @cached_property
     def aliases(self) -> dict[str, str]:

@@ -27,6 +27,23 @@ _BY_CLASS = {cloud.client: name for name, cloud in CLOUDS.items()} | {
     "AnthropicGoogleCloud": "anthropic_google_cloud",
     "Anthropic": "anthropic",
 }
+_AWS = (
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_SECURITY_TOKEN"),
+    *("AWS_SHARED_CREDENTIALS_FILE", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+    *("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_CONTAINER_CREDENTIALS_FULL_URI"),
+    *("AWS_CONTAINER_AUTHORIZATION_TOKEN", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+)
+_GOOGLE = ("GOOGLE_APPLICATION_CREDENTIALS",)
+_AZURE = (
+    *("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH", "AZURE_CLIENT_CERTIFICATE_PASSWORD", "AZURE_PASSWORD"),
+    *("AZURE_FEDERATED_TOKEN_FILE", "IDENTITY_HEADER", "MSI_SECRET"),
+)
+# The variables with which each platform's own library signs in.
+CREDENTIAL_VARIABLES: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("bedrock", "mantle", "anthropic_aws"), _AWS),
+    **dict.fromkeys(("vertex", "anthropic_google_cloud"), _GOOGLE),
+    "foundry": _AZURE,
+}
 _SWITCH = re.compile(r"CLAUDE_CODE_USE_(BEDROCK|MANTLE|VERTEX|FOUNDRY|GATEWAY|ANTHROPIC_\w+)")
 _GEOGRAPHIES = {"us-gov-": "us-gov", "us-": "us", "eu-": "eu", "ap-": "apac"}  # of Bedrock's inference profiles
 

@@ -1,17 +1,23 @@
 """Secrets in what tools, files and errors say reach neither the log nor the provider, and other text is untouched."""
 
+import base64
 import json
+import re
 
+import anthropic
 import pytest
-from support import of_type, result_texts
+from support import eventually, of_type, result_texts
 
-from turnlog import audit, tool
+from turnlog import ToolContext, ToolProgress, audit, tool
 from turnlog import events as ev
 from turnlog.actors.masking import Masker, secret_values
+from turnlog.config import environment
+from turnlog.config.options import Options
 from turnlog.testing import call
 
 GITHUB = "ghp_" + "aB3" * 12
 STRIPE = "sk_live_" + "aB3" * 8
+VALUE = "Z~1Z~2-Z~3Z~4?Z~5Z~6>Z~7Z~8Z~9Z~"
 BODY = "MIIEvQIBADANBgkq" * 4
 BEGIN, END = (f"-----{word} RSA PRIVATE KEY-----" for word in ("BEGIN", "END"))
 
@@ -53,6 +59,123 @@ def test_secrets_are_masked(text, masked):
 )
 def test_ordinary_text_is_not(text):
     assert Masker([]).text(text) == text
+
+
+@pytest.mark.parametrize("others", [0, 10])  # with many values, an index is used
+@pytest.mark.parametrize("value", ["pw~4?x>1", VALUE])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\\n", "\n    ", "\n12\t", "\nk8s/a-b.yaml:12:"])
+def test_base64_is_masked_at_any_offset_and_across_wrapped_lines(others, value, ending):
+    masker = Masker([value, *(f"another-s3cr3t-{n}" for n in range(others))])
+    for lead in range(60):
+        lines = base64.encodebytes(b"." * lead + value.encode() + b"." * 9).decode().split()
+        masked = masker.text(ending.join(lines)).split(ending)
+        assert len(masked) == len(lines)
+        left = len("".join(masked).replace("[masked]", ""))
+        assert 0 <= left - (len("".join(lines)) - len(value) * 4 // 3) <= 1
+
+
+def test_hex_and_dumps_are_masked():
+    masker, data = Masker([VALUE]), b"0123456789" + VALUE.encode() + b"." * 40
+    assert masker.text(f"{VALUE.encode().hex()} {VALUE.encode().hex().upper()}") == "[masked] [masked]"
+    rows = [(at, data[at : at + 16]) for at in range(0, len(data), 16)]
+    for form, group in (("{:08x}: {}  {}", -2), ("{:08x}  {}  |{}|", 1)):
+        dump = [form.format(at, row.hex(" ", group), row.decode()) for at, row in rows]
+        assert masker.text("\n".join(dump)).split("\n") == [f"{row[:10]}[masked]" for row in dump[:3]] + dump[3:]
+
+
+def test_overlapping_secrets_and_one_of_several_lines_keep_the_lines():
+    masker = Masker(["abcd1234efgh", "efgh5678ijkl", "first 1\nsecond 2"])
+    assert masker.text("<abcd1234efgh5678ijkl> first 1\nsecond 2.") == "<[masked]> [masked]\n[masked]."
+
+
+@pytest.fixture
+def told(api, make_engine):
+    """Makes calls, a turn each, in a session that has a secret. Gives the last result, after a look for pieces."""
+    tools = ["Read", "Grep", "Bash", "TaskOutput"]
+    engine = make_engine(tools=tools, permission_mode="bypassPermissions", env={"SHOP_KEY": VALUE}, attachments=True)
+
+    def run(step, prompt="go", **options):
+        api.script = [step, "Done.", "Done."]
+        (session := engine.session("s", **options)).run(prompt)
+        assert not re.search("Z~|aB3aB3|IBADAN", logged(session))
+        return "".join(result_texts(api.requests[-1])[-1:])
+
+    return run
+
+
+@pytest.mark.parametrize("secret", [VALUE, GITHUB])
+def test_reading_searching_and_attaching_show_no_part_of_a_secret(told, tmp_path, secret):
+    (tmp_path / "a.txt").write_text(f"{'. ' * 240}{secret}{' .' * 120}\n")
+    assert told(call("Grep", pattern="^", output_mode="content")).endswith("[masked] [... omitted end of long line]")
+    assert told(call("Read", file_path="a.txt", column=495)).startswith("1\t[masked] .")
+    (tmp_path / "b.txt").write_text(f"{'. ' * 14_855}{secret}{' .' * 200}\n")
+    assert "[masked]\n[This line goes on" in told(call("Read", file_path="b.txt"))
+    told("Seen.", "See @b.txt")
+
+
+def test_a_page_from_the_middle_of_a_private_key_is_masked(told, tmp_path):
+    (tmp_path / "key").write_text("\n".join([BEGIN, *[BODY] * 9, END]))
+    assert told(call("Read", file_path="key", offset=4, limit=2)).startswith("4\t[masked]\n5\t[masked]\n")
+    page = told(call("Grep", pattern=".", output_mode="content", offset=3, head_limit=1))
+    assert page.startswith("key:4:[masked]\n")
+
+
+def test_output_that_is_cut_shows_no_part_of_a_secret(told, monkeypatch):
+    monkeypatch.setattr("turnlog.tools.builtin.bash.OUTPUT_BYTES_MAX", 20)
+    for gap in (1, 20_000):
+        said = told(call("Bash", command=f'printf "%s%{gap}s%s" $SHOP_KEY "" $SHOP_KEY'))
+        assert re.fullmatch(r"\[masked\]\n\[Output truncated.*\]\n\[masked\]", said)
+
+
+@pytest.mark.parametrize(("secret", "written"), [("$SHOP_KEY", 5), ("$(cat token)", 20)])
+def test_a_secret_that_a_task_writes_in_two_parts_is_masked(told, tmp_path, secret, written):
+    (tmp_path / "token").write_text(GITHUB)
+    parts = f's={secret}; printf "is ${{s:0:{written}}}"; touch 1; until [ -e go ]; do sleep 0.01; done'
+    told(call("Bash", command=f'{parts}; echo "${{s:{written}}} ok"; touch 2; sleep 60', run_in_background=True))
+    eventually((tmp_path / "1").exists)
+    assert told(call("TaskOutput", task_id=1)).startswith("is \n")
+    (tmp_path / "go").touch()
+    eventually((tmp_path / "2").exists)
+    assert told(call("TaskOutput", task_id=1)).startswith("[masked] ok\n")
+
+
+def test_progress_and_a_hooks_long_answer_show_no_part_of_a_secret(api, make_engine):
+    @tool
+    def work(context: ToolContext) -> str:
+        context.progress(f"using {VALUE}")
+        return "done"
+
+    context = f"{'.' * 4990}{VALUE}{'.' * 20_000}{VALUE}{'.' * 4990}"
+    hooks = {"PreToolUse": [lambda _: {"hookSpecificOutput": {"additionalContext": context}}]}
+    session, api.script = (
+        make_engine(tools=[work], hooks=hooks, env={"SHOP_KEY": VALUE}).session(),
+        [call("work"), "Ok"],
+    )
+    assert [item.text for item in session.stream("go") if isinstance(item, ToolProgress)] == ["using [masked]"]
+    assert "[masked]\\n[20,0" in api.requests[-1].body.decode()
+    assert "Z~" not in logged(session)
+
+
+@pytest.mark.parametrize(
+    ("platform", "variable"),
+    [
+        ("AnthropicBedrock", "AWS_SECRET_ACCESS_KEY"),
+        ("AnthropicBedrock", "AWS_WEB_IDENTITY_TOKEN_FILE"),
+        ("AnthropicVertex", "GOOGLE_APPLICATION_CREDENTIALS"),
+        ("AnthropicFoundry", "AZURE_CLIENT_SECRET"),
+    ],
+)
+def test_the_models_cloud_credentials_reach_a_command_only_by_name(api, make_engine, monkeypatch, platform, variable):
+    def has_it(engine, **options):
+        services = engine.runtime.services
+        return environment.current(services, "s", Options(**options)).get(variable) == VALUE
+
+    monkeypatch.setenv(variable, VALUE)
+    given = {"AnthropicBedrock": {"aws_region": "us-east-1"}, "AnthropicFoundry": {"api_key": "none"}}
+    client = getattr(anthropic, platform)(base_url=api.url, **given.get(platform, {"region": "r", "project_id": "p"}))
+    engine = make_engine(client=client)
+    assert (has_it(make_engine()), has_it(engine)) == (True, False)
+    assert has_it(engine, env={variable: f"${{{variable}}}"}) and has_it(engine, env={variable: VALUE})
 
 
 def test_a_variable_is_secret_by_its_name_unless_its_value_is_ordinary_text():

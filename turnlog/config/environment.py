@@ -36,7 +36,8 @@ def current(services: Services, session: str, options: Options) -> Variables:
     basic["PATH"] = f"{_BASIC_PATH}:{os.path.expanduser('~/.local/bin')}"
     found = secrets.resolved(services.log, session, options.env)
     added = {name: expand(value, ours) if value == options.env[name] else value for name, value in found.items()}
-    return (ours if options.inherit_env else basic) | services.secrets.without(added)
+    inherited = {name: value for name, value in ours.items() if name not in services.secrets.cloud}
+    return (inherited if options.inherit_env else basic) | services.secrets.without(added)
 
 
 def expand(text: str, variables: Mapping[str, str]) -> str:
