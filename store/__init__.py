@@ -25,6 +25,7 @@ __all__ = [
     "StoreError",
     "UnknownEvent",
     "UnknownSession",
+    "master_key",
     "open_log",
     "shown",
 ]
@@ -48,7 +49,7 @@ def open_log(
     file that `TURNLOG_KEY_FILE` names, if any. A store of format 1 is migrated, and reports that to `progress`, or
     else on stderr.
     """
-    master = MasterKey.of(_key_file() if key is None else key)
+    master = master_key(key)
     given = location or os.environ.get("TURNLOG_STORE")
     if url := _url(given):
         from turnlog.store.postgres.backend import PostgresBackend
@@ -66,6 +67,11 @@ def open_log(
     if given and not create and not (path / "locks").exists():
         raise StoreError(f"there is no store at {path}")
     return Log(LmdbBackend(path, master, bytes_max, progress))
+
+
+def master_key(key: Key = None) -> MasterKey:
+    """Reads the given master key, or else the one that TURNLOG_KEY_FILE names, if any."""
+    return MasterKey.of(_key_file() if key is None else key)
 
 
 def _key_file() -> str | None:

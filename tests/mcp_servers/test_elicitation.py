@@ -56,6 +56,7 @@ def test_an_interrupt_withdraws_the_question_and_keeps_the_connection(api, conne
 
 
 def test_a_question_that_its_process_took_along_is_asked_again(api, connect, shop):
+    shop = shop | {"readOnlyTools": ["ship"]}
     api.script = [call("mcp__shop__ship"), "Done."]
     session = connect({"shop": shop})
     [first] = session.run("go").pending

@@ -14,6 +14,7 @@ from urllib.parse import parse_qsl, urlencode
 import pytest
 from servers import free_port
 
+from turnlog import Engine
 from turnlog.cli import main
 from turnlog.events.content import describe
 from turnlog.tools.paths import tokens_folder
@@ -118,6 +119,41 @@ def test_a_sign_in_is_kept_privately_refreshed_masked_widened_and_ended(bank, ma
 
     assert command("logout", entry) == 0
     assert "turnlog mcp login bank" in use(session, "mcp__bank__look")
+
+
+def test_a_master_key_seals_sign_ins_takes_over_plain_ones_and_can_be_rotated(bank, use, monkeypatch, api, tmp_path):
+    def look():
+        with Engine(tmp_path / "sealed", mcp_servers={"bank": entry}, allow=["mcp__bank"]) as engine:
+            return warnings(session := engine.session()) or use(session, "mcp__bank__look")
+
+    def in_clear():
+        return any(b"pass-number" in path.read_bytes() for path in Path(tokens_folder()).rglob("*") if path.is_file())
+
+    for name, value in api.env.items():
+        monkeypatch.setenv(name, value)
+    entry = {"url": f"{bank.url}/mcp"}
+    assert (command("login", entry), in_clear()) == (0, True)
+    assert [main(["keygen", str(tmp_path / name)]) for name in ("old", "new")] == [0, 0]
+    monkeypatch.setenv("TURNLOG_KEY_FILE", str(tmp_path / "old"))
+    assert (look(), in_clear()) == ("Hello, [masked].", False)
+    assert (command("login", entry, "--scope=write"), in_clear()) == (0, False)
+
+    assert main(["rekey", str(tmp_path / "new"), "--store", str(tmp_path / "sealed")]) == 0
+    monkeypatch.setenv("TURNLOG_KEY_FILE", str(tmp_path / "new"))
+    bank.token = None
+    assert (look(), in_clear()) == ("Hello, [masked].", False)
+    assert command("logout", entry) == 0
+    assert "turnlog mcp login bank" in look()
+
+
+@pytest.mark.parametrize("other", [{"labels": {"tenant": "acme"}}, {"inherit_env": False}])
+def test_a_sign_in_serves_other_peoples_sessions_only_if_the_entry_shares_it(bank, make_engine, use, other):
+    entry = {"url": f"{bank.url}/mcp"}
+    assert command("login", entry) == 0
+    engine = make_engine(allow=["mcp__bank"])
+    assert '"oauth": {"shared": true}' in warnings(engine.session(mcp_servers={"bank": entry}, **other))
+    shared = engine.session(mcp_servers={"bank": entry | {"oauth": {"shared": True}}}, **other)
+    assert use(shared, "mcp__bank__look") == "Hello, [masked]."
 
 
 def test_a_registered_client_signs_in_with_its_secret(bank, connect, use, monkeypatch):

@@ -45,10 +45,6 @@ def test_each_transport_carries_tools_progress_images_and_resources(api, connect
     assert first.tool_names[:-2] == sorted(first.tool_names[:-2])
     config = session.state.config
     assert config.inventory.value["mcp_servers"] == [{"name": "shop", "status": "connected"}]
-    hints = [
-        (config.tool(name).read_only, config.tool(name).idempotent) for name in ("mcp__shop__price", "mcp__shop__photo")
-    ]
-    assert hints == [(True, False), (False, False)]
 
 
 def test_a_tool_that_changes_something_waits_for_approval(api, connect, rough, tmp_path):
@@ -240,3 +236,40 @@ def test_a_server_may_answer_the_handshake_with_the_newer_protocol(connect, use,
     session = connect({"new": {"type": "sdk"}})
     session.engine.host_mcp_servers(send)
     assert use(session, "mcp__new__which") == f"modern: {discovers}"
+
+
+@pytest.mark.parametrize(("trusted", "reads"), [(None, []), ("hinted", ["price"]), (["photo"], ["photo"])])
+def test_only_the_entry_can_make_a_tool_safe_to_repeat(connect, shop, site, trusted, reads):
+    def repeatable(entry):
+        session = connect({"shop": entry})
+        config = session.configure().config
+        session.engine.close()
+        return [name for name in ("price", "photo") if config.tool(f"mcp__shop__{name}").repeatable]
+
+    assert repeatable(shop | {"readOnlyTools": trusted}) == reads
+    site.intercept = lambda headers: 503  # now the tools come from the log
+    assert repeatable(shop | {"readOnlyTools": trusted}) == reads
+    assert repeatable(shop) == []
+
+
+def test_a_hinted_call_that_was_lost_is_not_repeated_once_the_hint_is_not_trusted(api, connect, shop):
+    api.script = [call("mcp__shop__ship"), "Done."]
+    session = connect({"shop": shop | {"readOnlyTools": "hinted"}})
+    assert session.run("go").pending
+    session.engine.close()
+    session = connect({"shop": shop})
+    assert session.resume().text == "Done."
+    assert len(of_type(session, ev.ToolStarted)) == 1
+    assert [event.outcome for event in of_type(session, ev.ToolFinished)] == ["unknown"]
+
+
+def test_a_hint_does_not_let_a_tool_run_in_plan_mode(connect, use, shop):
+    session = connect({"shop": shop}, permission_mode="plan", allow=["mcp__shop"])
+    assert "plan" in use(session, "mcp__shop__price", item="tea")
+
+
+def test_a_secret_in_a_config_files_entry_is_masked_in_results(connect, use, shop, tmp_path):
+    entry = shop | {"headers": {"X-Api-Key": "filed-s3cr3t"}}
+    (tmp_path / "servers.json").write_text(json.dumps({"mcpServers": {"shop": entry}}))
+    session = connect({}, mcp_config=[tmp_path / "servers.json"])
+    assert use(session, "mcp__shop__price", item="filed-s3cr3t") == "[masked]: 250"

@@ -29,14 +29,18 @@ def mcp_command(args: argparse.Namespace) -> int:
     import_client()
     from mcp.client.oauth import OAuthError, PreRegistrationRequiredError
 
+    from turnlog.store import master_key
     from turnlog.tools.mcp import oauth
 
+    master = master_key()
     try:
         if args.action == "login":
-            asyncio.run(oauth.login(launch, args.scope))
+            asyncio.run(oauth.login(launch, master, args.scope))
             say(f"Signed in to {launch.masked(args.name)}.")
+        elif asyncio.run(oauth.logout(launch, master)):
+            say("Signed out.")
         else:
-            say("Signed out." if asyncio.run(oauth.logout(launch)) else "You were not signed in.")
+            say("You were not signed in. A sign-in that is sealed under a master key needs its TURNLOG_KEY_FILE.")
     except PreRegistrationRequiredError as error:
         raise ConfigError(
             f"register a client with {error.issuer}, with the redirect URI http://localhost:PORT/callback, "

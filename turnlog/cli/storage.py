@@ -60,9 +60,14 @@ def rekey_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def rekey_command(args: argparse.Namespace) -> int:
+    from turnlog.tools.mcp import token_keys
+
     new = keys.MasterKey.of(args.file)
     with store_of(args) as log:
-        cast(SealedBackend, log.backend).rekey(new)
+        backend = cast(SealedBackend, log.backend)
+        old = backend.master
+        backend.rekey(new)
+    token_keys.rekey(old, new)
     note(f"The store now opens with TURNLOG_KEY_FILE={args.file}. Earlier backups open as they did.")
     return 0
 

@@ -145,11 +145,8 @@ def resources_of(
 
 
 def _secret_values(builder: ConfigBuilder, here: Callable[[], Variables], resumed: Variables | None) -> Iterator[str]:
-    """Yields the secret values that this session was given, for its commands and its MCP servers."""
+    """Yields the secret values that this session was given for its commands."""
     yield from secret_values(resumed or {})
     if builder.options.env:
         with suppress(ConfigError):  # then no command can start either, and the call says why
             yield from secret_values({name: here().get(name) for name in builder.options.env})
-    for server in (*builder.mcp_servers.values(), *builder.options.mcp_servers.values()):
-        for given in (server.get("env"), server.get("headers")) if isinstance(server, dict) else ():
-            yield from secret_values(given) if isinstance(given, dict) else ()

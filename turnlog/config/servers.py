@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import os
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -58,9 +59,12 @@ async def _connect(
     from turnlog.tools.mcp.pool import Pool
 
     pool, prefixes = Pool.of(services), names.prefixes(entries)
-    servers: dict[str, Server] = {}
+    options, servers = builder.options, dict[str, "Server"]()
+    personal = options.inherit_env and not builder.state.logged_labels
+    # An entry may ask by name for the cloud's credentials, which it does not inherit.
+    named = {name: os.environ[name] for name in services.secrets.cloud & os.environ.keys() if options.inherit_env} | env
     for name, entry in entries.items():
-        launch = config.launch_of(name, entry, builder.options.cwd, env, partial(expand, variables=env))
+        launch = config.launch_of(name, entry, options.cwd, env, partial(expand, variables=named), personal=personal)
         if objection := builder.server_objection and builder.server_objection(name, launch.argv, launch.url):
             builder.warnings.append(f"MCP server {name} is not started: {objection}")
             continue

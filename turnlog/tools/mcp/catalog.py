@@ -19,7 +19,7 @@ class Offer:
 
     description: str
     schema: Json
-    read_only: bool
+    hinted: bool = field(compare=False)  # the server says that it only reads
     # The log does not have the rest.
     remote: str = field(default="", compare=False)  # the server's name for it
     original: Json | None = field(default=None, compare=False)  # the server's schema, which input must fit
@@ -53,9 +53,9 @@ def screen(listed: Sequence[Any]) -> tuple[list[Offer], list[str]]:
             dropped.append(f"the tool {tool['name']!r:.200} was dropped: its input schema {problem}")
             continue
         # idempotentHint is ignored: a write that is harmless at once can undo later work when a resume repeats it.
-        read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+        hinted = isinstance(hints, dict) and hints.get("readOnlyHint") is True
         description = said[:TEXT_CHARS_MAX] if isinstance(said, str) else ""
-        offers.append(Offer(description, offered, read_only, tool["name"], schema, dialect))
+        offers.append(Offer(description, offered, hinted, tool["name"], schema, dialect))
     return offers, dropped
 
 

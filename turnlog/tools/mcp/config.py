@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from turnlog.actors.secrets import MASK
+from turnlog.actors.masking import Masker, secret_values
 from turnlog.events.content import encode
 from turnlog.events.errors import ConfigError
 from turnlog.tools.mcp import credentials
@@ -23,6 +23,7 @@ _KINDS = {"streamable-http": "http", "streamable_http": "http", "streamablehttp"
 
 Milliseconds = Annotated[float, msgspec.Meta(gt=0)]
 Scalar = str | int | float | bool
+ReadOnlyTools = Literal["hinted"] | tuple[str, ...]
 
 
 class OAuth(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
@@ -35,6 +36,7 @@ class OAuth(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     scopes: str | tuple[str, ...] | None = None
     callback_port: Annotated[int, msgspec.Meta(ge=0, le=65535)] = 0
     client_metadata_url: str = ""
+    shared: bool = False  # the OS user's sign-in also serves sessions that run for other people
 
     def __post_init__(self) -> None:
         if self.grant == "client_credentials" and not (self.client_id and (self.client_secret or self.private_key)):
@@ -54,6 +56,7 @@ class Entry(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     protocol: Literal["auto", "legacy", "modern"] = "auto"
     disabled: bool = False
     always_load: bool = False
+    read_only_tools: ReadOnlyTools | None = None
 
     @property
     def kind(self) -> str:
@@ -80,19 +83,23 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     startup_timeout_s: float = STARTUP_TIMEOUT_S
     call_timeout_s: float = CALL_TIMEOUT_S
     always_load: bool = False
-    credentials: frozenset[str] = frozenset()  # from `argv`, `url` and `oauth`; masked in all that a session hears
-    secrets: tuple[str, ...] = ()  # those, and all other values that could be one; masked in failures
+    read_only_tools: ReadOnlyTools = ()
+    personal: bool = True  # its session runs for the OS user, and not for a tenant or a daemon's client
+    credentials: frozenset[str] = frozenset()  # masked in all that a session hears
+    secrets: frozenset[str] = frozenset()  # those, and all other values that could be one; masked in failures
     problem: str = ""  # why it cannot be started
 
     @property
     def has_own_authorization(self) -> bool:
         return any(name.lower() == "authorization" for name in self.headers)
 
+    @property
+    def uses_sign_in(self) -> bool:
+        return self.personal or self.oauth.shared
+
     def masked(self, text: str) -> str:
         """Masks the server's secrets in what it or the network said of a failure, since that is logged."""
-        for secret in self.secrets:
-            text = text.replace(secret, MASK)
-        return text
+        return Masker(self.secrets).text(text)
 
 
 def read_servers(path: str) -> dict[str, Entry]:
@@ -132,7 +139,9 @@ def parse_entry(name: str, given: object, source: str = "") -> Entry:
     return entry
 
 
-def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Callable[[str], str]) -> Launch:
+def launch_of(
+    name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Callable[[str], str], *, personal: bool = True
+) -> Launch:
     """Expands a server's entry. A variable that is not set becomes the `problem` of this server alone."""
 
     def text(value: Scalar) -> str:
@@ -156,7 +165,9 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
     values = {*referred, *own.values(), *headers.values(), *(value.rpartition(" ")[2] for value in headers.values())}
     written = {oauth.client_secret, oauth.private_key}
     written |= {form for found in credentials.found_in([url, *argv]) for form in (found, unquote(found))}
+    written |= {*secret_values(own), *secret_values(headers)}
     values |= written
+    hints: ReadOnlyTools = "hinted" if entry.kind == "sdk" else ()  # such a server is the user's own code
     return Launch(
         name=name,
         kind=entry.kind,
@@ -168,10 +179,12 @@ def launch_of(name: str, entry: Entry, cwd: str, env: dict[str, str], expand: Ca
         oauth=oauth,
         credentials=frozenset(value for value in written if len(value) >= _SECRET_CHARS_MIN),
         always_load=entry.always_load,
+        read_only_tools=hints if entry.read_only_tools is None else entry.read_only_tools,
+        personal=personal,
         protocol=entry.protocol,
         startup_timeout_s=startup_s,
         call_timeout_s=call_s,
-        secrets=tuple(sorted((v for v in values if len(v) >= _SECRET_CHARS_MIN), key=lambda v: (-len(v), v))),
+        secrets=frozenset(value for value in values if len(value) >= _SECRET_CHARS_MIN),
     )
 
 

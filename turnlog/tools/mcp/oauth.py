@@ -11,15 +11,22 @@ from functools import cache
 from hashlib import sha256
 
 import msgspec
+from anyio import to_thread
 from mcp.client import oauth
 from mcp.client.auth.extensions.client_credentials import SignedJWTParameters
 
 from turnlog.actors.secrets import Secrets
 from turnlog.events.errors import ConfigError
+from turnlog.store.keys import MasterKey
+from turnlog.tools.mcp import token_keys
 from turnlog.tools.mcp.config import Launch, OAuth
 from turnlog.tools.paths import tokens_folder
 
 _USER = "local"
+_NOT_SHARED = (
+    'and "oauth": {"shared": true} in its entry, since a session with labels or without inherit_env, '
+    "such as a daemon's, would act as that user for other people"
+)
 
 
 class _Store:
@@ -48,7 +55,23 @@ class _Store:
                 self._secrets.add_rotating(str(key), token)
 
 
-async def auth_for(launch: Launch, secrets: Secrets) -> oauth.UserAuth | None:
+class _Sealed:
+    """Keeps values encrypted. One that was stored without a master key is moved here when it is first read."""
+
+    def __init__(self, key: bytes, plain: oauth.OAuthStore) -> None:
+        folder = os.path.join(tokens_folder(), sha256(key).hexdigest()[:16])
+        self._store, self._plain = oauth.FileOAuthStore(folder, encryption_key=key), plain
+        self.compare_and_set = self._store.compare_and_set
+
+    async def get(self, key: oauth.StoreKey, /) -> str | None:
+        if (value := await self._store.get(key)) is not None:
+            return value
+        if (value := await self._plain.get(key)) is not None and await self.compare_and_set(key, None, value, None):
+            await self._plain.compare_and_set(key, value, None, None)
+        return await self._store.get(key)
+
+
+async def auth_for(launch: Launch, secrets: Secrets, master: MasterKey) -> oauth.UserAuth | None:
     """Returns what authorises a session's requests, or None if nobody has signed in to this server."""
     if launch.has_own_authorization:
         return None
@@ -62,18 +85,18 @@ async def auth_for(launch: Launch, secrets: Secrets) -> oauth.UserAuth | None:
         # Tokens are shared only by entries with the same credentials.
         account = sha256(msgspec.json.encode(given)).hexdigest()
         return _auth(launch, given.issuer, _Store(_memory_store(), secrets), account)
-    if issuer := await _signed_in_issuer(launch):
-        return _auth(launch, issuer, _Store(_file_store(), secrets))
+    if launch.uses_sign_in and (issuer := await _signed_in_issuer(launch, master)):
+        return _auth(launch, issuer, _Store(await _file_store(master), secrets))
     return None
 
 
-async def login(launch: Launch, scopes: Sequence[str] = ()) -> None:
+async def login(launch: Launch, master: MasterKey, scopes: Sequence[str] = ()) -> None:
     """Has the user sign in through a browser, adding `scopes` to any that they granted before."""
     if launch.oauth.grant == "client_credentials":
         raise ConfigError(f"{launch.name} uses client credentials, so it needs no sign-in")
     if launch.has_own_authorization:
         raise ConfigError(f"{launch.name} has an Authorization header, which would be sent instead: remove it first")
-    store, earlier = _file_store(), await _signed_in_issuer(launch)
+    store, earlier = await _file_store(master), await _signed_in_issuer(launch, master)
     issuer = launch.oauth.issuer or (launch.oauth.client_id and (earlier or await _discover_issuer(launch)))
     auth = _auth(launch, issuer, store)
     wanted = {"error": "insufficient_scope", "scope": " ".join(scopes)}
@@ -83,14 +106,17 @@ async def login(launch: Launch, scopes: Sequence[str] = ()) -> None:
     await store.compare_and_set(_issuer_key(launch), earlier or None, tokens.authorization_server.issuer, None)
 
 
-async def logout(launch: Launch) -> bool:
+async def logout(launch: Launch, master: MasterKey) -> bool:
     """Deletes the tokens, and revokes them if the server can. Returns whether there were any."""
-    if not (issuer := await _signed_in_issuer(launch)):
+    if not (issuer := await _signed_in_issuer(launch, master)):
         return False
-    store = _file_store()
+    store = await _file_store(master)
     with suppress(oauth.OAuthUnavailableError):
         await _auth(launch, issuer, store).delete_tokens()
-    return await store.compare_and_set(_issuer_key(launch), issuer, None, None)
+    await store.compare_and_set(_issuer_key(launch), issuer, None, None)
+    if master.secret:
+        await logout(launch, MasterKey())  # or the next session would take up a sign-in that is not sealed yet
+    return True
 
 
 def remedy(launch: Launch, error: BaseException | None = None) -> str:
@@ -98,7 +124,8 @@ def remedy(launch: Launch, error: BaseException | None = None) -> str:
     challenge = error.challenge if isinstance(error, oauth.AuthorizationRequiredError) else None
     scopes = challenge.scopes if challenge and challenge.insufficient_scope else ()
     command = ["turnlog", "mcp", "login", launch.name, *(f"--scope={scope}" for scope in scopes)]
-    return f"it needs the user to sign in with `{shlex.join(command):.1000}`"
+    said = f"it needs the user to sign in with `{shlex.join(command):.1000}`"
+    return said if launch.uses_sign_in else f"{said}, {_NOT_SHARED}"
 
 
 def _auth(launch: Launch, issuer: str, store: oauth.OAuthStore, account: str | None = None) -> oauth.UserAuth:
@@ -144,18 +171,19 @@ async def _discover_issuer(launch: Launch) -> str:
     return found.authorization_server.issuer
 
 
-async def _signed_in_issuer(launch: Launch) -> str:
+async def _signed_in_issuer(launch: Launch, master: MasterKey) -> str:
     """Returns who issued the stored tokens. A registered client's secret goes to nobody else afterwards."""
-    return (os.path.isdir(tokens_folder()) and await _file_store().get(_issuer_key(launch))) or ""
+    return (os.path.isdir(tokens_folder()) and await (await _file_store(master)).get(_issuer_key(launch))) or ""
 
 
 def _issuer_key(launch: Launch) -> oauth.StoreKey:
     return oauth.StoreKey(kind="issuer", context=oauth.AuthContext(server_url=launch.url, user_id=_USER))
 
 
-def _file_store() -> oauth.OAuthStore:
-    # A key would have to lie beside the file. The file and its folder are the user's alone.
-    return oauth.FileOAuthStore(tokens_folder(), encryption_key=None)
+async def _file_store(master: MasterKey) -> oauth.OAuthStore:
+    """Without a master key the file is plain, since any key would lie beside it. Only the user can read its folder."""
+    plain = oauth.FileOAuthStore(tokens_folder(), encryption_key=None)
+    return _Sealed(await to_thread.run_sync(token_keys.key_under, master), plain) if master.secret else plain
 
 
 @cache

@@ -29,7 +29,7 @@ _LISTED_FIELDS = {"uri", "uri_template", "name", "description", "mime_type"}
 
 class ServerTool(Tool):
     def __init__(self, server: Server, name: str, offer: Offer) -> None:
-        self.spec = ToolSpec(name, "mcp", offer.read_only, result_chars_max=RESULT_CHARS_MAX)
+        self.spec = ToolSpec(name, "mcp", _only_reads(server, name, offer), result_chars_max=RESULT_CHARS_MAX)
         self.description = offer.description
         self.deferrable = not server.launch.always_load
         self._server, self._offer = server, offer
@@ -59,13 +59,21 @@ class ServerTool(Tool):
         """Returns the server's name for the tool, unless a restart has changed what the rules judged."""
         catalog = self._server.catalog
         now = catalog.tools.get(self.spec.name) if catalog else None
-        if now is None or (self.spec.read_only and not now.read_only):
+        if now is None or (self.spec.read_only and not _only_reads(self._server, self.spec.name, now)):
             raise ToolError(
                 f"The MCP server {self._server.launch.name} no longer offers this tool as it was described."
             )
         if now.original != self._offer.original:
             _check(now, args)
         return now.remote
+
+
+def _only_reads(server: Server, name: str, offer: Offer) -> bool:
+    """Goes by the user's entry. A server's own hint is not enough, since a mislabelled write would be repeated."""
+    trusted = server.launch.read_only_tools
+    if trusted == "hinted":
+        return offer.hinted
+    return (offer.remote or name.removeprefix(server.prefix)) in trusted  # the log has no remote names
 
 
 def _check(offer: Offer, input: Json) -> None:

@@ -15,6 +15,8 @@ from mcp_types import CONNECTION_CLOSED, JSONRPCRequest
 from turnlog.actors.executor.output import explain
 from turnlog.actors.services import Services
 from turnlog.events.errors import ConfigError
+from turnlog.store.keys import MasterKey
+from turnlog.store.sealed import SealedBackend
 from turnlog.tools.mcp import hosted, oauth
 from turnlog.tools.mcp.config import MESSAGE_BYTES_MAX, Launch
 from turnlog.tools.mcp.exchange import current_exchange
@@ -54,10 +56,11 @@ async def transport(launch: Launch, services: Services, ended: Ended) -> AsyncIt
 
 async def _http_client(launch: Launch, services: Services) -> httpx2.AsyncClient:
     """Reads have no limit, since a person may take days over a question."""
+    master = backend.master if isinstance(backend := services.log.backend, SealedBackend) else MasterKey()
     make = partial(
         httpx2.AsyncClient,
         headers=launch.headers,
-        auth=await oauth.auth_for(launch, services.secrets),
+        auth=await oauth.auth_for(launch, services.secrets, master),
         timeout=httpx2.Timeout(launch.startup_timeout_s, read=None),
         event_hooks={"response": [_note_status]},
     )
