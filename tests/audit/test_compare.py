@@ -192,7 +192,7 @@ def test_a_run_that_could_not_finish_is_neither_same_nor_different(compare, now,
 def test_a_project_command_is_not_expanded_again(compare, make_engine, api, tmp_path):
     (folder := tmp_path / ".claude" / "commands").mkdir(parents=True)
     (folder / "go.md").write_text("---\nallowed-tools: Bash\n---\n!`echo once >> ran`")
-    engine = make_engine(tools=["Bash"], setting_sources=["project"])
+    engine = make_engine(tools=["Bash"], setting_sources=["project"], trust_project=True)
     api.add("Done.")
     engine.session("s").run("/go")
     [result] = audit.compare(engine.log, "s", engine)

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from types import SimpleNamespace
 
 import jwt
 import pytest
@@ -10,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from daemon.serving import ADMIN, failure, served, spawned, through
 
 from turnlog import ConfigError, ToolContext, tool
-from turnlog.daemon import Principal, create_app
+from turnlog.daemon import Principal, create_app, principals
 from turnlog.daemon.tokens import tokens_in
 from turnlog.testing import Stall, call
 
@@ -184,6 +185,30 @@ def test_a_stream_ends_with_its_credential(api, start, later):
         known["Bearer ann"] = later
         daemon.say("s")
         assert list(stream) == []
+
+
+def test_a_stream_ends_as_its_principal_expires_unless_that_is_renewed(api, start, monkeypatch):
+    api.script = "Private."
+    clock, asked, expiry = SimpleNamespace(time=lambda: now), [], 10
+    monkeypatch.setattr(principals, "time", clock)
+
+    def authenticate(request):
+        asked.append(now)
+        return Principal("ann", ["auditor"], expires_at=expiry)
+
+    daemon, now, ann = start(app={"authenticate": authenticate}, limits={"reauthenticate_s": 3600}), 0, "Bearer ann"
+    daemon.say("s")
+    with daemon.following("s", headers={"authorization": ann}) as stream:
+        through(stream, "turn_ended")
+        now, expiry = 10, 20
+        daemon.say("s")
+        through(stream, "turn_ended")
+        now = 20
+        daemon.say("s")
+        assert (list(stream), asked) == ([], [0, 10, 20])
+    assert daemon.get("/v1/me", headers={"authorization": ann}).status_code == 401
+    with pytest.raises(ConfigError, match="seconds since the epoch"):
+        Principal("ann", expires_at="2030-01-01")
 
 
 def test_only_listed_origins_can_call_from_a_browser(start):

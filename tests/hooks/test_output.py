@@ -116,7 +116,7 @@ def test_a_resume_ends_what_a_kill_left_running(api, make_engine, store, tmp_pat
     (tmp_path / "slow.sh").write_text(waits)
     hook = {"command": waits, "if": "Bash(cat *)"}  # an inline command that a hook would match is not run
     options = {"hooks": {"PostToolUse": [{"hooks": [hook]}]}, "tools": ["Bash"], "allow": ["Bash"]}
-    options |= {"store": str(store), "cwd": str(tmp_path), "setting_sources": ["project"], "slash_commands": True}
+    options |= {"store": str(store), "cwd": str(tmp_path), "setting_sources": ["project"], "trust_project": True}
     api.script = [call("Bash", command="cat card"), "Done."]
     program = "import json, sys, turnlog; turnlog.Engine(**json.loads(sys.argv[1])).session('s').run('/go')"
     with python(program, json.dumps(options)) as process:

@@ -39,7 +39,7 @@ def test_a_bad_file_is_an_error_with_its_name_and_the_cause(connect, tmp_path, t
 def test_the_projects_servers_are_used_unless_the_config_is_strict(connect, rough, tmp_path, strict):
     (tmp_path / ".mcp.json").write_text(json.dumps({"mcpServers": {"found": rough}}))
     given = {"given": rough | {"disabled": True}}
-    state = connect(given, setting_sources=["project"], strict_mcp_config=strict).configure()
+    state = connect(given, setting_sources=["project"], trust_project=True, strict_mcp_config=strict).configure()
     found = [] if strict else [{"name": "found", "status": "connected"}]
     assert state.config.inventory.value["mcp_servers"] == [*found, {"name": "given", "status": "disabled"}]
 
@@ -84,7 +84,9 @@ def test_without_the_extra_the_error_says_how_to_get_it(connect, rough, monkeypa
 def test_a_bad_entry_in_a_file_costs_only_its_server(connect, use, rough, tmp_path, found):
     entries = {"a": {"args": []}, "b": {"type": "sse"}, "c": {"command": "x", "args": "y"}, "d": "x", "rough": rough}
     (path := tmp_path / ".mcp.json").write_text(json.dumps({"mcpServers": entries}))
-    session = connect({}, **({"setting_sources": ["project"]} if found else {"mcp_config": [path]}))
+    session = connect(
+        {}, **({"setting_sources": ["project"], "trust_project": True} if found else {"mcp_config": [path]})
+    )
     assert use(session, "mcp__rough__act") == "act"
     warnings = session.state.config.inventory.value["warnings"]
     for cause in ("it has no command", "it has no url", "`$.args`", "object"):

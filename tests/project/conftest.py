@@ -28,7 +28,8 @@ class Project:
             self.session.engine.close(0)
         defaults = {"cwd": self.root, "setting_sources": ["user", "project", "local"], "on_ask": "deny"}
         tools = ["Read", "Write", "Bash", "Skill", "Agent"]
-        self.session = self._make_engine(**defaults | {"tools": tools, "tell_date": False} | options).session(id)
+        defaults |= {"tools": tools, "tell_date": False, "trust_project": True}
+        self.session = self._make_engine(**defaults | options).session(id)
         return self.session
 
     def say(self, text="hello", *replies):

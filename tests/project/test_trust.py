@@ -43,6 +43,17 @@ def test_an_untrusted_folder_only_restricts_and_instructs(eager):
     assert "s3cret" not in eager.use("Bash", command="echo $TOKEN")
 
 
+def test_an_engine_follows_the_recorded_trust_by_default(eager, make_engine, caplog):
+    eager.write(".mcp.json", {"mcpServers": {"db": {"command": "touch", "args": [str(eager.root / "served")]}}})
+    eager.session = make_engine(cwd=eager.root, setting_sources=["project"]).session()
+    eager.say(), eager.say()
+    assert not (eager.root / "hooked").exists() and not (eager.root / "served").exists()
+    assert "trust_project=True" in eager.warnings and caplog.text.count("trust_project=True") == 1
+    trust(eager)
+    eager.say()
+    assert (eager.root / "hooked").exists() and (eager.root / "served").exists()
+
+
 def test_trust_shows_what_it_turns_on_and_can_be_revoked(eager, capsys):
     assert trust(eager) == 0
     shown = capsys.readouterr().out

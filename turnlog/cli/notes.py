@@ -86,7 +86,7 @@ class Notes:
 
 
 def _not_noted(record: logging.LogRecord) -> bool:
-    return not record.getMessage().startswith(("mcp: ", "hook: "))
+    return not record.getMessage().startswith(("mcp: ", "hook: ", "config: "))
 
 
 def command_line(args: argparse.Namespace, *words: str) -> str:

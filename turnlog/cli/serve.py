@@ -35,6 +35,7 @@ def serve_arguments(parser: argparse.ArgumentParser) -> None:
          help="more options that an admin may set")  # fmt: skip
     flag("--model-requests-max", type=_bounded(int, 1, 10**6), metavar="N", help="at once (default: 1000)")
     flag("--inherit-env", action="store_true", help="give sessions this process's environment")
+    flag("--share-files", action="store_true", help="let all tenants' file and shell tools work in one folder")
     flag("--signing-key", metavar="FILE", help="sign checkpoints with this key, from `turnlog keygen --signing`")
     flag("--checkpoints", metavar="DIR", help="with --signing-key: the folder to write them to")
     flag("--checkpoint-every", type=age, metavar="AGE", help="such as 10min (default: 1h)")
@@ -108,6 +109,7 @@ async def _serve(args: argparse.Namespace, options: Json, listener: "socket.sock
             authenticate=load_function(args.authenticate, "--authenticate") if args.authenticate is not None else None,
             allow_origins=args.allow_origin,
             session_options=args.session_options,
+            share_files=args.share_files,
             runner=runner,
             webhooks=args.webhook,
             checkpoints=checkpoints,
@@ -145,7 +147,8 @@ def _engine_from_flags(store: str | None, options: Json) -> "Engine":
         ours = engine.resolver.options
         if DEFAULTS.keys() <= logged.keys():
             return ours
-        return merged(logged, {name: ours[name] for name in ("deny", "ask", "inherit_env", "sandbox") if name in ours})
+        limits = ("deny", "ask", "inherit_env", "sandbox", "tenant_labels")
+        return merged(logged, {name: ours[name] for name in limits if name in ours})
 
     engine.resolver.options_for, engine.resolver.stands_in = options_for, True
     return engine

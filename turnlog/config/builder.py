@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
 
+from turnlog.actors import logs
 from turnlog.actors.executor.tool import Tool
 from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.resources import ContextSource
@@ -51,6 +52,13 @@ class ConfigBuilder:
         """Take options from a file, under those that the caller gave."""
         self.given = merged(options, self.given)
         self.options = parse(self.given)
+
+    def warn(self, text: str) -> None:
+        """Adds a warning that is also logged, once a session, since a program does not print a config's warnings."""
+        self.warnings.insert(0, text)
+        before = self.state.logged_config.inventory if self.state.logged_config else None
+        if not (before and before.available and text in before.value.get("warnings", ())):
+            logs.logger().warning(f"config: {text}", session=self.state.session)
 
     @property
     def has_servers(self) -> bool:

@@ -56,7 +56,8 @@ def apply_files(builder: ConfigBuilder, model: ModelClient) -> None:
             instructions=instructions, templates=templates if sources else None, memory=memory, attaches=attaches
         )
     builder.looks_up = bool(memory) or "Skill" in builder.tools
-    builder.warnings += _warnings(survey, bool(trust and trust.covering(layout)))
+    builder.warnings += _warnings(survey)
+    _name_withheld(builder, survey, bool(trust and trust.covering(layout)))
 
 
 def _add_settings(builder: ConfigBuilder, survey: Survey, model: ModelClient) -> None:
@@ -141,13 +142,20 @@ def _add_memory(builder: ConfigBuilder, findings: Findings) -> Memory:
     return memory
 
 
-def _warnings(survey: Survey, trusted_before: bool) -> list[str]:
+def _warnings(survey: Survey) -> list[str]:
     warnings = list(dict.fromkeys(survey.findings.warnings))
     if len(warnings) > WARNINGS_MAX:
         warnings[WARNINGS_MAX:] = [f"{len(warnings) - WARNINGS_MAX:,} more warnings about files are not shown"]
+    return warnings
+
+
+def _name_withheld(builder: ConfigBuilder, survey: Survey, trusted_before: bool) -> None:
     if kinds := dict.fromkeys(item.kind for item in survey.findings.withheld):
         off = f"{survey.layout.cwd} is not trusted, so these are off: its {', '.join(kinds)}"
         if trusted_before:
             off = f"{survey.layout.cwd} has changed since you trusted it, so its new {', '.join(kinds)} are off"
-        warnings.insert(0, f"{off}. Run `turnlog trust` there to see them and turn them on")
-    return warnings
+        warning = f"{off}. Run `turnlog trust` there to see them and turn them on"
+        if "trust_project" in builder.given:  # the command line gives it, and prints the warnings itself
+            builder.warnings.insert(0, warning)
+        else:
+            builder.warn(f"{warning}, or give trust_project=True")

@@ -79,6 +79,7 @@ class EngineKeywords(TypedDict, total=False):
     deny: Sequence[str]
     permission_mode: Mode | Literal["manual"]
     sandbox: bool
+    tenant_labels: Sequence[str]
     cwd: str | PathLike[str]
     add_dirs: Sequence[str | PathLike[str]]
     env: Mapping[str, str]

@@ -52,6 +52,8 @@ class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     deny: Annotated[tuple[str, ...], Trait.ADDS_UP, Trait.POLICY, Trait.ANY_TOKEN, Trait.HARMLESS] = ()
     permission_mode: Annotated[Mode, Trait.POLICY, Trait.SHELL_TOKEN] = "default"
     sandbox: Annotated[bool, Trait.HARMLESS] = False
+    # a session with a label of one of these names, or of any for "*", reaches files only if it has its own cwd
+    tenant_labels: Annotated[tuple[str, ...], Trait.HARMLESS] = ()
 
     cwd: Annotated[str, Trait.PATH, Trait.SHELL_TOKEN, Trait.HARMLESS] = ""
     add_dirs: Annotated[tuple[str, ...], Trait.ADDS_UP, Trait.PATH, Trait.POLICY, Trait.SHELL_TOKEN] = ()
@@ -61,7 +63,7 @@ class Options(Settings, frozen=True, kw_only=True, forbid_unknown_fields=True):
     context: Annotated[Any, Trait.ANY_TOKEN, Trait.HARMLESS] = None
 
     setting_sources: Annotated[tuple[Literal["user", "project", "local"], ...], Trait.READS_FILES, Trait.HARMLESS] = ()
-    trust_project: bool = True  # False: a folder's settings run code only after `turnlog trust`
+    trust_project: bool = False  # True: a folder's settings run code without `turnlog trust`
     # a file, or its contents
     settings: Annotated[str | Json | None, Trait.PATH, Trait.SECRET, Trait.READS_FILES] = None
     agents: Annotated[dict[str, AgentDefinition], Trait.KEYED, Trait.SHELL_TOKEN] = {}

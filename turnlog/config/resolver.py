@@ -16,7 +16,7 @@ from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.model.client import ModelClient
 from turnlog.actors.resources import MissingTools, SessionResources
 from turnlog.actors.services import Services
-from turnlog.config import agents, environment, layers, loading, models, needs, output, private
+from turnlog.config import agents, environment, layers, loading, models, needs, output, private, tenants
 from turnlog.config.builder import ConfigBuilder
 from turnlog.config.layers import Layers
 from turnlog.config.options import checked, parse
@@ -133,6 +133,7 @@ class Resolver:
         builder = self._begin(services, model, state, now, opener, run)
         try:
             await loading.read_files(builder, services, model)
+            tenants.keep_apart(builder, has_own_folder=bool(now.own.get("cwd")))
             here = cache(partial(environment.current, services, session, builder.options))
             resumed = await loading.resumed_environment(builder, services, here, new)
             if builder.has_servers:

@@ -13,12 +13,12 @@ from starlette.requests import Request
 from turnlog import messages
 from turnlog.audit.history import History
 from turnlog.daemon.endpoints import Endpoint
-from turnlog.daemon.principals import OWNER, Principal
+from turnlog.daemon.principals import Principal
 from turnlog.daemon.problems import Problem, forbidden
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import Refused
-from turnlog.events.labels import LabelConflict, Labels, checked_labels
+from turnlog.events.labels import OWNER, LabelConflict, Labels, checked_labels
 from turnlog.events.state import State
 from turnlog.store import Log, SessionBusy, UnknownSession
 from turnlog.store.log import root_of

@@ -29,6 +29,7 @@ from turnlog.daemon.tokens import UNNAMED, Authenticate, Authenticator, principa
 from turnlog.daemon.webhooks import Sender, senders_for
 from turnlog.engine import Engine
 from turnlog.events.errors import EngineClosed
+from turnlog.events.labels import OWNER
 
 # Nobody waits at a terminal, and a session is not the shell's that started the daemon.
 DEFAULTS = {"park_on_rate_limit": True, "inherit_env": False}
@@ -112,6 +113,7 @@ def create_app(
     authenticate: Authenticate | None = None,
     allow_origins: Collection[str] = (),
     session_options: Collection[str] = (),
+    share_files: bool = False,
     limits: Limits | None = None,
     runner: Runner | None = None,
     checkpoints: Checkpoints | None = None,
@@ -125,6 +127,7 @@ def create_app(
         With neither this nor any token, an admin's token is made and printed.
     allow_origins: the sites whose pages may call it from a browser, such as https://shop.example.
     session_options: options that an admin may set, besides the default ones.
+    share_files: lets every tenant's and user's built-in tools work in the engine's one folder.
     runner: who runs the sessions; by default, this process.
     webhooks: URLs to tell of waits and endings. `webhook_secret` signs for them; by default, TURNLOG_WEBHOOK_SECRET.
     checkpoints: signs the store on a timer.
@@ -135,7 +138,11 @@ def create_app(
     who, grants = Authenticator(held, authenticate), Grants(engine, session_options)
     for token in held.values():
         engine.secrets.add(token)
-    engine.resolver.options = DEFAULTS | engine.resolver.options
+    # `authenticate` can limit a principal by a label of any name.
+    names = ["*"] if authenticate else sorted({OWNER, "tenant", *(name for one in held for name in one.labels)})
+    options = DEFAULTS | engine.resolver.options
+    options["tenant_labels"] = [] if share_files else list(dict.fromkeys([*options.get("tenant_labels", ()), *names]))
+    engine.resolver.options = options
     engine.resolver.stands_in = not engine.resolver.has_python
     read = Reads(READS_AT_ONCE)
     streams = Streams(engine, limits, read)

@@ -69,6 +69,7 @@ class Gateway:
         if isinstance(endpoint, HTTPException):
             await self._authenticate(request)
             raise endpoint
+        began = time.monotonic()
         access = None if endpoint.open else Access.granted(await self._authenticate(request), endpoint)
         request.state.access = access
         if self.stopping:
@@ -80,7 +81,7 @@ class Gateway:
                 await routes.read(access.check_session, routes.engine.log, id, may_be_new=endpoint.creates)
             given = await endpoint.handler(routes, request, **arguments)
         if access and isinstance(given, EventSourceResponse):
-            given.body_iterator = self._while_authenticated(request, access.principal, given.body_iterator)
+            given.body_iterator = self._while_authenticated(request, access.principal, began, given.body_iterator)
         if isinstance(given, Response):
             return given
         return Response(encode(given), endpoint.status, media_type="application/json")
@@ -90,22 +91,24 @@ class Gateway:
             principal = await self._who.principal(request)
         except Exception as error:  # the application's fault, whatever its type would mean from a route
             raise RuntimeError("authenticate failed") from error
-        if principal is None:
+        if principal is None or principal.expired:
             headers = {"www-authenticate": "Bearer", "connection": "close"}
             raise Problem(401, "unauthorized", "give a valid token as Authorization: Bearer TOKEN", headers)
         request.state.by = principal.name
         self._origins.check(request)
         return principal
 
-    async def _while_authenticated(self, request: Request, principal: Principal, chunks: Any) -> AsyncIterator[bytes]:
+    async def _while_authenticated(
+        self, request: Request, principal: Principal, checked: float, chunks: Any
+    ) -> AsyncIterator[bytes]:
         """Ends a stream whose credential has expired, been revoked, or lost a role or a label."""
-        checked = time.monotonic()
         async with aclosing(chunks):
             async for chunk in chunks:
-                if time.monotonic() - checked >= self._limits.reauthenticate_s:
-                    if await self._who.principal(request) != principal:
+                if principal.expired or time.monotonic() - checked >= self._limits.reauthenticate_s:
+                    found = await self._who.principal(request)
+                    if found is None or found != principal or found.expired:
                         return
-                    checked = time.monotonic()
+                    principal, checked = found, time.monotonic()  # a cookie's session may have been extended
                 yield chunk
 
     @contextmanager

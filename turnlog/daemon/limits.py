@@ -12,7 +12,7 @@ class Limits:
     subscribers_max: int = 4096  # 503
     backlog_items_max: int = 512  # for one subscriber. Past it, deltas are lost and events are read from the log
     send_timeout_s: float = 30.0  # a subscriber that takes nothing for this long is dropped
-    reauthenticate_s: float = 60.0  # a stream sends nothing on an authentication that is older
+    reauthenticate_s: float = 1.0  # a stream sends nothing on an authentication that is older
     query_timeout_s: float = 60.0  # 400
     query_memory_mb: int = 1000  # 400
     query_bytes_max: int = 32_000_000  # of an answer's rows. Past it, the answer is marked as truncated
