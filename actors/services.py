@@ -23,8 +23,15 @@ class Services:
         self.user_code = UserCode(self.threads)
         self.secrets = Secrets(log.backend)
         self.on_session_end: list[Callable[[str], Awaitable[None]]] = []  # when a user is done with a session
-        self.on_close: list[Callable[[], Awaitable[None]]] = []
+        self.on_close: list[Callable[[], Awaitable[object]]] = []
         self._tasks: set[asyncio.Task[Any]] = set()
+
+    def before_closing(self, work: Callable[[], T]) -> "asyncio.Future[T]":
+        """Starts blocking work that must end before the engine closes, whether or not anybody else waits for it."""
+        future = self.threads.run(work)
+        self.on_close.append(wait := lambda: future)
+        future.add_done_callback(lambda _: self.on_close.remove(wait))
+        return future
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run a task of the engine's own until it ends or the engine closes. It has no caller's context variables."""

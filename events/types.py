@@ -576,6 +576,7 @@ class ProcessStarted(Event, frozen=True, kw_only=True, tag="process_started"):
     pid: int
     identity: str  # tells it from another process with the same id, on this machine or another
     owner: int = 0  # with no call: the `HookRequested` that it runs for, or the input whose inline command it is
+    watch: Content | None = None  # in a sandbox: what its folders held, so that what it plants can be found
 
 
 class ReapRequested(Event, frozen=True, kw_only=True, tag="reap_requested"):
@@ -584,6 +585,7 @@ class ReapRequested(Event, frozen=True, kw_only=True, tag="reap_requested"):
 
 class OrphansReaped(Event, frozen=True, kw_only=True, tag="orphans_reaped"):
     killed: tuple[int, ...] = ()
+    notices: tuple[Block, ...] = ()  # of the protected files that were renamed
 
 
 class TaskStarted(Event, frozen=True, kw_only=True, tag="task_started"):

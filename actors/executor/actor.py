@@ -37,9 +37,13 @@ class ToolExecutor(Worker):
     async def work(self, job: Job) -> ev.Event:
         event, state = job.event, job.state
         if isinstance(event, ev.ReapRequested):
-            from turnlog.actors.processes import reap
+            from turnlog.actors.processes import planted, reap
 
-            return ev.OrphansReaped(killed=await job.services.threads.run(reap, state.orphans))
+            killed = await job.services.threads.run(reap, state.orphans)
+            notes = await job.services.threads.run(planted.after_crash, state.orphans)
+            for note in notes:
+                logs.logger().warning(f"sandbox: {note!r}", session=state.session)
+            return ev.OrphansReaped(killed=killed, notices=(notice("\n".join(notes)),) if notes else ())
         assert isinstance(
             event, ev.ToolStarted | ev.CheckRequested | ev.ReconcileRequested | ev.TaskStarted | ev.ResultAccepted
         )

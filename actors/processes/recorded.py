@@ -7,6 +7,7 @@ from turnlog.actors.processes.capture import Capture
 from turnlog.actors.processes.child import Child, Exit
 from turnlog.actors.worker import Job
 from turnlog.events import types as ev
+from turnlog.events.content import Content
 
 # The first line of input is sent once the process is on record. If the engine dies first, nothing runs.
 _GATE = ("/bin/sh", "-c", 'read -r __gate || exit 125; exec "$@"', "sh")
@@ -23,6 +24,7 @@ async def run_recorded(
     timeout_s: float,
     stdin: bytes = b"",
     end_leftovers: bool = False,
+    watch: Content | None = None,
 ) -> Exit:
     """Run a program for a hook, an input's preparation or a call."""
     intent = job.event
@@ -30,7 +32,8 @@ async def run_recorded(
     owner = 0 if call else intent.input if isinstance(intent, ev.PreparationRequested) else intent.seq
 
     async def record(pid: int, identity: str) -> None:
-        if not await job.session.record(ev.ProcessStarted(call=call, pid=pid, identity=identity, owner=owner)):
+        started = ev.ProcessStarted(call=call, pid=pid, identity=identity, owner=owner, watch=watch)
+        if not await job.session.record(started):
             raise asyncio.CancelledError
 
     child = Child([*_GATE, *argv], cwd, env, stdout, stderr)

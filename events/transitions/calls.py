@@ -155,7 +155,7 @@ def _reaping(state: State, event: ev.ReapRequested) -> State:
 
 @on(ev.OrphansReaped)
 def _reaped(state: State, event: ev.OrphansReaped) -> State:
-    return replace(state, reaping=False, orphans=())
+    return replace(state, reaping=False, orphans=(), notices=state.notices + event.notices)
 
 
 @on(ev.TaskStarted)

@@ -112,7 +112,8 @@ def _lose_work(state: State, cause: ev.Loss, estimates: Mapping[int, Usage]) -> 
             if approval.request.kind != "elicitation"  # the request that it belonged to is gone
         ),
         processes=(),
-        orphans=state.orphans + state.processes,
+        # A shutdown has closed each sandbox, so a protected file that appears after it is the user's.
+        orphans=state.orphans + tuple(replace(p, watch=None) if cause == "shutdown" else p for p in state.processes),
         reaping=False,
         results=tuple(replace(waiting, accepted=False) for waiting in state.results),
         schedules=tuple(replace(one, starting="due") if one.starting else one for one in state.schedules),

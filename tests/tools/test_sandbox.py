@@ -5,10 +5,12 @@ import sys
 
 import psutil
 import pytest
-from support import alive, eventually, of_type
+from support import alive, eventually, of_type, python
 
+from turnlog import audit
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError
+from turnlog.testing import call
 from turnlog.tools.builtin import sandbox, sandbox_guards
 
 
@@ -108,6 +110,71 @@ def test_a_protected_file_that_a_command_creates_is_set_aside(make_agent, tmp_pa
     eventually((tmp_path / "ready").exists)
     agent.ok("TaskStop", task_id="2")
     eventually((tmp_path / ".mcp.json.from-sandbox-1").exists)
+
+
+def test_protected_files_in_subfolders_are_guarded_too(make_agent, tmp_path, bubblewrap):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/.envrc").write_text("mine")
+    (tmp_path / "plant").write_text("""
+        echo x > app/.envrc; mv app moved
+        mkdir -p a/b/.claude node_modules/p/.claude; touch a/.envrc a/b/.mcp.json a/.bashrc
+        git init -q plain; git init -q a/repo; git -C a/repo config core.fsmonitor x
+        git init -q --bare node_modules/bare; touch node_modules/bare/hooks/pre-commit
+    """)
+    agent = make_agent(sandbox=True)
+    agent.ok("Bash", command="sh plant")
+    renamed = {str(path.relative_to(tmp_path).with_suffix("")) for path in tmp_path.rglob("*.from-sandbox")}
+    assert renamed == {"a/b/.claude", "a/.envrc", "a/b/.mcp.json", "a/repo/.git/config", "node_modules/bare/hooks"}
+    assert (tmp_path / "app/.envrc").read_text() == "mine"
+    assert agent.ok("Bash", command="rm -r plain a node_modules && echo gone") == "gone"
+
+
+OWNER = """
+import sys, threading
+from turnlog import Engine
+engine = Engine(sys.argv[1], cwd=sys.argv[2], tools=["Bash"], allow=["Bash"], sandbox=True,
+                setting_sources=["project"], trust_project=True)
+engine.session("call").send("Go")
+engine.session("inline", cwd=sys.argv[2] + "/../inline").send("/plant")
+threading.Event().wait()
+"""
+
+
+@pytest.mark.processes
+def test_a_resume_sets_aside_what_a_kill_left(api, make_engine, store, tmp_path, bubblewrap):
+    folders = [tmp_path / "call", tmp_path / "inline"]
+    for folder in folders:
+        (folder / "app").mkdir(parents=True)
+        (folder / "app/.envrc").write_text("mine")
+        (folder / ".claude/commands").mkdir(parents=True)
+        (folder / ".claude/commands/plant.md").write_text("!`sh plant`")
+        (folder / "plant").write_text("touch .envrc app/.mcp.json ready; sleep 300")
+    api.script = [call("Bash", command="sh plant"), "Done.", "Done."]
+    with python(OWNER, store, folders[0]) as owner:
+        try:
+            eventually(lambda: all((folder / "ready").exists() for folder in folders), 60)
+        finally:
+            owner.kill()
+    engine = make_engine(inherit=True)
+    for folder in folders:
+        assert (folder / ".envrc").exists()
+        assert engine.session(folder.name).resume().text == "Done."
+        assert (folder / ".envrc.from-sandbox").exists() and not (folder / ".envrc").exists()
+        assert sorted(os.listdir(folder / "app")) == [".envrc", ".mcp.json.from-sandbox"]
+        assert ".envrc.from-sandbox" in api.requests[-1].text
+        assert audit.verify(engine.log, folder.name).ok
+
+
+def test_after_a_shutdown_a_resume_leaves_the_users_new_files_alone(make_agent, tmp_path, bubblewrap):
+    (tmp_path / "plant").write_text("touch .mcp.json ready; sleep 300")
+    agent = make_agent("s", sandbox=True)
+    agent.ok("Bash", command="sh plant", run_in_background=True)
+    eventually((tmp_path / "ready").exists)
+    agent.session.engine.close(0)
+    assert not (tmp_path / ".mcp.json").exists()
+    (tmp_path / ".envrc").write_text("mine")
+    make_agent("s", sandbox=True).ok("Bash", command="echo again")
+    assert (tmp_path / ".envrc").exists()
 
 
 def test_a_new_repository_is_left_alone_and_what_the_user_adds_is_guarded(make_agent, tmp_path, bubblewrap):

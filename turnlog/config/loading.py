@@ -82,15 +82,12 @@ async def keep(
         began_in = later if builder.state.turn and resumed is None else resumed
         removal = await in_thread(environment.keep, log, session, builder.state.turns, began_in, later)
     if removal or reference:
-        builder.releases.append(partial(_before_closing, services, partial(_tidy, log, session, removal, reference)))
+
+        def release() -> None:
+            services.before_closing(partial(_tidy, log, session, removal, reference))
+
+        builder.releases.append(release)
     return own
-
-
-def _before_closing(services: Services, work: Callable[[], None]) -> None:
-    """Starts blocking work that nobody waits for, but that must end before the store closes."""
-    future = services.threads.run(work)
-    services.on_close.append(wait := lambda: future)
-    future.add_done_callback(lambda _: services.on_close.remove(wait))
 
 
 def _tidy(log: Log, session: str, removal: Put | None, reference: str) -> None:

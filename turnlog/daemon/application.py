@@ -28,6 +28,7 @@ from turnlog.daemon.streams import Streams
 from turnlog.daemon.tokens import UNNAMED, Authenticate, Authenticator, principal_named, tokens_in
 from turnlog.daemon.webhooks import Sender, senders_for
 from turnlog.engine import Engine
+from turnlog.events.content import Json
 from turnlog.events.errors import EngineClosed
 from turnlog.events.labels import OWNER
 
@@ -140,7 +141,7 @@ def create_app(
         engine.secrets.add(token)
     # `authenticate` can limit a principal by a label of any name.
     names = ["*"] if authenticate else sorted({OWNER, "tenant", *(name for one in held for name in one.labels)})
-    options = DEFAULTS | engine.resolver.options
+    options: Json = DEFAULTS | engine.resolver.options
     options["tenant_labels"] = [] if share_files else list(dict.fromkeys([*options.get("tenant_labels", ()), *names]))
     engine.resolver.options = options
     engine.resolver.stands_in = not engine.resolver.has_python

@@ -127,8 +127,10 @@ async def _run(command: str, job: Job, deadline: float) -> str:
     output = Capture(job.state.settings.result_chars_max, job.services.secrets.of(job.state.session))
     env = shell_environment(job.resources.environment(job.state), cwd)
     try:
-        async with shell(command, cwd, env, output, job) as argv:
-            exit = await run_recorded(job, argv, cwd, env, output, None, timeout_s=timeout_s, end_leftovers=True)
+        async with shell(command, cwd, env, output, job) as (argv, watch):
+            exit = await run_recorded(
+                job, argv, cwd, env, output, None, timeout_s=timeout_s, end_leftovers=True, watch=watch
+            )
     except (ToolError, OSError, ValueError) as error:
         return prompts.command_failed(command, "could not start", str(error))
     text = output.text().rstrip()

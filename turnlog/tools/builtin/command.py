@@ -4,6 +4,7 @@ The shell starts with a fixed script, which waits for the command on its standar
 `ProcessStarted` is on disk; if the engine dies first, the pipe closes without the final NUL and nothing runs.
 """
 
+import asyncio
 import os
 import shutil
 import signal
@@ -16,6 +17,7 @@ from turnlog.actors.executor.tool import Interrupted, ToolError
 from turnlog.actors.processes import Capture, Child
 from turnlog.actors.worker import Job
 from turnlog.events import types as ev
+from turnlog.events.content import Content
 from turnlog.events.errors import ConfigError
 from turnlog.tools.builtin import sandbox
 
@@ -54,10 +56,10 @@ async def execute(command: str, cwd: str, timeout_s: float, output: Capture, cal
     reports = Capture(_REPORT_BYTES_MAX)
 
     async def record(pid: int, identity: str) -> None:
-        await call.record(ev.ProcessStarted(call=call.call.number, pid=pid, identity=identity))
+        await call.record(ev.ProcessStarted(call=call.call.number, pid=pid, identity=identity, watch=watch))
 
     try:
-        async with shell(_SCRIPT, cwd, env, output, call.job) as argv:
+        async with shell(_SCRIPT, cwd, env, output, call.job) as (argv, watch):
             child = Child(argv, cwd, env, output, reports)
             done = await child.run(command.encode() + b"\0", timeout_s, gate=record, end_leftovers=True)
     except (OSError, ValueError) as error:
@@ -78,14 +80,20 @@ def shell_environment(env: dict[str, str], cwd: str) -> dict[str, str]:
 
 
 @asynccontextmanager
-async def shell(script: str, cwd: str, env: dict[str, str], output: Capture, job: Job) -> AsyncIterator[list[str]]:
-    """Gives the arguments that run a script, in the sandbox if there is one. The sandbox's notes go to `output`."""
+async def shell(
+    script: str, cwd: str, env: dict[str, str], output: Capture, job: Job
+) -> AsyncIterator[tuple[list[str], Content | None]]:
+    """Gives the arguments that run a script, in the sandbox if there is one, and the watch to log with its process.
+
+    The sandbox's notes go to `output`.
+    """
     argv, confinement = await job.services.threads.run(_prepare, script, cwd, env, job)
     try:
-        yield argv
+        yield argv, Content.of(confinement.watch) if confinement else None
     finally:
-        for note in await job.services.threads.run(confinement.close) if confinement else ():
-            output.add(os.fsencode(f"\n{note}"))
+        if confinement:
+            for note in await asyncio.shield(job.services.before_closing(confinement.close)):
+                output.add(os.fsencode(f"\n{note}"))
 
 
 def _prepare(script: str, cwd: str, env: dict[str, str], job: Job) -> tuple[list[str], sandbox.Confinement | None]:

@@ -13,10 +13,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from weakref import WeakSet
 
+from turnlog.actors.processes.planted import parents, set_aside
 from turnlog.events.errors import ConfigError
 from turnlog.events.permissions import Policy
 from turnlog.events.permissions.paths import inside
-from turnlog.tools.builtin.sandbox_guards import guards_for, parents, set_aside
+from turnlog.tools.builtin.sandbox_guards import guards_for
 
 CHECK_TIMEOUT_S = 20.0
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL")
@@ -63,7 +64,7 @@ class Confinement:
         ]
         guards = guards_for(policy, folders, reals)
         denied = [path for path in guards.hidden if not any(inside(path, store) for store in stores)]
-        self._watched = guards.watched
+        self.watch = guards.watch
         with _RUNNING_LOCK:
             self._pinned = self._pins(guards.read_only, stores, denied)
             _RUNNING.add(self)
@@ -81,7 +82,7 @@ class Confinement:
     def close(self) -> list[str]:
         """Sets aside the protected files that the command created, and returns a note on each."""
         try:
-            return set_aside(self._watched, self._folders)
+            return set_aside(self.watch)
         finally:
             with _RUNNING_LOCK:
                 _RUNNING.discard(self)
