@@ -1,7 +1,8 @@
 """Labels: the names and values that a session is created with, such as its tenant. They never change."""
 
+import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from turnlog.events.content import Content, clean
 from turnlog.events.errors import ConfigError, Refused
@@ -44,6 +45,15 @@ def parse_label(text: str) -> tuple[str, str]:
         raise ConfigError(f"a label is written NAME=VALUE, not {text!r:.80}")
     [label] = checked_labels({name.strip(): value.strip()}).items()
     return label
+
+
+def near_miss(text: str, known: Collection[str]) -> str:
+    """Returns the known name or value that `text` may be a misspelling of, or "". Another number is no misspelling."""
+    if text in known:
+        return ""
+    digits = re.sub(r"\D", "", text)
+    alike = {one.casefold(): one for one in sorted(known) if re.sub(r"\D", "", one) == digits}
+    return next((alike[close] for close in difflib.get_close_matches(text.casefold(), alike, 1, cutoff=0.75)), "")
 
 
 def format_labels(labels: Labels) -> str:

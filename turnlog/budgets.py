@@ -3,15 +3,20 @@
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 
+from turnlog.actors import logs
 from turnlog.actors.feeds import Quiescent
 from turnlog.actors.runtime import Runtime
+from turnlog.audit.coverage import check_spelling, count_covered
 from turnlog.events import types as ev
 from turnlog.events.budgets import Balance, Budget, Period, period_name
 from turnlog.events.errors import ConfigError, TurnlogError
-from turnlog.events.labels import Labels, checked_labels
+from turnlog.events.labels import Labels, checked_labels, near_miss
 from turnlog.store import Log, UnknownSession
 from turnlog.store.log import SUBAGENT_MARK, os_user
+
+_LABELS_NOTED = 4096
 
 
 def checked_budgets(budgets: Sequence[Budget]) -> Sequence[Budget]:
@@ -22,12 +27,20 @@ def checked_budgets(budgets: Sequence[Budget]) -> Sequence[Budget]:
     return budgets
 
 
+def _warn_of_near_miss(name: str, value: str | None, declared: frozenset[str]) -> None:
+    if close := near_miss(value or name, declared):
+        has, budget = (f"{name}={value}", f"{name}={close}") if value else (name, close)
+        logs.logger().warning(f"sessions with the label {has} are not under the budget for {budget}: is one misspelt?")
+
+
 class Budgets:
     """Budgets are kept in the store, so a change holds at once for every process. These methods block."""
 
     def __init__(self, log: Log, clock: Callable[[], float] = time.time) -> None:
         self._log, self._clock = log, clock
         self._wake: Callable[[str], object] = lambda session: None
+        self._declared: dict[str, set[str]] = {}  # each label's values, with "" for all of them
+        self._warn_of = lru_cache(_LABELS_NOTED)(_warn_of_near_miss)
 
     def defaults(self) -> list[Budget]:
         """Lists the budgets that are for every value of their label."""
@@ -44,10 +57,19 @@ class Budgets:
             found = list(checked_labels(labels).items())
         return [balance for name, value in found for balance in self._log.budgets.balances({name: value}, now)]
 
-    def set(self, budget: Budget, *, by: str = "") -> list[str]:
-        """Adds or changes a budget. Returns the parked sessions that may now go on."""
+    def set(self, budget: Budget, *, by: str = "", ahead: bool = False) -> list[str]:
+        """Adds or changes a budget. Returns the parked sessions that may now go on.
+
+        A label that no session has, and that is nearly one that some have, is refused unless it is set `ahead` of them.
+        """
+        if not ahead:
+            check_spelling(self._log, {budget.label: budget.value})
         self._log.budgets.set(budget)
         return self._unpark_all(by)
+
+    def covered(self, label: str, value: str | None = None) -> int:
+        """Counts the sessions that have this label, with any value if none is given."""
+        return count_covered(self._log, {label: value})
 
     def remove(self, label: str, per: Period = "day", value: str | None = None, *, by: str = "") -> list[str]:
         """Removes a budget, or raises `ConfigError` if there is none. Returns the sessions that may now go on."""
@@ -58,8 +80,18 @@ class Budgets:
 
     def declare(self, budgets: Sequence[Budget]) -> None:
         """Stores a program's budgets. One that it gave before keeps any amount that `set` has given it since."""
+        for budget in budgets:
+            self._declared.setdefault(budget.label, set()).add(budget.value or "")
         if self._log.budgets.declare(budgets):
             self._unpark_all("")
+
+    def note_labels(self, labels: Labels) -> None:
+        """Warns, once for each, of a session's label that a declared budget nearly names. It reads nothing."""
+        for name, value in labels.items() if self._declared else ():
+            if (values := self._declared.get(name)) is None:
+                self._warn_of(name, None, frozenset(self._declared.keys() - labels.keys()))
+            elif "" not in values and value not in values:
+                self._warn_of(name, value, frozenset(values))
 
     def attach(self, runtime: Runtime, call_soon: Callable[..., object]) -> None:
         """Has this runtime carry on the turns that are restarted. `call_soon` reaches its loop."""

@@ -126,6 +126,7 @@ class Engine:
         id = check_id(self.ids() if id is None else id)
         if (labels := checked_labels(labels)) and (head := self.log.backend.head(id)) and not head.deleted_by:
             require_labels(id, self.log.backend.labels(id), labels)
+        self.budgets.note_labels(labels)
         overrides = self.resolver.own_options(options) if options else {}
         return Session(self, id, overrides, inputs.seeded(messages) if messages else None, labels)
 

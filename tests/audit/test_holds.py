@@ -6,7 +6,7 @@ import threading
 import pytest
 from audit.scenes import change_head, exported, problems, raw_bytes, turnlog
 
-from turnlog import Refused, UnknownSession, audit, open_log
+from turnlog import Budget, Refused, UnknownSession, audit, open_log
 from turnlog.audit import deletion
 from turnlog.testing import call
 
@@ -133,6 +133,39 @@ def test_each_reason_is_a_hold_of_its_own_and_the_ledger_keeps_them_all(log, sto
         ("ann", "case 1", 0), ("ann", "case 2", 0), ("bob", "case 1", 1),
     ]  # fmt: skip
     assert len(turnlog(store, "hold")[1].splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    ("label", "meant"),
+    [
+        ("tenant=ACME-Holdings", "tenant=acme-holdings"),
+        ("tenant=acme_holdnigs", "tenant=acme-holdings"),
+        ("tennant=acme-holdings", "tenant"),
+        ("tenant=acme-holdings-2", ""),
+        ("tenant=globex", ""),
+        ("case=17", ""),
+    ],
+)
+def test_a_label_that_is_nearly_a_sessions_is_refused_unless_it_is_meant(log, store, label, meant):
+    for command in (("hold", "--label", label), ("budget", label, "--usd", "5")):
+        if meant:
+            code, _, complaint = turnlog(store, *command)
+            assert code == 1 and f"did you mean {meant}?" in complaint
+        code, said, noted = turnlog(store, *command, *["--ahead"] * bool(meant))
+        assert code == 0 and "0 sessions so far" in said + noted
+
+
+def test_a_programs_misspelt_budget_is_named_as_its_sessions_come(engine, make_engine, caplog):
+    with pytest.raises(Refused, match=r"did you mean tenant\?"):
+        engine.budgets.set(Budget("Tenant", 5))
+    assert engine.budgets.defaults() == []
+    program = make_engine(budgets=[Budget("tennant", 5), Budget("team", 5, value="suport"), Budget("user", 5)])
+    for _ in range(2):
+        program.session(labels={"tenant": "acme", "team": "support", "user": "ann", "users": "2"})
+    assert [message.partition(" for ")[2] for message in caplog.messages] == [
+        "team=suport: is one misspelt?",
+        "tennant: is one misspelt?",
+    ]
 
 
 def test_a_released_hold_does_not_keep_a_customers_name(log, store, tmp_path):

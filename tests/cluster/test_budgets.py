@@ -18,7 +18,7 @@ def test_nodes_share_a_budget_and_a_raise_on_one_restarts_a_turn_on_another(api,
     one.until("first")
     other.say("second", labels=ACME)
     assert other.until("second", "parked")["parked_for"] == "budget"
-    assert one.ok("PUT", "/v1/budgets", label="tenant", value="acme", usd=5) == {"restarted": ["second"]}
+    assert one.ok("PUT", "/v1/budgets", label="tenant", value="acme", usd=5)["restarted"] == ["second"]
     other.until("second")
     assert [balance.spent_usd for balance in one.engine.budgets.balances()] == [0.4]
 

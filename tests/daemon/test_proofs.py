@@ -15,7 +15,7 @@ def test_no_route_erases_a_held_session(api, start):
         daemon.say(id, labels={"tenant": "acme"})
         daemon.until(id)
     placed = daemon.ok("POST", "/v1/holds", 201, session="kept", reason="case 17")
-    assert (placed["by"], placed["reason"]) == ("ann", "case 17")
+    assert (placed["by"], placed["reason"], placed.pop("sessions")) == ("ann", "case 17", 1)
     assert daemon.ok("GET", "/v1/holds") == daemon.ok("GET", "/v1/sessions/kept/holds") == [placed]
     for path in ("/v1/sessions/kept", "/v1/sessions?label=tenant=acme"):
         assert failure(daemon.delete(path)) == (409, "held")
@@ -30,6 +30,18 @@ def test_no_route_erases_a_held_session(api, start):
     daemon.ok("POST", "/v1/holds/release", session="kept")
     assert [entry["releases"] for entry in daemon.ok("GET", "/v1/holds?history=true")] == [0, 1]
     daemon.ok("DELETE", "/v1/sessions/kept")
+
+
+def test_a_hold_or_a_budget_says_what_it_covers_and_refuses_a_misspelt_label(start):
+    daemon = start()
+    daemon.ok("POST", "/v1/sessions", 201, labels={"tenant": "acme"})
+    for method, path, status, body in [
+        ("POST", "/v1/holds", 201, lambda value: {"labels": {"tenant": value}}),
+        ("PUT", "/v1/budgets", 200, lambda value: {"label": "tenant", "value": value, "usd": 1}),
+    ]:
+        assert "did you mean tenant=acme?" in daemon.ok(method, path, 409, **body("Acme"))["error"]["message"]
+        for asked, covered in [(body("acme"), 1), (body("globex"), 0), (body("acmes") | {"ahead": True}, 0)]:
+            assert daemon.ok(method, path, status, **asked)["sessions"] == covered
 
 
 def test_the_timer_signs_what_is_new_and_never_a_rolled_back_store(api, start, tmp_path, caplog):

@@ -12,6 +12,7 @@ from itertools import takewhile
 import msgspec
 from msgspec.structs import replace
 
+from turnlog.audit.coverage import check_spelling
 from turnlog.audit.history import check_root
 from turnlog.audit.removal import eraser
 from turnlog.events.content import encode
@@ -60,10 +61,15 @@ class Held(Refused):
 
 def hold(
     log: Log, session: str | None = None, *, labels: Labels | None = None, reason: str = "", by: str = "",
-    clock: Callable[[], float] = time.time,
+    ahead: bool = False, clock: Callable[[], float] = time.time,
 ) -> Hold:  # fmt: skip
-    """Places a hold. Once this returns, no erasure touches what it covers. Each reason is a hold of its own."""
+    """Places a hold. Once this returns, no erasure touches what it covers. Each reason is a hold of its own.
+
+    A label that no session has, and that is nearly one that some have, is refused unless it is placed `ahead` of them.
+    """
     prefix, reason = _prefix(log, session, labels), label(reason, "reason").strip()
+    if labels and not ahead:
+        check_spelling(log, labels)
     with locks.holds(log):
         seq = log.head(session).seq if session else 0
         for same in (found for found in _in_force(_read(log, prefix)) if found.reason == reason):

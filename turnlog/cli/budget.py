@@ -17,6 +17,7 @@ def budget_arguments(parser: argparse.ArgumentParser) -> None:
     change.add_argument("--usd", type=float, help="set what it may spend in a period")
     change.add_argument("--remove", action="store_true", help="remove its budget")
     parser.add_argument("--per", choices=PERIODS, default="day", help="the period, in UTC (default: %(default)s)")
+    parser.add_argument("--ahead", action="store_true", help="no session has the label yet, and it is not misspelt")
     json_flag(parser)
 
 
@@ -27,17 +28,23 @@ def budget_command(args: argparse.Namespace) -> int:
     budget = None if args.usd is None else Budget(label, args.usd, args.per, value)
     with store_of(args, create=budget is not None) as log:
         budgets = Budgets(log)
-        freed = budgets.set(budget) if budget else budgets.remove(label, args.per, value) if args.remove else []
+        freed = budgets.remove(label, args.per, value) if args.remove else []
+        if budget:
+            freed = budgets.set(budget, ahead=args.ahead)
+        covered = {"sessions": budgets.covered(label, value)} if budget else {}
         defaults = [one for one in budgets.defaults() if value is None and label in (None, one.label)]
         balances = [one for one in budgets.balances({label: value} if value else None) if label in (None, one.label)]
     if args.json:
-        say_json({"budgets": [*map(asdict, defaults)], "balances": [*map(asdict, balances)], "restarted": freed})
+        report = {"budgets": [*map(asdict, defaults)], "balances": [*map(asdict, balances)], "restarted": freed}
+        say_json(report | covered)
         return 0
     rows = [(f"each {one.label}", one.per, f"${one.usd:,.4f}", "", "") for one in defaults]
     for one in balances:
         resets = f"{datetime.fromtimestamp(one.resets_at, UTC):%Y-%m-%d %H:%M} UTC"
         rows.append((f"{one.label}={one.value}", one.per, f"${one.usd:,.4f}", f"${one.spent_usd:,.4f}", resets))
     table([("LABEL", "PER", "BUDGET", "SPENT", "RESETS"), *rows], right=(2, 3)) if rows else note("No budget applies.")
+    if covered:
+        note(f"It covers {count(covered['sessions'], 'session')} so far.")
     if freed:
         note(f"{count(len(freed), 'parked turn')} may go on: a daemon does that by itself, or use `turnlog resume`.")
     return 0

@@ -5,6 +5,7 @@ import argparse
 import msgspec
 
 from turnlog import audit
+from turnlog.audit.coverage import count_covered
 from turnlog.cli.printing import count, json_flag, label_flag, note, say, say_json, store_of, table, utc
 
 
@@ -14,6 +15,7 @@ def hold_arguments(parser: argparse.ArgumentParser) -> None:
     label_flag(target, "every session with this label, later ones too; repeat for more")
     parser.add_argument("--reason", help="such as a case number. It is kept for good")
     parser.add_argument("--by", default="", metavar="NAME", help="who is logged as doing this (default: you)")
+    parser.add_argument("--ahead", action="store_true", help="no session has the label yet, and it is not misspelt")
     action = parser.add_mutually_exclusive_group()
     action.add_argument("--release", action="store_true", help="end the hold")
     action.add_argument("--list", action="store_true", help="list the holds in force (the default with no target)")
@@ -30,12 +32,14 @@ def hold_command(args: argparse.Namespace) -> int:
         if args.release:
             entry = audit.release_hold(log, args.session, labels=args.labels, reason=args.reason, by=args.by)
         else:
-            entry = audit.hold(log, args.session, labels=args.labels, reason=args.reason or "", by=args.by)
+            entry = audit.hold(
+                log, args.session, labels=args.labels, reason=args.reason or "", by=args.by, ahead=args.ahead
+            )
+        covered = {"sessions": count_covered(log, entry.labels)} if entry.labels and not args.release else {}
         if args.json:
-            say_json(msgspec.to_builtins(entry))
-        elif entry.labels and not args.release:
-            covered = sum(1 for _ in log.roots(entry.labels))
-            say(f"held {entry.target}: {count(covered, 'session')} so far")
+            say_json(msgspec.to_builtins(entry) | covered)
+        elif covered:
+            say(f"held {entry.target}: {count(covered['sessions'], 'session')} so far")
         else:
             say(f"{'released' if args.release else 'held'} {entry.target}")
     return 0

@@ -148,7 +148,7 @@ class Routes:
         """The budgets, and what has been spent of each."""
         return await self.slowly(budgets.report, self.engine.budgets, query, access_of(request))
 
-    @endpoint("PUT", "/v1/budgets", budgets.Restarted, body=budgets.BudgetChange, fails=(422,))
+    @endpoint("PUT", "/v1/budgets", budgets.Restarted, body=budgets.BudgetChange, fails=(409, 422))
     async def change_budget(self, request: Request, body: budgets.BudgetChange) -> budgets.Restarted:
         """Set or remove a budget, and restart the turns that it makes room for."""
         return await self.slowly(budgets.change, self.engine.budgets, body, access_of(request).by)
@@ -235,13 +235,10 @@ class Routes:
         """The legal holds in force, oldest first."""
         return await self.slowly(audit.list_holds, self.engine.log, history=query.history)
 
-    @endpoint("POST", "/v1/holds", Hold, status=201, body=holds.HoldTarget, fails=(404, 409, 422))
-    async def place_hold(self, request: Request, body: holds.HoldTarget) -> Hold:
+    @endpoint("POST", "/v1/holds", holds.Placed, status=201, body=holds.NewHold, fails=(404, 409, 422))
+    async def place_hold(self, request: Request, body: holds.NewHold) -> holds.Placed:
         """Keep a session, or every session with some labels, from every erasure."""
-        return await self.read(
-            audit.hold, self.engine.log, body.session, labels=body.labels, reason=body.reason or "",
-            by=access_of(request).by, clock=self.engine.clock,
-        )  # fmt: skip
+        return await self.read(holds.place, self.engine, body, access_of(request).by)
 
     @endpoint("POST", "/v1/holds/release", Hold, body=holds.HoldTarget, fails=(409, 422))
     async def release_hold(self, request: Request, body: holds.HoldTarget) -> Hold:

@@ -20,8 +20,9 @@ class Holds {
       const given = this.session || target.value.trim();
       const [name, ...value] = given.split("=");
       const held = value.length ? { labels: { [name.trim()]: value.join("=").trim() } } : { session: given };
-      await this.client.json("v1/holds", { ...held, reason: reason.value });
+      const { sessions } = await this.client.json("v1/holds", { ...held, reason: reason.value });
       await this.refresh();
+      if (!sessions) fill(this.alert, `The hold is placed, but no session has the label ${given} yet.`);
     });
   }
 
