@@ -14,6 +14,7 @@ from support import python
 
 from turnlog import StoreError, audit, open_log
 from turnlog.store.local.keyfile import KeyFile
+from turnlog.testing import call
 
 WRITER = """
 import os, select, sys, time
@@ -169,3 +170,24 @@ def test_an_erasure_that_could_not_destroy_its_key_says_so_and_any_later_one_doe
         audit.delete(log, "s")
     assert SECRET.encode() in raw_bytes(store)
     assert audit.delete_older(log, 3600) == [] and SECRET.encode() not in raw_bytes(store)
+
+
+@pytest.mark.parametrize("ending", ["finished", "deleted", "kept by an older release"])
+def test_a_finished_turns_environment_cannot_be_read(api, make_engine, log, store, tmp_path, monkeypatch, ending):
+    monkeypatch.setenv("STAGE", SECRET)
+    api.add(call("Bash", command="echo $STAGE > stage"), "Done.")
+    with monkeypatch.context() as patch:
+        if ending.startswith("kept"):
+            patch.setattr(type(log.backend), "transient", lambda _, session: session)
+        with make_engine(tools=["Bash"]) as engine:
+            [pending] = engine.session("s").run("Go.").pending
+    assert SECRET.encode() in raw_bytes(store)
+    monkeypatch.delenv("STAGE")
+    if ending == "deleted":
+        audit.delete(log, "s")
+    else:
+        with make_engine(tools=["Bash"]) as engine:
+            engine.session("s").approve(pending)
+            engine.session("s").resume()
+        assert (tmp_path / "stage").read_text() == f"{SECRET}\n" and log.backend.items("kept/", "s") == []
+    assert ending.startswith("kept") or SECRET.encode() not in raw_bytes(store)

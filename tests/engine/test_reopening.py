@@ -43,7 +43,7 @@ def shell_turns(count):
 
 def records(store, session="s"):
     with open_log(store) as log:
-        return [value for _, value in log.backend.items("", session)]
+        return [value for id in (session, log.backend.transient(session)) for _, value in log.backend.items("", id)]
 
 
 def test_a_sessions_env_survives_a_restart_a_fork_and_a_copy(api, make_engine, tmp_path, monkeypatch):

@@ -53,7 +53,8 @@ def expand(text: str, variables: Mapping[str, str]) -> str:
 
 def of_turn(log: Log, session: str, turn: int) -> Variables | None:
     """Returns the environment that an open turn began in, if it was kept. It blocks."""
-    if (stored := log.backend.get(_RECORD, session)) is None:
+    stored = log.backend.get(_RECORD, log.backend.transient(session)) or log.backend.get(_RECORD, session)
+    if stored is None:
         return None
     record = msgspec.msgpack.decode(stored, type=_Record)
     found = record.of_turn if turn == record.turn else record.of_later_turns
@@ -67,6 +68,9 @@ def keep(log: Log, session: str, turn: int, began_in: Variables | None, later: V
         for variables in (began_in, later)
     )
     value = msgspec.msgpack.encode(_Record(turn, own, rest, os.urandom(8)))
-    while not log.backend.update([Put(_RECORD, value, log.backend.get(_RECORD, session), session)]):
+    backend, owner = log.backend, log.backend.transient(session)
+    while not backend.update([Put(_RECORD, value, backend.get(_RECORD, owner), owner)]):
         pass  # the last load has just removed its own
-    return Put(_RECORD, None, value, session)
+    if owner != session and (old := backend.get(_RECORD, session)):  # from an older release, or a database's backup
+        backend.update([Put(_RECORD, None, old, session)])
+    return Put(_RECORD, None, value, owner)

@@ -94,10 +94,12 @@ def _tidy(log: Log, session: str, removal: Put | None, reference: str) -> None:
     """Removes the environment once no turn is open, and all that was kept for a session that never began."""
     with suppress(StoreError):  # the session's next load replaces it
         head = log.backend.head(session)
+        retired = False
         if removal and (head is None or head.status == "idle"):
-            log.backend.update([removal])
+            retired = log.backend.update([removal]) and removal.session != session
         if head is None:
             secrets.drop(log, session, {"options": reference})
+        if head is None or retired:  # its bytes stay in a free page, so its key must go
             log.backend.finish_erasures()
 
 
