@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from turnlog.actors.worker import Job, SharedResources
 from turnlog.events import types as ev
@@ -67,5 +67,7 @@ class SessionResources(SharedResources):
             release()
 
 
-# From a session's state, any new overrides, and whether a caller asked for it, as opposed to recovery.
-Resolve = Callable[[State, Json, bool], Awaitable[SessionResources]]
+# Why a session is loaded: a caller opens it; a caller sets a schedule; or recovery, or a caller in passing, needs it.
+Purpose = Literal["open", "schedule", "passing"]
+# From a session's state, any new overrides, and that purpose.
+Resolve = Callable[[State, Json, Purpose], Awaitable[SessionResources]]

@@ -172,7 +172,7 @@ class Engine:
 
         async def resolve(blank: State) -> SessionResources:
             resources = await self.resolver.resolve(
-                self.runtime.services, self.runtime.model, blank, {}, True, preview=True
+                self.runtime.services, self.runtime.model, blank, {}, "open", preview=True
             )
             resources.release()
             await self.lifecycle.end(self.runtime, blank.session, "other")

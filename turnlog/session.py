@@ -312,7 +312,8 @@ class Session:
             return handle.state.config
         state = await runtime.services.threads.run(lambda: self.state)
         new = self._new_options() or {}
-        resources = await self.engine.resolver.resolve(runtime.services, runtime.model, state, new, True, preview=True)
+        resolve = self.engine.resolver.resolve
+        resources = await resolve(runtime.services, runtime.model, state, new, "open", preview=True)
         resources.release()
         return resources.config
 

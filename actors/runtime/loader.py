@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnlog.actors.handle import Events
 from turnlog.actors.model.client import ModelClient
-from turnlog.actors.resources import Resolve, SessionResources
+from turnlog.actors.resources import Purpose, Resolve, SessionResources
 from turnlog.actors.runtime.effects import Load, Refresh
 from turnlog.actors.runtime.messages import Inbox, Loaded, ReadFailed, Refreshed, Submit
 from turnlog.actors.runtime.session import CANCEL_WAIT_S
@@ -60,7 +60,7 @@ class Loader:
         overrides = read.request.overrides or {}
         if read.request.parent and (derive := read.request.parent[0].for_subagent):
             return derive(read.request.parent[1], state, overrides)
-        return await self._resolve(state, overrides, _opens(read.request, state))
+        return await self._resolve(state, overrides, _purpose(read.request, state))
 
     def _fold(self, load: Load) -> tuple[Head | None, State]:
         log, session = self._log, load.request.session
@@ -92,13 +92,17 @@ def _failed(session: str, error: BaseException, locked: bool = True) -> ReadFail
     return ReadFailed(session, EngineClosed() if isinstance(error, asyncio.CancelledError) else error, locked)
 
 
-def _opens(request: Submit, state: State) -> bool:
-    """Whether a program has opened the session itself, and so may change its tools and hooks.
+def _purpose(request: Submit, state: State) -> Purpose:
+    """Says whether a program has opened the session itself, and so may change its tools and hooks.
 
-    Leaving a late result or cancelling a timer does not count: a webhook that has neither must not take them away.
+    Leaving a late result or a timer does not count: a webhook that has neither must not take them away.
     """
-    in_passing = any(isinstance(event, ev.CallResolved | ev.ScheduleCancelled) for event in request.events)
-    return request.caller is not None and not (in_passing and state.turn is None)
+    for event in request.events:
+        if isinstance(event, ev.ScheduleSet):
+            return "schedule" if event.cron and request.caller is not None else "passing"
+        if isinstance(event, ev.CallResolved | ev.ScheduleCancelled) and state.turn is None:
+            return "passing"
+    return "passing" if request.caller is None else "open"
 
 
 def _will_call_model(state: State, events: Events, now: float) -> bool:

@@ -137,6 +137,12 @@ def test_built_in_tools_and_subagents_do_not_act(compare, make_engine, tmp_path)
     assert result.turns[0].now.calls[1].result.startswith("A report.")
 
 
+def test_a_subagents_changing_call_leaves_the_comparison_incomplete(compare, make_engine):
+    engine, agent = make_engine(tools=["Bash", "Agent"], allow=["Bash"]), call("Agent", prompt="Pay.")
+    result = compare([agent, call("Bash", command="touch paid"), "Paid.", "Done."], [agent, "Done."], engine=engine)
+    assert result.verdict == "incomplete" and "s~1 called Bash" in result.problem
+
+
 def test_later_turns_steering_and_the_date_are_as_recorded(shop, api):
     engine = shop(clock=lambda: 1_700_000_000.0)
     session = engine.session("s", messages=[{"role": "user", "content": "Earlier."}], system_prompt="Its own.")

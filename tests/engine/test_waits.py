@@ -335,3 +335,20 @@ def test_the_command_line_resolves_and_schedules(api, make_engine, store, capsys
     assert main(["schedule", "s", "nightly", "--cancel"]) == 0
     assert session.resume().text == "Done." and result_texts(api.requests[1]) == ["1,204 rows"]
     assert [timer.next_at.year for timer in session.schedules] == [2099]
+
+
+def test_a_timer_from_a_process_without_the_sessions_tools_leaves_them_alone(api, make_engine):
+    def pay() -> str:
+        return "paid"
+
+    def look() -> str:
+        return "seen"
+
+    api.add("Hello.")
+    make_engine(tools=[pay, look]).session("s").run("Hi.")
+    webhook = make_engine().session("s")
+    assert webhook.send("Pay.", at=datetime.now(UTC) + timedelta(days=1))
+    webhook.schedule("nightly", "Look.", cron="0 3 * * *")
+    assert len(webhook.schedules) == 2 and webhook.state.config.tool("pay")
+    make_engine(tools=[look]).session("s").schedule("nightly", "Look.", cron="0 3 * * *")  # its program, after a deploy
+    assert len(webhook.schedules) == 2 and not webhook.state.config.tool("pay")

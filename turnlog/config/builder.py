@@ -25,7 +25,7 @@ class ConfigBuilder:
     options: Options
     aliases: Mapping[str, str]  # of models, on this process's platform
     platform: str
-    store_paths: Sequence[str | None]  # its folder and its master key's file
+    store_paths: Sequence[str | None]  # its folder, its keys' files and its checkpoints
     tools: dict[str, Tool]
     hooks: list[Hook]
     approver: Callable[..., Any] | None

@@ -3,13 +3,19 @@
 from collections.abc import Collection, Iterable
 from typing import Literal
 
-from turnlog.actors.resources import MissingTools, MissingValues, NewTurnRefused
+from turnlog.actors.resources import MissingTools, MissingValues, NewTurnRefused, Purpose
 from turnlog.events.state import State
 
 # "program": a caller has asked a program for the session. "sweep": the program has found it unasked.
 # "stand-in": the command line or a daemon, which has none of any program's Python.
 Opener = Literal["program", "sweep", "stand-in"]
 _ADDED_AS_NEEDED = {"Recall", "ToolSearch"}
+
+
+def opener_for(state: State, why: Purpose, functions: Collection[str]) -> Opener:
+    """A program sets its schedules at each start, so one that has any of the session's tools is its newer version."""
+    is_newer = why == "schedule" and state.logged_config and any(state.config.tool(name) for name in functions)
+    return "program" if why == "open" or is_newer else "sweep"
 
 
 def check_program(state: State, opener: Opener, functions: Collection[str], guards: Collection[str]) -> None:

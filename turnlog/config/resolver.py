@@ -14,7 +14,7 @@ from turnlog.actors import logs
 from turnlog.actors.executor.tool import Tool
 from turnlog.actors.hooks.hook import Hook
 from turnlog.actors.model.client import ModelClient
-from turnlog.actors.resources import MissingTools, SessionResources
+from turnlog.actors.resources import MissingTools, Purpose, SessionResources
 from turnlog.actors.services import Services
 from turnlog.config import agents, environment, layers, loading, models, needs, output, private, tenants
 from turnlog.config.builder import ConfigBuilder
@@ -58,6 +58,7 @@ class Resolver:
         self._guards = tuple(sorted({hook.spec.point for hook in hooks if hook.spec.point in GUARDS}))
         self._cwd = os.getcwd()
         self._run = os.urandom(8).hex()
+        self.hidden: list[str] = []  # more paths that built-in tools are kept from, as they are from the store
         self.stands_in = False  # it is the command line's or a daemon's, and so no session's own program
 
     @property
@@ -112,9 +113,9 @@ class Resolver:
         return Layers(self.options_for(logged.engine) if self.options_for and reopened else self.options, own)
 
     async def resolve(
-        self, services: Services, model: ModelClient, state: State, new: Json, asked: bool, *, preview: bool = False
+        self, services: Services, model: ModelClient, state: State, new: Json, why: Purpose, *, preview: bool = False
     ) -> SessionResources:
-        """Resolves a session's config, with `new` options. `asked` is false for recovery. A preview stores nothing."""
+        """Resolves a session's config, with `new` options. A preview stores nothing."""
         session, in_thread = state.session, services.threads.run
         if SUBAGENT_MARK in session:
             raise MissingTools(f"session {session} is a subagent's, and runs only with its parent")
@@ -129,7 +130,7 @@ class Resolver:
             logged = Layers(new.pop(_INHERITS), logged.own)
         reopened = inherits or state.logged_config is not None
         now = self._layers(logged, layers.own_layer(state, earlier, new, run), reopened)
-        opener: needs.Opener = "stand-in" if self.stands_in else "program" if asked else "sweep"
+        opener = "stand-in" if self.stands_in else needs.opener_for(state, why, self._functions)
         builder = self._begin(services, model, state, now, opener, run)
         try:
             await loading.read_files(builder, services, model)
@@ -170,7 +171,7 @@ class Resolver:
             options=options,
             aliases=model.aliases,
             platform=model.platform,
-            store_paths=(services.log.backend.folder, services.log.backend.key_file),
+            store_paths=(services.log.backend.folder, services.log.backend.key_file, *self.hidden),
             tools={name: builtin(name) for name in options.tools if name not in ("Agent", "Skill")} | self._functions,
             hooks=list(self._hooks),
             approver=self._approver,

@@ -159,6 +159,7 @@ def create_app(
     )
     if checkpoints:
         engine.secrets.add(checkpoints.key.secret)
+        engine.resolver.hidden += checkpoints.paths
         checkpoints.register_metric(routes.metrics.registry)
     senders = senders_for(engine, webhooks, webhook_secret, limits, routes.metrics)
     return Daemon(routes, who, Origins(allow_origins), limits, checkpoints, senders)

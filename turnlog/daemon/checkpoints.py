@@ -28,6 +28,7 @@ class Checkpoints:
         self.key, self._every_s = SigningKey.read(signing_key), every_s
         self._folder = Path(folder).expanduser().absolute()
         files.make_folder(self._folder)
+        self.paths = [str(Path(path).expanduser().resolve()) for path in (signing_key, folder)]
         self._kept: str | None = None
         if newest := max(self._folder.glob(f"{'[0-9]' * 10}.checkpoint"), default=None):
             try:

@@ -183,9 +183,9 @@ class Trial:
         handle = self._runtime.live.get(self._recording.session)
         return self._reading.turn is None and (handle is None or handle.state.status == "idle")
 
-    async def _resolve(self, state: State, overrides: Json, _asked: bool) -> SessionResources:
+    async def _resolve(self, state: State, overrides: Json, _why: str) -> SessionResources:
         services, model = self._runtime.services, self._runtime.model
-        real = await self._engine.resolver.resolve(services, model, state, overrides, True, preview=True)
+        real = await self._engine.resolver.resolve(services, model, state, overrides, "open", preview=True)
         if problem := self._why_it_would_act(real):
             real.release()
             raise Refused(problem)
