@@ -50,7 +50,7 @@ class Job(msgspec.Struct, frozen=True, eq=False):
     id: int
     event: Event  # the intent, already committed
     state: State  # just after it
-    body: bytes  # of a model request
+    body: tuple[bytes, ...]  # of a model request, in pieces
     resources: SharedResources
     own: Any  # the part that only this worker gets: the executor's tools, or the context loader's source
     session: SessionHandle

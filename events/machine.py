@@ -28,7 +28,7 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     record: Record
     event: Event
     state: State  # just after the event
-    body: bytes = b""  # of a model request
+    body: tuple[bytes, ...] = ()  # of a model request, in pieces
 
 
 class Machine:
@@ -55,12 +55,12 @@ class Machine:
         return entries
 
     def _append(self, event: Event, *, at: float, decided: bool) -> Entry:
-        body = b""
+        body: tuple[bytes, ...] = ()
         if isinstance(event, ModelRequested):
             if event.extra or event.splices:  # what is sent must be what is logged
                 event = cast(ModelRequested, self._sealer.masked(event))
             event = replace(event, renderer=render.VERSION if self.state.config.rules_version >= 2 else 1)
-            body, digest = self._renderer.render(self.state, event)
+            body, digest = self._renderer.pieces(self.state, event)
             event = replace(event, digest=Content.of(digest))
         record, event = self._sealer.seal(replace(event, seq=self.state.seq + 1, at=at, decided=decided), self.head)
         self.state, self.head = reduce(self.state, event), record.hash

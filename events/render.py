@@ -33,6 +33,7 @@ _BETAS: dict[Feature, str] = {
     "updates": "thinking-display-updates-2026-08-18",
 }
 _SHAPE_TOOLS = frozenset({"eager", "defer"})
+_SLAB_BYTES = 64 << 10
 _SHORT_CHARS_MAX = 1000
 _SHORT_TYPES = ("integer", "number", "boolean", "null")
 _MARKERS = {
@@ -100,8 +101,13 @@ class Renderer:
 
     def render(self, state: State, request: ModelRequested) -> tuple[bytes, str]:
         """The body and its SHA-256."""
+        pieces, digest = self.pieces(state, request)
+        return b"".join(pieces), digest
+
+    def pieces(self, state: State, request: ModelRequested) -> tuple[tuple[bytes, ...], str]:
+        """The same, with the body in a few pieces. Only the last ones are new, so a long history is not copied."""
         body, rest, digest = self._lay_out(state, request)
-        return body.joined(rest), digest
+        return (*body.slabs(), rest), digest
 
     def digest(self, state: State, request: ModelRequested) -> str:
         """Returns the request's digest, hashing only what is new since the last request."""
@@ -141,7 +147,8 @@ class _Body:
         self._markable = [0]  # by number of blocks: the last piece among them that can take a marker
         self._role = ""
         self._digest = hashlib.sha256()
-        self._digested = 0
+        self._digested = self._in_slabs = 0
+        self._slabs: list[bytes] = []
 
     @property
     def blocks(self) -> int:
@@ -178,8 +185,13 @@ class _Body:
         digest.update(unstable := b"".join(rest))
         return unstable, digest.hexdigest()
 
-    def joined(self, unstable: bytes) -> bytes:
-        return b"".join([*self._pieces[: self._digested], unstable])
+    def slabs(self) -> list[bytes]:
+        """The digested pieces, joined into a few."""
+        slabs = self._slabs
+        short = [slabs.pop()] if slabs and len(slabs[-1]) < _SLAB_BYTES else []
+        slabs.append(b"".join(short + self._pieces[self._in_slabs : self._digested]))
+        self._in_slabs = self._digested
+        return slabs
 
 
 class _CallIds:

@@ -24,7 +24,9 @@ class Compactor(Worker):
             return await Exchange(job, request, self._client).run()
         try:
             async with asyncio.timeout(job.state.settings.progress_timeout_s):
-                summary = await job.services.user_code.call(summariser, msgspec.json.decode(job.body)["messages"])
+                summary = await job.services.user_code.call(
+                    summariser, msgspec.json.decode(b"".join(job.body))["messages"]
+                )
         except asyncio.CancelledError:
             return errors.failed(request.request, "cancelled", "it was cancelled")
         except Exception as error:

@@ -5,8 +5,7 @@ two responses may have been joined, the stream is malformed: a call that is in b
 """
 
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -35,12 +34,11 @@ class MalformedStream(Exception):
     """The bytes are not one response."""
 
 
-@contextmanager
-def _well_formed() -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise MalformedStream(f"the response is malformed ({error!r:.200})") from None
+_BAD_DATA = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+
+
+def _malformed(error: Exception) -> MalformedStream:
+    return MalformedStream(f"the response is malformed ({error!r:.200})")
 
 
 def parse_json(data: bytes | str) -> Any:
@@ -123,7 +121,7 @@ class Accumulator:
 
     def feed(self, chunk: bytes, signals: list[Signal] | None = None, raw: bool = False) -> None:
         """Take in some bytes. Deltas are added to `signals`, if given."""
-        with _well_formed():
+        try:
             for name, data in self._frames.feed(chunk):
                 name = name or _name_in(data)
                 if name not in _EVENTS or self.stopped:
@@ -136,6 +134,8 @@ class Accumulator:
                     self._delta(self._open[event["index"]], event["delta"], signals)
                 else:
                     self._event(name, event)
+        except _BAD_DATA as error:
+            raise _malformed(error) from None
 
     def deltas_from(self, first: int) -> list[Signal]:
         """Gives the text and thinking so far, from block `first` on, as one delta for each block."""
@@ -147,11 +147,13 @@ class Accumulator:
 
     def take_whole(self, body: bytes) -> None:
         """Take in a response that was not streamed."""
-        with _well_formed():
+        try:
             message = parse_json(body)
             if message.get("type") == "error":
                 raise StreamError(message)
             self._start(message)
+        except _BAD_DATA as error:
+            raise _malformed(error) from None
 
     def _start(self, message: Json) -> None:
         if self._concluded:  # the first message is whole, and lacks only its `message_stop`
@@ -248,9 +250,11 @@ class Accumulator:
 
     def finish(self) -> None:
         """Close what the stream left open. A call without its stop event is taken as cut off."""
-        with _well_formed():
+        try:
             for index in sorted(self._open):
                 self._end(index, cut=True)
+        except _BAD_DATA as error:
+            raise _malformed(error) from None
         for index in sorted(self._closed):
             self._pass_on(self._closed.pop(index))
 

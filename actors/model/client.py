@@ -7,7 +7,7 @@ import os
 import random
 import resource
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import cached_property
 from typing import Any
@@ -16,9 +16,10 @@ import msgspec
 
 from turnlog.actors.model import platforms, pricing
 from turnlog.actors.model.budgets import BudgetGate
+from turnlog.actors.model.connections import CONNECT_TIMEOUT_S, Pool
 from turnlog.actors.model.key_helper import KeyHelper
 from turnlog.actors.model.slots import Slots
-from turnlog.actors.model.transport import CONNECT_TIMEOUT_S, Response, SdkResponse, Template
+from turnlog.actors.model.transport import Response, SdkResponse, Template
 from turnlog.actors.resources import NoCredentials
 from turnlog.actors.secrets import Secrets
 from turnlog.actors.threads import Threads
@@ -32,6 +33,7 @@ SHARED_WAIT_MAX_S = 60.0  # a session announces a longer wait itself
 _KEY_VARIABLES = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN")
 _KEY_HEADERS = ("authorization", "x-api-key")
 _BETA_HEADER = "anthropic-beta"
+_PORTS = {"http": 80, "https": 443}
 
 
 class ModelClient:
@@ -49,7 +51,8 @@ class ModelClient:
         self._slots = Slots(self._requests_max)
         self._not_before: dict[str, float] = {}
         self._described: dict[str, asyncio.Task[ModelLimits | None]] = {}
-        self._templates: dict[tuple[tuple[str, str], ...], Template | None] = {}  # by the headers that were asked for
+        self._templates: dict[tuple[tuple[str, str], ...], asyncio.Task[Template]] = {}  # by the headers asked for
+        self._pool: Pool | None = None  # if requests can be sent directly
         self._key_helpers: dict[str, KeyHelper] = {}
         secrets.add_from(given)
         secrets.add_cloud(platforms.CREDENTIAL_VARIABLES.get(self.platform, ()))
@@ -102,19 +105,28 @@ class ModelClient:
             import anthropic
             import httpx2
         finally:
+            if (
+                not gc.get_freeze_count()
+            ):  # what it made counts as old, or the next three collections would go through it
+                gc.freeze()
+                gc.unfreeze()
             if collecting:
                 gc.enable()
         # The slots bound the requests, so the pool must not add a queue of its own.
         limits = httpx2.Limits(max_connections=self._requests_max + 8)
         try:
-            http_client = anthropic.DefaultAioHttpClient(limits=limits)
+            # A redirect would take the conversation and the key to a server that nobody named.
+            http_client = anthropic.DefaultAioHttpClient(limits=limits, follow_redirects=False)
         except (ValueError, httpx2.InvalidURL) as error:
             raise ConfigError(f"a proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used: {error}") from None
         client = platforms.make_client(self.platform, http_client)
-        _check_proxy(http_client, client.base_url)
+        proxied = _uses_proxy(http_client, url := client.base_url)
         self._secrets.add_from(client)
         if self.platform == "anthropic":
-            self._url = str(client.base_url.join("v1/messages"))  # or the SDK would join them anew at every step
+            self._url = str(url.join("v1/messages"))  # or the SDK would join them anew at every step
+            if url.scheme in _PORTS and url.host and not (proxied or client.credentials):
+                tls = httpx2.create_ssl_context() if url.scheme == "https" else None
+                self._pool = Pool(url.raw_host.decode(), url.port or _PORTS[url.scheme], tls)
         return self._adapted(client)
 
     def _adapted(self, client: Any) -> Any:
@@ -142,7 +154,7 @@ class ModelClient:
             until = asyncio.get_running_loop().time() + wait_s
             self._not_before[model] = max(until, self._not_before.get(model, 0.0))
 
-    async def post(self, sdk: Any, body: bytes, headers: dict[str, str], key_helper: str = "") -> Response:
+    async def post(self, sdk: Any, body: Sequence[bytes], headers: dict[str, str], key_helper: str = "") -> Response:
         """Sends a request. After a 401 it sends the same bytes once more, if a new token can be had."""
         import anthropic
 
@@ -170,16 +182,15 @@ class ModelClient:
             self._key_helpers[command] = KeyHelper(command, self._threads, self._secrets)
         return self._key_helpers[command]
 
-    async def _post(self, sdk: Any, body: bytes, headers: dict[str, str]) -> Response:
-        kind = tuple(headers.items())
-        if (template := self._templates.get(kind)) and (direct := await template.post(body)):
-            return direct
-        response = await self._post_by_sdk(sdk, body, headers)
-        if self._given is None and self.platform == "anthropic":
+    async def _post(self, sdk: Any, body: Sequence[bytes], headers: dict[str, str]) -> Response:
+        if self._pool is None:
+            return await self._post_by_sdk(sdk, b"".join(body), headers)
+        if (making := self._templates.get(kind := tuple(headers.items()))) is None:
             if len(self._templates) >= TEMPLATES_MAX:
                 self._templates.clear()
-            self._templates[kind] = Template.of(sdk, response)
-        return response
+            template = Template.of(self._pool, sdk, lambda copy: self._post_by_sdk(copy, b"{}", headers))
+            making = self._templates[kind] = asyncio.get_running_loop().create_task(template)
+        return await (making.result() if making.done() else await asyncio.shield(making)).post(body)
 
     async def _post_by_sdk(self, sdk: Any, body: bytes, headers: dict[str, str]) -> SdkResponse:
         import httpx2
@@ -226,6 +237,8 @@ class ModelClient:
     async def close(self) -> None:
         for task in self._described.values():
             task.cancel()
+        if self._pool:
+            self._pool.close()
         if self._making and self._making.done() and not self._making.exception():
             await self._making.result().close()
 
@@ -255,14 +268,15 @@ def _renews_token(sdk: Any) -> bool:
     return bool(credentials or getattr(sdk, "_azure_ad_token_provider", None))
 
 
-def _check_proxy(http_client: Any, url: Any) -> None:
-    """aiohttp would speak HTTP to a SOCKS proxy, and the failure would look like one that a retry can mend."""
+def _uses_proxy(http_client: Any, url: Any) -> bool:
+    """Refuses a SOCKS proxy. aiohttp would speak HTTP to it, and that failure would be retried in vain."""
     proxy = getattr(http_client._transport_for_url(url), "proxy", None)
     if proxy and proxy.url.scheme not in ("http", "https"):
         raise ConfigError(
             f"the environment names a {proxy.url.scheme} proxy, and only http and https ones are supported: "
             "change HTTPS_PROXY or ALL_PROXY, or give the engine a client="
         )
+    return bool(proxy)
 
 
 def _speaking_sse(bedrock: Any) -> Any:

@@ -48,6 +48,10 @@ def refused(request: int, status: int, body: Any, headers: Mapping[str, str], no
     """Describes an error status, or an error event inside a 200."""
     if status == 407:
         return replace(_final(request, _PROXY_REFUSED), status=status)
+    if 300 <= status < 400:
+        target = headers.get("location", "").partition("?")[0]
+        message = f"the server redirects to {target:.300}, and no redirect is followed: correct the base URL"
+        return replace(failed(request, "invalid", message), status=status)
     error = body.get("error", body) if isinstance(body, dict) else None
     error = error if isinstance(error, dict) else {"message": error or body}
     details = error["details"] if isinstance(error.get("details"), dict) else {}

@@ -1,6 +1,7 @@
 """One request and its response. Whatever happens, cancellation included, it ends in one outcome."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 from itertools import dropwhile, takewhile
 
@@ -11,7 +12,7 @@ from turnlog.actors.model.accumulator import Accumulator, MalformedStream, Strea
 from turnlog.actors.model.budgets import tenant_of
 from turnlog.actors.model.client import ModelClient
 from turnlog.actors.model.estimates import prompt_tokens
-from turnlog.actors.model.transport import Response
+from turnlog.actors.model.transport import Response, read_all
 from turnlog.actors.model.watchdog import Watchdog
 from turnlog.actors.resources import NoCredentials
 from turnlog.actors.worker import Job
@@ -37,6 +38,7 @@ class Exchange:
         self._settings = job.state.settings
         self._gathered = Accumulator(request.request, self._is_read_only)
         self._response: Response | None = None
+        self._request_id = ""
         self._sent = False
         self._logged = 0
         self._first_byte_s = 0.0
@@ -60,13 +62,14 @@ class Exchange:
                 main = request.purpose == "main"
                 with job.session.feeds.responding(job.session.id, self._unlogged) if main else nullcontext():
                     await self._converse()
-            problem = self._failed("cut", "the stream ended before its stop reason")
+            problem = None
         except asyncio.CancelledError:
             problem = self._failed("cancelled", "it was cancelled")
         except Exception as error:
             problem = self._explain(error)
         finally:
             if self._response:
+                self._request_id = _label(self._response.headers.get("request-id", ""))
                 await self._response.close()
         unseen_s = asyncio.get_running_loop().time() - self._quiet_since if self._is_writing_unseen() else 0.0
         try:
@@ -76,14 +79,15 @@ class Exchange:
                 return self._responded()
         except MalformedStream as error:
             problem = self._explain(error)
+        problem = problem or self._failed("cut", "the stream ended before its stop reason")
         if problem.failure == "rate_limit":
             self._client.slow_down(request.model, problem.retry_after_s or self._settings.retry_base_s)
-        unbilled = not self._sent or problem.status >= 400 or problem.failure in ("connection", "authentication")
+        unbilled = not self._sent or problem.status >= 300 or problem.failure in ("connection", "authentication")
         return replace(
             problem,
             blocks=tuple(self.blocks[self._logged :]),
             usage=() if unbilled else self._charges(self._estimated(problem, unseen_s), incomplete=True),
-            request_id=problem.request_id or self._request_id(),
+            request_id=problem.request_id or self._request_id,
         )
 
     async def _converse(self) -> None:
@@ -100,19 +104,39 @@ class Exchange:
             with closing(Watchdog(timeout, min(began + patience, deadline))) as watchdog:
                 self._sent = True
                 self._response = response = await client.post(sdk, job.body, headers, job.resources.key_helper)
-                if not request.stream:
-                    self._gathered.take_whole(await response.read_all())
-                    return
-                gathered = self._gathered
-                while chunk := await response.read():
-                    now, before = loop.time(), gathered.progress
-                    self._take(chunk)
-                    if gathered.progress > before:
-                        self._quiet_since, self._first_byte_s = now, self._first_byte_s or now - began
-                    # Pings in an open block may be hidden thinking. Between blocks, they show only a live line.
-                    progressed = now if gathered.in_block else self._quiet_since
-                    wait = CLOSING_WAIT_S if gathered.stopped else patience
-                    watchdog.move(min(now + wait, progressed + settings.progress_timeout_s, deadline))
+                if request.stream:
+                    await response.read(self._reader(watchdog, began, deadline))
+                else:
+                    self._gathered.take_whole(await read_all(response))
+
+    def _reader(self, watchdog: Watchdog, began: float, deadline: float) -> Callable[[bytes], None]:
+        """Makes the function that takes each chunk of a stream. A live model calls it for every delta."""
+        session, gathered, clock = self._job.session, self._gathered, asyncio.get_running_loop().time
+        silence_s, progress_s = self._settings.silence_timeout_s, self._settings.progress_timeout_s
+        is_main, feeds = self._request.purpose == "main", session.feeds
+
+        def take(chunk: bytes) -> None:
+            now, before = clock(), gathered.progress
+            signals: list[Signal] = []
+            listened = raw = False
+            for feed in feeds.of(session.id) if is_main else ():
+                listened, raw = listened or not feed.only, raw or feed.raw
+            try:
+                gathered.feed(chunk, signals if listened else None, raw)
+            finally:
+                if signals:
+                    feeds.publish_deltas(session.id, signals)
+            if is_main and len(gathered.blocks) > self._logged and not gathered.stop_reason:
+                finished, self._logged = tuple(gathered.blocks[self._logged :]), len(gathered.blocks)
+                session.report(ev.BlocksReceived(request=self._request.request, blocks=finished))
+            if gathered.progress > before:
+                self._quiet_since, self._first_byte_s = now, self._first_byte_s or now - began
+            # Pings in an open block may be hidden thinking. Between blocks, they show only a live line.
+            progressed = now if self._quiet_since == now or gathered.in_block else self._quiet_since
+            wait_s = CLOSING_WAIT_S if gathered.stopped else silence_s
+            watchdog.move(min(now + wait_s, progressed + progress_s, deadline))
+
+        return take
 
     def _unlogged(self) -> list[Signal]:
         """The text so far that the log does not hold yet, for a subscriber that has just joined."""
@@ -155,23 +179,6 @@ class Exchange:
         written = self._gathered.output_bytes // BYTES_PER_TOKEN + int(unseen_s) * UNSEEN_TOKENS_PER_S
         return replace(usage, output_tokens=max(usage.output_tokens or 0, min(written, request.max_tokens)))
 
-    def _take(self, chunk: bytes) -> None:
-        job, gathered = self._job, self._gathered
-        if self._request.purpose != "main":
-            gathered.feed(chunk)
-            return
-        listeners = [feed for feed in job.session.feeds.of(job.session.id) if not feed.only]
-        signals: list[Signal] = []
-        try:
-            gathered.feed(chunk, signals if listeners else None, any(feed.raw for feed in listeners))
-        finally:
-            if signals:
-                job.session.feeds.publish_deltas(job.session.id, signals)
-        if len(gathered.blocks) > self._logged and not gathered.stop_reason:
-            finished = tuple(gathered.blocks[self._logged :])
-            self._logged = len(gathered.blocks)
-            job.session.report(ev.BlocksReceived(request=self._request.request, blocks=finished))
-
     def _explain(self, error: Exception) -> ev.ModelFailed:
         import anthropic
 
@@ -212,7 +219,7 @@ class Exchange:
             usage=self._charges(usage),
             context_tokens=pricing.context_tokens(usage) if usage else 0,
             message_id=_label(gathered.message.get("id") or ""),
-            request_id=self._request_id(),
+            request_id=self._request_id,
             first_byte_ms=round(self._first_byte_s * 1000),
             details=Content.of(details) if details else None,
             withdrawn=gathered.withdrawn(),
@@ -226,9 +233,6 @@ class Exchange:
         given = self._job.resources.prices
         model = pricing.billed_as(request.model, _label(message.get("model") or request.model), given)
         return pricing.charges(model, usage, given, request.at, self._settings.cache_ttl, incomplete=incomplete)
-
-    def _request_id(self) -> str:
-        return _label(self._response.headers.get("request-id", "")) if self._response else ""
 
 
 def _label(value: object) -> str:

@@ -38,13 +38,13 @@ class Model:
 
     def respond(self, entry: Entry, request: ev.ModelRequested, agent: Agent) -> Iterator[ev.Event]:
         random, number = self._random, request.request
-        if problem := refusal(entry.body, window=self._window, betas=render.betas(entry.state, request)):
+        if problem := refusal(b"".join(entry.body), window=self._window, betas=render.betas(entry.state, request)):
             if not problem.startswith("prompt is too long"):
                 raise Violation(request.seq, f"the API would refuse this request: {problem}")
             asked, allowed = figures(problem)
             yield replace(self.failed(request, "too_long"), asked=asked, allowed=allowed)
             return
-        message = signed_message(entry.body, self._reply(entry, request, agent))
+        message = signed_message(b"".join(entry.body), self._reply(entry, request, agent))
         blocks = [Block.of(block, "model", malformed=random.random() < 0.02) for block in message["content"]]
         while request.stream and blocks and random.random() < 0.4:
             yield ev.BlocksReceived(request=number, blocks=(blocks.pop(0),))

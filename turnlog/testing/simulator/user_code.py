@@ -81,7 +81,7 @@ class UserCode:
         handle.state = _without_background_hooks(state)
         handle.held = self._held.setdefault(state.session, {})
         resources = replace(self._resources, config=state.config)
-        return Job(0, event, state, b"", resources, resources.tools, handle, self._services, copy_context())
+        return Job(0, event, state, (), resources, resources.tools, handle, self._services, copy_context())
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._thread.loop).result()
