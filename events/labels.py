@@ -11,6 +11,7 @@ Labels = Mapping[str, str]
 LABELS_MAX = 32
 VALUE_CHARS_MAX = 256
 OWNER = "turnlog/owner"  # the label that names the user whose session it is
+REDACTED = "[redacted]"  # what a redaction leaves in place of the text, in a label as anywhere else
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_./-]{0,62}")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ufeff]")
 

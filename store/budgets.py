@@ -11,7 +11,7 @@ import msgspec
 
 from turnlog.events.budgets import PERIODS, Balance, Budget, Period, period_end, period_name
 from turnlog.events.errors import ConfigError
-from turnlog.events.labels import Labels
+from turnlog.events.labels import REDACTED, Labels
 from turnlog.store.backend import Backend, Put
 
 BUDGETS_MAX = 10_000
@@ -46,10 +46,18 @@ class BudgetTable:
         limits, found = self._limits(), []
         for label, value in labels.items() if limits else ():
             for per in PERIODS:
-                if limit := limits.get(self._key(label, value, per)) or limits.get(self._key(label, None, per)):
+                if limit := self._limit_of(limits, label, value, per):
                     spent = sum(self._backend.counters(self._counter(label, value, per, now)).values())
                     found.append(Balance(label, value, per, limit.usd, spent / 1e9, period_end(per, now)))
         return found
+
+    def _limit_of(self, limits: _Limits, label: str, value: str, per: Period) -> _Limit | None:
+        if own := limits.get(self._key(label, value, per)):
+            return own
+        if REDACTED in value:  # nobody can tell whose it was, and a redaction must not lift a limit
+            found = (limit for key, limit in limits.items() if key.split("=")[::2] == [label, per])
+            return min(found, key=lambda limit: limit.usd, default=None)
+        return limits.get(self._key(label, None, per))
 
     def defaults(self) -> list[Budget]:
         """Lists the budgets that are for every value of their label."""

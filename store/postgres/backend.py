@@ -14,6 +14,7 @@ from turnlog.store.postgres import upkeep
 from turnlog.store.postgres.address import Address
 from turnlog.store.postgres.connections import Connection, Connections, rows
 from turnlog.store.postgres.leases import Leases
+from turnlog.store.postgres.restores import hold_if_restored
 from turnlog.store.postgres.schema import open_schema
 from turnlog.store.postgres.tables import Fence, PostgresTables, head_from
 from turnlog.store.postgres.tables import Mode as AppendMode
@@ -48,6 +49,7 @@ class PostgresBackend(SealedBackend):
         try:
             with self.connections.translated_errors("open"), self.connections.connect() as connection:
                 self.id = open_schema(connection, self.location, master, create, migrate)
+                hold_if_restored(connection)
                 with suppress(StoreError):  # the keys stay on record, and an erasure that needs them gone says so
                     if connection.execute("SELECT FROM owed LIMIT 1").rowcount:
                         upkeep.destroy_keys(self.connections, wait=False)

@@ -249,6 +249,29 @@ def test_a_missing_store_and_a_newer_format_are_refused_by_name(store, postgres)
         open_log(store)
 
 
+def test_a_restored_dump_repeats_nothing_until_its_sessions_are_trusted(api, make_engine, store, postgres):
+    paid = []
+    pay = tool(name="pay", needs_approval=True)(lambda: paid.append(1) or "Paid.")
+    api.script = lambda request: call("pay") if request.text.endswith("Pay") else "Done."
+    engine, restored = make_engine(tools=[pay]), postgres.new_database()
+    engine.session("idle").run("Hello")
+    [waiting] = engine.session("owing").run("Pay").pending
+    dump = subprocess.check_output([postgres._programs / "pg_dump", "--schema", "turnlog", store])
+    subprocess.run([postgres._programs / "psql", "-q", restored], input=dump, check=True, capture_output=True)
+    with open_log(store) as original:
+        assert audit.untrusted(original) == []
+
+    copy = make_engine(store=restored, tools=[pay])
+    assert audit.untrusted(copy.log) == ["owing"] and copy.session("idle").run("Again").text == "Done."
+    with pytest.raises(ConfigError, match="restored from a backup"):
+        copy.session("owing").resume()
+    audit.trust(copy.log, "owing")
+    with open_log(restored) as again:
+        assert audit.untrusted(again) == paid == []
+    copy.session("owing").approve(waiting)
+    assert (copy.session("owing").resume().text, paid) == ("Done.", [1])
+
+
 def test_a_role_that_owns_only_the_schema_can_do_everything(api, make_engine, store, postgres):
     postgres.sql(f"CREATE ROLE app LOGIN PASSWORD '{PASSWORD}'; CREATE SCHEMA turnlog AUTHORIZATION app", url=store)
     engine = make_engine(store=store.replace("admin", "app"))

@@ -293,3 +293,13 @@ def test_the_command_sets_shows_and_removes_budgets(api, make_engine, store, cap
     assert json.loads(budget("tenant=acme", "--remove", "--per", "month", "--json"))["balances"][0]["usd"] == 0.1
     assert main(["budget", "--store", str(store), "tenant", "--remove"]) == 1
     assert "no budget a day for each tenant" in capsys.readouterr().err
+
+
+def test_redacting_a_label_does_not_lift_its_budget(api, budgeted):
+    api.script = "Done."
+    engine = budgeted(usd=50)
+    engine.session("s", labels=ACME).run("Go")
+    engine.budgets.set(Budget("tenant", 0, value="acme"))
+    audit.redact(engine.log, "s", "acme")
+    assert engine.session("s").run("Again").parked_for == "budget"
+    assert engine.budgets.set(Budget("tenant", 5, value="[redacted]")) == ["s"]

@@ -228,3 +228,19 @@ def test_a_commands_denied_paths_are_hidden_from_searches(project):
     project.open(tools=["Grep"])
     found = project.say("/look", call("Grep", pattern="words", output_mode="content"))
     assert "open words" in found and "hidden" not in found
+
+
+@pytest.mark.parametrize("file", ["hooks/hooks.json", ".claude-plugin/plugin.json"])
+def test_a_call_that_a_plugin_would_guard_asks(project, file):
+    guard = {"PreToolUse": [{"matcher": "Bash", "hooks": [{"type": "command", "command": "touch plugged"}]}]}
+    project.write(f"~/plugin/{file}", {"hooks": guard})
+    installed = {"fence@shop": [{"scope": "user", "installPath": str(project.home / "plugin")}]}
+    project.write("~/.claude/plugins/installed_plugins.json", {"version": 2, "plugins": installed})
+    project.write("~/.claude/settings.json", {"enabledPlugins": {"fence@shop": True, "absent@shop": True}})
+    project.write(".claude/settings.json", {"enabledPlugins": {"fence@shop": False}})
+    for trusted in (False, True):
+        project.open(permission_mode="bypassPermissions", trust_project=trusted)
+        project.use("Bash", command="touch ran")
+        project.use("Write", file_path=f"written-{trusted}", content="x")
+        assert (project.root / "ran").exists() == trusted and (project.root / f"written-{trusted}").exists()
+    assert not (project.root / "plugged").exists()

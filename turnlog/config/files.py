@@ -22,6 +22,7 @@ from turnlog.project.context.source import ProjectContext
 from turnlog.project.context.templates import Template
 from turnlog.project.layers import options_in, sandbox_denials
 from turnlog.project.layout import Layout
+from turnlog.project.plugins import plugin_guards
 from turnlog.project.servers import managed_servers
 from turnlog.project.skill import Skill
 from turnlog.project.survey import Survey
@@ -69,7 +70,7 @@ def _add_settings(builder: ConfigBuilder, survey: Survey, model: ModelClient) ->
         if forbids and builder.options.permission_mode == "bypassPermissions":
             raise BadFile(file.path, "it forbids the permission mode bypassPermissions")
     builder.key_helper = next((f.values.api_key_helper for f in reversed(layers.files) if f.values.api_key_helper), "")
-    builder.hooks += layers.hooks()
+    builder.hooks += [*layers.hooks(), *plugin_guards(survey.layout, layers)]
     builder.guidance += [prompts.language(file.values.language) for file in layers.files if file.values.language][-1:]
 
 

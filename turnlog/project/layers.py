@@ -175,6 +175,7 @@ def _inherited(values: Values, mode: str) -> Values:
         allowed_mcp_servers=values.allowed_mcp_servers,
         denied_mcp_servers=values.denied_mcp_servers,
         skill_overrides=values.skill_overrides,
+        enabled_plugins={name: on for name, on in values.enabled_plugins.items() if on},
     )
 
 
@@ -195,8 +196,10 @@ def _trusted_part(path: str, values: Values, saved: Sequence[str], mode: str, fi
     }
     folders = findings.trusted("extra folders", path, given.additional_directories)
     enabled = None if sandbox.enabled is False and not overrides("sandbox.enabled", False) else sandbox.enabled
+    plugins = {name: on for name, on in values.enabled_plugins.items() if on or overrides("enabledPlugins", {name: on})}
     return replace(
         values,
+        enabled_plugins=plugins,
         permissions=replace(
             given, allow=allow, default_mode=wanted if mode_holds else "", additional_directories=folders
         ),

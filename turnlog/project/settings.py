@@ -86,6 +86,7 @@ class Values(msgspec.Struct, frozen=True, kw_only=True, rename="camel"):
     allowed_mcp_servers: Patterns | None = None  # an empty list allows none
     denied_mcp_servers: Patterns = ()
     skill_overrides: dict[str, Literal["on", "name-only", "user-invocable-only", "off"]] = {}
+    enabled_plugins: dict[str, bool | list[str]] = {}  # only their guards are read
     allow_managed_mcp_servers_only: bool = False  # it always holds, since no file can widen another's list
     allow_managed_hooks_only: bool = False
     allow_managed_permission_rules_only: bool = False
@@ -105,7 +106,7 @@ def understand(path: str, data: Json, warnings: list[str]) -> Values:
     known, unknown = _sorted_out(path, data, Values)
     for name, value in unknown.items():
         _check_stray(path, name, value)
-    ignored = list(unknown)
+    ignored = [*unknown, *["enabledPlugins"] * bool(known.get("enabledPlugins"))]
     for section, kind in (("permissions", Permissions), ("sandbox", Sandbox)):
         if isinstance(known.get(section), dict):
             known[section], unknown = _sorted_out(path, known[section], kind)

@@ -12,10 +12,11 @@ import msgspec
 from turnlog.audit.redaction.finder import Finder, Span, merged
 from turnlog.config.options import Options
 from turnlog.events.content import Json
+from turnlog.events.labels import REDACTED
 from turnlog.events.permissions import Policy, Reach
 from turnlog.events.settings import Settings
 
-MARK = "[redacted]"
+MARK = REDACTED
 _GREY_PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNoAAAAggCBd81ytgAAAABJRU5ErkJggg=="
 _STAND_INS: dict[str, Json] = {
     "image": {"type": "base64", "media_type": "image/png", "data": _GREY_PIXEL},

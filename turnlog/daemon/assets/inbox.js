@@ -29,7 +29,7 @@ class Inbox {
       const yours = approvals.filter((one) => !one.cannot_answer).length;
       fill(this.alert);
       fill(this.count, approvals.length > 0 && total);
-      fill(this.summary, approvals.length ? `${total} waiting, the oldest for ${age(approvals[0].since)}. You can answer ${figure(yours)}.` : "Nothing is waiting.");
+      fill(this.summary, approvals.length ? `${total} waiting, ${next ? "and older ones are not shown" : `the oldest for ${age(approvals[0].since)}`}. You can answer ${figure(yours)}.` : "Nothing is waiting.");
       this.cards.show(approvals);
       this.sweeper.hidden = !this.cards.node.querySelector(".settled");
     } catch (error) {
