@@ -176,6 +176,17 @@ def test_a_turn_that_is_busy_elsewhere_is_followed_and_then_taken_over(serve, ch
     assert "default mode" in person.shows("Finished here.\n\n› mine\n\nAnd yours.")
 
 
+def test_a_first_prompt_ends_an_abandoned_turn_before_it_acts(serve, chat, make_engine, tmp_path):
+    api = serve([Stall(), call("Bash", command="touch paid")])
+    elsewhere = make_engine(tools=["Bash"])
+    elsewhere.session("s", this_run={"permission_mode": "bypassPermissions"}).send("go")
+    api.wait_for(1)
+    elsewhere.close(0)
+    chat("-r", "s", prompt="Stop!").shows("│ touch paid")
+    assert "Stop!" in api.requests[1].text
+    assert not (tmp_path / "paid").exists()
+
+
 def test_a_conversation_that_began_elsewhere_is_shown(chat, make_engine):
     said = [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "**Hi**"}]
     make_engine().session("s", messages=said).configure()

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
@@ -84,7 +85,8 @@ class Connection:
         previewed(self.state.config)
         await self._engine.awarm_up(self._session)
         if self._launch.unfinished:
-            await self._attempt(self._carry_on)
+            overtakes = self.outbox and self.state.turn and self.state.status == "running"
+            await self._attempt(self._overtake if overtakes else self._carry_on)
         self._in_order.release()
         self._opened = True
 
@@ -222,6 +224,22 @@ class Connection:
         """The log's settings may be another run's, or there may be none yet."""
         self._preview = await self._session.apreview()
         self._transcript.warn_of(self._preview)
+
+    async def _overtake(self) -> None:
+        """Ends a turn that a killed run left open, before its next step. The first prompt may be "Stop!"."""
+        launch, unsent = self._launch, self.outbox.popleft()
+        session = self._engine.session(self._session.id, **launch.given | {"this_run": launch.this_run})
+        try:
+            async with aclosing(session.stream(unsent.text, when="now", interrupt=True)) as stream:
+                await anext(stream, None)
+        except SessionBusy:
+            self.outbox.appendleft(unsent)
+            await self._carry_on()
+        except Exception:
+            self._give_back(unsent.text)
+            raise
+        else:
+            await asyncio.to_thread(launch.begin_own_turns)
 
     async def _carry_on(self) -> None:
         """Resumes the open turn by loading its session. It keeps its options, but its questions now come here."""
