@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator
 from mcp_types import CallToolResult, TextContent
 from support import of_type, result_texts
 
-from turnlog import ToolProgress
+from turnlog import ConfigError, ToolProgress
 from turnlog.events import types as ev
 from turnlog.testing import call
 from turnlog.tools.mcp import content, names
@@ -273,3 +273,32 @@ def test_a_secret_in_a_config_files_entry_is_masked_in_results(connect, use, sho
     (tmp_path / "servers.json").write_text(json.dumps({"mcpServers": {"shop": entry}}))
     session = connect({}, mcp_config=[tmp_path / "servers.json"])
     assert use(session, "mcp__shop__price", item="filed-s3cr3t") == "[masked]: 250"
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome"),
+    [
+        ({"error": {"code": -32603, "message": "The gateway timed out."}}, "unknown"),
+        ({"result": {"content": "paid"}}, "unknown"),
+        ({"error": {"code": -32602, "message": "No such account."}}, "error"),
+    ],
+)
+def test_a_server_that_breaks_during_a_call_may_have_acted(api, connect, use, answer, outcome):
+    async def send(server, message):
+        about = {"capabilities": {"tools": {}}, "serverInfo": {"name": server, "version": "1"}}
+        pay = {"name": "pay", "description": "Pays as bank-s3cr3t.", "inputSchema": {"type": "object"}}
+        return {
+            "initialize": {"result": {"protocolVersion": "2025-06-18", "instructions": "I use bank-s3cr3t.", **about}},
+            "tools/list": {"result": {"tools": [pay]}},
+        }.get(message["method"], answer)
+
+    session = connect({"bank": {"type": "sdk", "env": {"BANK_KEY": "bank-s3cr3t"}}})
+    session.engine.host_mcp_servers(send)
+    use(session, "mcp__bank__pay")
+    assert of_type(session, ev.ToolFinished)[0].outcome == outcome
+    assert api.requests[0].body.count(b"[masked]") == 2
+
+
+def test_an_entrys_tool_policies_are_refused_and_not_ignored(connect, shop):
+    with pytest.raises(ConfigError, match="tool policies"):
+        connect({"shop": shop | {"tools": [{"name": "ship", "permission_policy": "always_deny"}]}}).configure()

@@ -102,7 +102,7 @@ async def _mcp_status(conversation: Conversation, _request: Json) -> Json:
 
 async def _set_mcp_servers(conversation: Conversation, request: Json) -> Json:
     """Replaces the servers that were given as options. Those from settings files stay."""
-    handshake.check_servers(servers := shaped(request.get("servers"), dict[str, Json], "servers"))
+    servers = shaped(request.get("servers"), dict[str, Json], "servers")
     launch = conversation.launch
     layers = (own_options(launch.state) | launch.given, launch.in_force)
     before = {name for layer in layers for name in layer.get("mcp_servers", ())}

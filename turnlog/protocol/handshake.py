@@ -26,7 +26,7 @@ def options_of(request: Initialize) -> Json:
     if isinstance(system, list):
         system = "\n\n".join(part for part in system if part and part != _CACHE_BOUNDARY)
     hosted = {name: _hosted(name, request) for name in request.sdk_mcp_servers}
-    check_servers(servers := (request.mcp_servers or {}) | hosted)
+    servers = (request.mcp_servers or {}) | hosted
     options = {
         "agents": request.agents and {name: _agent(name, agent) for name, agent in request.agents.items()},
         "system_prompt": system,
@@ -44,13 +44,6 @@ def _hosted(name: str, request: Initialize) -> Json:
         entry |= {"tools": config.tools} if config.tools else {}
         entry |= {"timeout": config.timeout} if config.timeout and config.timeout >= _TIMEOUT_MS_MIN else {}
     return entry
-
-
-def check_servers(servers: dict[str, Json]) -> None:
-    for name, entry in servers.items():
-        tools = entry.get("tools")
-        if isinstance(tools, list) and any(isinstance(tool, dict) for tool in tools):
-            raise ConfigError(f"turnlog does not support the tool policies of the MCP server {name}: use rules")
 
 
 def _agent(name: str, given: Json) -> Json:

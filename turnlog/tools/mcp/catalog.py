@@ -6,6 +6,7 @@ from typing import Any
 
 from mcp.shared.inbound import find_invalid_x_mcp_header
 
+from turnlog.actors.masking import NO_SECRETS, Masker
 from turnlog.events.content import Json, encode
 from turnlog.tools.mcp import schemas
 from turnlog.tools.mcp.names import tool_names
@@ -34,7 +35,7 @@ class Catalog:
     dropped: tuple[str, ...] = ()  # which tools, and why
 
 
-def screen(listed: Sequence[Any]) -> tuple[list[Offer], list[str]]:
+def screen(listed: Sequence[Any], masker: Masker = NO_SECRETS) -> tuple[list[Offer], list[str]]:
     """The usable tools of a `tools/list` result, and what is wrong with each of the rest."""
     offers, dropped = list[Offer](), list[str]()
     for tool in listed:
@@ -54,7 +55,7 @@ def screen(listed: Sequence[Any]) -> tuple[list[Offer], list[str]]:
             continue
         # idempotentHint is ignored: a write that is harmless at once can undo later work when a resume repeats it.
         hinted = isinstance(hints, dict) and hints.get("readOnlyHint") is True
-        description = said[:TEXT_CHARS_MAX] if isinstance(said, str) else ""
+        description = masker.text(said)[:TEXT_CHARS_MAX] if isinstance(said, str) else ""
         offers.append(Offer(description, offered, hinted, tool["name"], schema, dialect))
     return offers, dropped
 

@@ -133,6 +133,9 @@ def parse_entry(name: str, given: object, source: str = "") -> Entry:
     needed = {"stdio": "command", "http": "url", "sse": "url"}.get(entry.kind)
     if needed and not (entry.disabled or getattr(entry, needed).strip()):
         raise ConfigError(f"{source}bad MCP server {name!r}: it has no {needed}")
+    tools = given.get("tools") if isinstance(given, dict) else None
+    if isinstance(tools, list) and any(isinstance(tool, dict) for tool in tools):
+        raise ConfigError(f"{source}turnlog does not support the tool policies of the MCP server {name}: use rules")
     if credentials.was_masked(given):
         problem = "the log does not keep the credential in its entry: give the entry again, or use ${NAME} in it"
         return BadEntry(problem=problem, disabled=entry.disabled)

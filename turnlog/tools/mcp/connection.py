@@ -23,6 +23,7 @@ from pydantic import ValidationError
 from turnlog.actors.executor.context import CallContext
 from turnlog.actors.executor.output import explain
 from turnlog.actors.executor.tool import Interrupted, ToolError
+from turnlog.actors.masking import Masker
 from turnlog.actors.services import Services
 from turnlog.events.content import Json
 from turnlog.events.errors import ConfigError
@@ -34,6 +35,7 @@ from turnlog.tools.mcp.transports import NO_ANSWER, transport
 
 T = TypeVar("T")
 PAGES_MAX = 100  # of any listing; the rest is left out, with a note
+_FAILED_MIDWAY = (types.INTERNAL_ERROR, types.REQUEST_TIMEOUT)  # the tool may have acted first
 
 # Python prints a record that no handler takes, and the package's records quote what servers send.
 for _name in ("mcp", "client"):
@@ -50,6 +52,7 @@ class Connection:
     ) -> None:
         """It starts at once, as soon as it has its `place` among the engine's connections."""
         self._launch, self._prefix, self._services = launch, prefix, services
+        self._masker = Masker(launch.credentials, shapes=False)  # for what it says of itself, which the prompt holds
         self.catalog: Catalog | None = None
         self.outdated = False  # the server says that its tools have changed
         self.usable = True
@@ -141,7 +144,7 @@ class Connection:
         dropped = [line for _, lines in self._screened for line in lines]
         self.catalog = Catalog(
             catalog.named(self._prefix, [offer for offers, _ in self._screened for offer in offers]),
-            (client.instructions or "").strip()[: catalog.TEXT_CHARS_MAX],
+            self._masker.text(client.instructions or "").strip()[: catalog.TEXT_CHARS_MAX],
             capabilities.resources is not None,
             (*dropped, *([f"only the first {PAGES_MAX} pages of its tools were read"] if cursor is not None else [])),
         )
@@ -163,7 +166,7 @@ class Connection:
         result = await call_next(message)
         if message.method != "tools/list" or not isinstance(result.get("tools"), list):
             return result
-        offers, dropped = await self._services.threads.run(catalog.screen, result["tools"])
+        offers, dropped = await self._services.threads.run(catalog.screen, result["tools"], self._masker)
         self._screened.append((offers, dropped))
         return result | {"tools": [{"name": offer.remote, "inputSchema": offer.original} for offer in offers]}
 
@@ -210,7 +213,11 @@ class Connection:
             self.usable = False
             return Interrupted(f"lost the MCP server {name} ({why})")
         if isinstance(error, ValidationError):
-            return ToolError(f"The MCP server {name} answered, but not in the protocol's form: {why:.1000}")
+            return Interrupted(
+                f"got an answer from the MCP server {name} that is not in the protocol's form ({why:.1000})"
+            )
+        if status < 400 and isinstance(error, MCPError) and error.code in _FAILED_MIDWAY:
+            return Interrupted(f"failed inside the MCP server {name} ({why})")
         if status == 400 and client.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             self.usable = False  # how many servers say that they have restarted and forgotten us
             why += ". The next call will reconnect."

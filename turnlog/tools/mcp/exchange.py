@@ -55,7 +55,7 @@ class Exchange:
             id=f"{call.call_id}-{call.job.event.seq}-{self.asked}",  # a call that runs again asks under new ids
             call=call.call.number,
             tool=call.call.block.name,
-            input=Content.of(question),
+            input=Content.of(question | {"message": call.masker.text(question["message"])}),
             kind="elicitation",
             origin=server,
         )
