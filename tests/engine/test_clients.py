@@ -202,6 +202,14 @@ def test_settings_that_name_a_gateway_are_not_sent_to_the_default_endpoint(make_
         session.run("/cost")  # a local command, so that not even a failure of this test sends anything
 
 
+def test_settings_that_name_a_clouds_gateway_do_not_bypass_it(make_engine, monkeypatch):
+    for name, value in (AWS_VARIABLES | {"CLAUDE_CODE_USE_BEDROCK": "1"}).items():
+        monkeypatch.setenv(name, value)
+    session = make_engine(settings={"env": {"ANTHROPIC_BEDROCK_BASE_URL": "http://127.0.0.1:9"}}).session()
+    with pytest.raises(ConfigError, match="ANTHROPIC_BEDROCK_BASE_URL, but this process would bypass it"):
+        session.configure()
+
+
 def test_another_sdks_client_is_refused(make_engine):
     with pytest.raises(ConfigError, match=r"SimpleNamespace.*speaks the Messages API"):
         make_engine(client=SimpleNamespace(post=print))

@@ -8,7 +8,7 @@ import threading
 import pytest
 from support import alive, eventually, of_type, python, result_texts
 
-from turnlog import Hook, tool
+from turnlog import Hook, TurnlogError, tool
 from turnlog import events as ev
 from turnlog.testing import call
 
@@ -156,3 +156,14 @@ def test_a_result_that_comes_after_its_timeout_is_logged_without_the_output(api,
     release.set()
     [late] = eventually(lambda: of_type(session, ev.LateResult))
     assert (late.outcome, leaked(api, session)) == ("ok", False)
+
+
+def test_an_open_turn_does_not_go_on_without_the_programs_hook_on_output(api, make_engine):
+    api.script = [call("Bash", command=f"touch x; echo {CARD}"), "Done."]
+    session = make_engine(tools=["Bash"], hooks={"PostToolUse": [replacing(CARD, "x")]}).session("s")
+    [pending] = session.run("go").pending
+    session.engine.close()
+    session = make_engine(tools=["Bash"]).session("s")
+    session.approve(pending)
+    with pytest.raises(TurnlogError, match="its PostToolUse hook"):
+        session.resume()

@@ -85,3 +85,14 @@ def test_functions_are_described_without_their_addresses():
 
     hooks = hooks_from({"Stop": [partial(print, end=""), Hook(Auditor()), {"timeout": 2, "hooks": [len]}]})
     assert [(hook.describe(), hook.timeout_s) for hook in hooks] == [("print", 600), ("Auditor", 600), ("len", 2)]
+
+
+def test_a_guard_on_slash_commands_refuses_those_that_it_matches(api, make_engine, tmp_path):
+    (tmp_path / ".claude/commands").mkdir(parents=True)
+    for name in ("deploy", "review"):
+        (tmp_path / f".claude/commands/{name}.md").write_text(f"Do the {name}.")
+    settings, api.script = {"hooks": {"UserPromptExpansion": entry("deploy", command="exit 2")}}, "Done."
+    session = make_engine(setting_sources=["project"], settings=settings).session()
+    assert "UserPromptExpansion" in session.run("/deploy now").text
+    assert [session.run(prompt).text for prompt in ("/review", "deploy")] == ["Done."] * 2
+    assert "Do the deploy" not in api.requests[-1].text

@@ -297,6 +297,18 @@ def test_a_folder_that_an_editor_opens_runs_no_hook_unless_it_is_trusted(connect
     assert (tmp_path / "ran").exists() == bool(flags)
 
 
+@pytest.mark.parametrize("on_failure", [None, "continue"])
+def test_output_that_a_callback_cannot_be_shown_whole_is_withheld(connect, api, on_failure):
+    api.add(call("Bash", command="seq 50000"), "Done.")
+    client = connect("--allowedTools=Bash", "--max-line-bytes=100000")
+    client.control("initialize", hooks={"PostToolUse": [{"hookCallbackIds": ["h"], "onFailure": on_failure}]})
+    client.write(user("go"))
+    if on_failure:
+        client.answer(client.until("hook_callback", "control_request"), subtype="success", response={})
+    client.until("result")
+    assert ("49999" in result_texts(api.requests[1])[0]) == bool(on_failure)
+
+
 def test_a_long_line_is_shortened_without_breaking_what_programs_read():
     image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "A" * 2_000_000}}
     result = {"type": "tool_result", "tool_use_id": "t", "content": [image, {"type": "text", "text": "a caption"}]}

@@ -1,5 +1,6 @@
 """Reads options from Claude Code's environment variables, and keeps a session on its platform."""
 
+import os
 from collections.abc import Mapping
 
 from turnlog.actors.model.client import ModelClient
@@ -50,6 +51,9 @@ def options_in_settings(variables: Mapping[str, str], client: ModelClient) -> Js
             "the settings set ANTHROPIC_BASE_URL, but this process would send the session to Anthropic's own "
             "endpoint: export that variable too"
         )
+    gateway = f"ANTHROPIC_{client.platform.replace('mantle', 'bedrock_mantle').upper()}_BASE_URL"
+    if client.platform != "anthropic" and variables.get(gateway) and not os.environ.get(gateway):
+        raise WrongPlatform(f"the settings set {gateway}, but this process would bypass it: export that variable too")
     options = {"platform": named_in(variables), "model_aliases": pinned_in(variables)}
     return options_from(variables) | {name: value for name, value in options.items() if value}
 

@@ -12,7 +12,7 @@ from typing import Any
 
 from turnlog.actors import logs
 from turnlog.actors.executor.tool import Tool
-from turnlog.actors.hooks.hook import Hook
+from turnlog.actors.hooks.hook import AFTER_CALL, Hook
 from turnlog.actors.model.client import ModelClient
 from turnlog.actors.resources import MissingTools, Purpose, SessionResources
 from turnlog.actors.services import Services
@@ -55,7 +55,7 @@ class Resolver:
         self._hooks, self._approver, self._summariser = list(hooks), approver, summariser
         # From the engine options that a session was logged with, to those that it gets now.
         self.options_for: Callable[[Json], Json] | None = self._inherited if inherit else None
-        self._guards = tuple(sorted({hook.spec.point for hook in hooks if hook.spec.point in GUARDS}))
+        self._guards = tuple(sorted({hook.spec.point for hook in hooks if _guards(hook)}))
         self._cwd = os.getcwd()
         self._run = os.urandom(8).hex()
         self.hidden: list[str] = []  # more paths that built-in tools are kept from, as they are from the store
@@ -183,6 +183,12 @@ class Resolver:
             before = policy_of(state.config.policy)
             builder.rules["deny"] += [rule for rule in before.deny if rule.text not in options.deny]
         return builder
+
+
+def _guards(hook: Hook) -> bool:
+    """Says whether a session must not go on without this hook. One that sees output may take private data out of it."""
+    scrubs = hook.point in AFTER_CALL and not hook.background and hook.on_failure != "continue"
+    return scrubs or hook.point in GUARDS
 
 
 def _as_tool(given: Tool | Callable[..., Any]) -> Tool:

@@ -9,11 +9,11 @@ import msgspec
 
 from turnlog import Allow, Deny, Hook, Pending
 from turnlog.cli.launch import Launch
-from turnlog.events.content import Json
+from turnlog.events.content import Json, encode
 from turnlog.events.errors import BadAnswer, Refused
 from turnlog.events.rules.hooks import GUARDS
 from turnlog.protocol import permissions
-from turnlog.protocol.encoding import shortened
+from turnlog.protocol.encoding import shortened, without_media
 from turnlog.protocol.inbound import HookMatcher, shaped
 from turnlog.protocol.wire import ClientGone, Wire
 
@@ -98,7 +98,7 @@ def hooks_of(wire: Wire, given: dict[str, list[HookMatcher]]) -> dict[str, list[
     return {
         event: [
             Hook(
-                _hook_function(wire, id),
+                _hook_function(wire, id, entry.on_failure),
                 matcher=entry.matcher or "",
                 timeout=entry.timeout,
                 on_failure=entry.on_failure,
@@ -112,10 +112,14 @@ def hooks_of(wire: Wire, given: dict[str, list[HookMatcher]]) -> dict[str, list[
     }
 
 
-def _hook_function(wire: Wire, id: str) -> Callable[[Json], Awaitable[Json]]:
+def _hook_function(wire: Wire, id: str, on_failure: str | None) -> Callable[[Json], Awaitable[Json]]:
     async def run(payload: Json) -> Json:
-        if payload["hook_event_name"] not in GUARDS:  # a guard judges the whole of it, or fails
-            payload = shortened(payload, wire.line_bytes_max - _ENVELOPE_BYTES)
+        # A guard judges the whole of it, or fails. So does a hook that may take something out of a call's text.
+        event, limit = payload["hook_event_name"], wire.line_bytes_max - _ENVELOPE_BYTES
+        if event.startswith("PostToolUse") and on_failure != "continue":
+            payload = without_media(payload) if len(encode(payload)) > limit else payload
+        elif event not in GUARDS:
+            payload = shortened(payload, limit)
         about = {"callback_id": id, "input": payload, "tool_use_id": payload.get("tool_use_id")}
         return await wire.ask({"subtype": "hook_callback", **about})
 

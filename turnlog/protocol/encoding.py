@@ -37,6 +37,17 @@ def shortened(value: Any, limit: int) -> Any:
     return cut
 
 
+def without_media(value: Any) -> Any:
+    """Returns the value with a note in the place of each image and document."""
+    if isinstance(value, list):
+        return [without_media(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if isinstance(value.get("source"), dict) and is_media(value):
+        return _cut(value, _KEEP_MIN)
+    return {key: without_media(item) for key, item in value.items()}
+
+
 def _cut(value: Any, keep: int) -> Any:
     if isinstance(value, str) and len(value) > keep:
         return f"{value[:keep]}\n[{len(value) - keep:,} more characters are in the log.]"
