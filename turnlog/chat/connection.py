@@ -228,7 +228,8 @@ class Connection:
     async def _overtake(self) -> None:
         """Ends a turn that a killed run left open, before its next step. The first prompt may be "Stop!"."""
         launch, unsent = self._launch, self.outbox.popleft()
-        session = self._engine.session(self._session.id, **launch.given | {"this_run": launch.this_run})
+        options: Json = launch.given | {"this_run": launch.this_run}
+        session = self._engine.session(self._session.id, **options)
         try:
             async with aclosing(session.stream(unsent.text, when="now", interrupt=True)) as stream:
                 await anext(stream, None)
