@@ -192,8 +192,10 @@ def test_json_fields_compare_as_numbers_and_are_never_ordered_as_text(api, make_
         "SELECT rank() OVER (ORDER BY input.usd) FROM calls",
         "FROM calls a JOIN calls b ON a.input.usd > b.input.usd",
         "FROM calls WHERE input.usd > '1000'",
+        "FROM calls ORDER BY input->'usd'",
     ):
         with pytest.raises(audit.BadQuery, match="ordered as text"):
             rows(log, f"SELECT ?, * FROM ({sql})", 1)
+    assert rows(log, "SUMMARIZE calls") and rows(log, "SELECT tool, input FROM calls ORDER BY ALL")
     with pytest.raises(audit.BadQuery):
         audit.query(log, "FROM calls WHERE tool = ?", {"pay": "other"})

@@ -35,9 +35,12 @@ def with_real_numbers(database: duckdb.DuckDBPyConnection, sql: str, parameters:
 
 
 def orders_json(database: duckdb.DuckDBPyConnection, sql: str) -> bool:
-    """Says whether the query sorts JSON values, or asks which of them is greater."""
+    """Says whether the query sorts JSON fields, or asks which of them is greater."""
     marks = [_span(node) for node in _parsed(database, "sql", sql) if node.get("class") == "PARAMETER"]
-    for node in _parsed(database, "plan", _spliced(sql, marks, b" NULL ")):  # a plan cannot have parameters
+    plan = _parsed(database, "plan", _spliced(sql, marks, b" NULL "))  # a plan cannot have parameters
+    if not any("json_extract" in node.get("path", ()) for node in plan):
+        return False  # it orders only whole inputs, as SUMMARIZE does
+    for node in plan:
         ordered = [order["expression"] for order in node.get("orders", ())]
         function = node.get("qname", {}).get("path", [""])[-1]
         if function in _ORDERING or function in _ORDERING_BY_SECOND:
