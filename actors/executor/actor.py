@@ -182,20 +182,26 @@ def _words(output: object) -> str:
     return explain(output) if isinstance(output, Exception) else str(output)
 
 
+class _Heartbeat:
+    """Tells subscribers at intervals that a call is still running."""
+
+    def __init__(self, context: CallContext) -> None:
+        self._context = context
+        self._set()
+
+    def _set(self) -> None:
+        self.timer = asyncio.get_running_loop().call_later(PROGRESS_EVERY_S, self._beat)
+
+    def _beat(self) -> None:
+        self._context.progress()
+        self._set()
+
+
 async def _attempt(
     context: CallContext, timeout_s: float | None, work: Callable[[], Awaitable[object]]
 ) -> tuple[ev.Outcome, object]:
     """The outcome, and the tool's output, or else its exception or the words that take its place."""
-    loop = asyncio.get_running_loop()
-
-    heartbeat: asyncio.TimerHandle
-
-    def beat() -> None:
-        nonlocal heartbeat
-        context.progress()
-        heartbeat = loop.call_later(PROGRESS_EVERY_S, beat)
-
-    heartbeat = loop.call_later(PROGRESS_EVERY_S, beat)
+    heartbeat = _Heartbeat(context)
     limit = asyncio.timeout(timeout_s)
     try:
         async with limit:
@@ -209,7 +215,7 @@ async def _attempt(
             return _cut_short(context, "timeout", f"timed out after {timeout_s:g} s")
         return "error", error
     finally:
-        heartbeat.cancel()
+        heartbeat.timer.cancel()
 
 
 def _cut_short(context: CallContext, outcome: ev.Outcome, how: str) -> tuple[ev.Outcome, str]:

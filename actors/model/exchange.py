@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import closing, nullcontext
+from functools import partial
 from itertools import dropwhile, takewhile
 
 from msgspec.structs import replace
@@ -36,7 +37,7 @@ class Exchange:
         self._job = job
         self._request = request
         self._settings = job.state.settings
-        self._gathered = Accumulator(request.request, self._is_read_only)
+        self._gathered = Accumulator(request.request, partial(_is_read_only, job))  # a method would make a cycle
         self._response: Response | None = None
         self._request_id = ""
         self._sent = False
@@ -143,10 +144,6 @@ class Exchange:
         attempt = self._job.session.state.attempt(self._request.request)
         return self._gathered.deltas_from(len(attempt.blocks) if attempt else 0)
 
-    def _is_read_only(self, tool: str) -> bool:
-        spec = self._job.state.config.tool(tool)
-        return spec is not None and spec.read_only
-
     def _is_writing_unseen(self) -> bool:
         return self._sent and (self._gathered.in_block or not self._request.stream)
 
@@ -162,7 +159,7 @@ class Exchange:
         if last and last.message_id and last.message_id == gathered.message.get("id"):
             earlier = dropwhile(lambda block: block.origin != "model", reversed(state.view))
             for block in takewhile(lambda block: block.origin == "model", earlier):
-                if any(same_call(block, call) and not self._is_read_only(call.name) for call in calls):
+                if any(same_call(block, call) and not _is_read_only(self._job, call.name) for call in calls):
                     raise MalformedStream(f"the server sent its last response again, with the call {block.id}")
 
     def _estimated(self, problem: ev.ModelFailed, unseen_s: float) -> pricing.Reported | None:
@@ -233,6 +230,11 @@ class Exchange:
         given = self._job.resources.prices
         model = pricing.billed_as(request.model, _label(message.get("model") or request.model), given)
         return pricing.charges(model, usage, given, request.at, self._settings.cache_ttl, incomplete=incomplete)
+
+
+def _is_read_only(job: Job, tool: str) -> bool:
+    spec = job.state.config.tool(tool)
+    return spec is not None and spec.read_only
 
 
 def _label(value: object) -> str:
