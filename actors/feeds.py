@@ -156,12 +156,13 @@ class Feeds:
 
     def publish_deltas(self, session: str, signals: Sequence[Signal]) -> None:
         """On the actors' loop. A lone delta goes at once; in a crowd, each waits a moment for the others."""
-        for feed in self.of(session):
-            feed.push(signals, wake_now=self._unwoken is None)
-        if self._unwoken is None:
+        feeds, unwoken = self.of(session), self._unwoken
+        for feed in feeds:
+            feed.push(signals, unwoken is None)
+        if unwoken is None:
             self._start_interval(DELTA_INTERVAL_S)
         else:
-            self._unwoken.update(self.of(session))
+            unwoken.update(feeds)
 
     def _start_interval(self, length_s: float) -> None:
         self._unwoken = set()

@@ -3,6 +3,7 @@
 import re
 
 _PLAIN_FRAME = re.compile(rb"event: (\w+)\ndata: ([^\n]*)")
+_ONE_FRAME = re.compile(rb"event: (\w+)\ndata: ([^\r\n]*)\n\n").fullmatch
 
 
 class Frames:
@@ -12,6 +13,9 @@ class Frames:
 
     def feed(self, chunk: bytes) -> list[tuple[bytes, bytes]]:
         """The name and data of each frame that this chunk completes."""
+        if not self._unfinished and (whole := _ONE_FRAME(chunk)):  # as a live model sends them
+            self._after_cr = False
+            return [(whole[1], whole[2])]
         if self._after_cr or b"\r" in chunk:
             chunk = chunk.removeprefix(b"\n") if self._after_cr else chunk
             self._after_cr = chunk.endswith(b"\r")

@@ -4,7 +4,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import contextmanager
 from typing import Protocol
 
-from msgspec.structs import asdict
 from sse_starlette import EventSourceResponse, ServerSentEvent
 
 from turnlog.audit.subscription import PAGE_BYTES, Subscription, Update
@@ -20,7 +19,6 @@ from turnlog.events.types import Event
 from turnlog.store import Damaged
 
 _SIGNALS: dict[type, str] = {
-    TextDelta: "text_delta",
     ThinkingDelta: "thinking_delta",
     ToolProgress: "tool_progress",
     SubagentEvent: "subagent_event",
@@ -36,6 +34,9 @@ class Framer(Protocol):
 def frame(kind: str, data: bytes, seq: int = 0) -> bytes:
     """Makes a server-sent event. `data` is JSON on one line."""
     return (b"id: %d\n" % seq if seq else b"") + b"event: %b\ndata: %b\n\n" % (kind.encode(), data)
+
+
+_TEXT_FRAME = frame("text_delta", b'{"type":"text_delta",%b')
 
 
 def event_frame(event: Event) -> bytes:
@@ -106,9 +107,10 @@ class Streams:
     def _framed(self, items: list[Update], framer: Framer, *, signals: bool) -> Iterator[bytes]:
         chunk, mask = bytearray(), self._engine.secrets.mask
         for item in items:
-            if kind := _SIGNALS.get(type(item)):
-                fields = asdict(item) if type(item) is TextDelta else describe(item)  # a delta has nothing nested
-                chunk += frame(kind, mask(encode({"type": kind, **fields}))) if signals else b""
+            if type(item) is TextDelta and signals:  # most items are, and a delta has nothing nested to describe
+                chunk += _TEXT_FRAME % mask(encode(item))[1:]
+            elif signals and (kind := _SIGNALS.get(type(item))):
+                chunk += frame(kind, mask(encode({"type": kind, **describe(item)})))
             elif isinstance(item, Event):
                 chunk += framer(item)
             if len(chunk) >= PAGE_BYTES:
