@@ -4,6 +4,7 @@ An erasure writes what is left of the session under a new key and retires the ol
 old key has been destroyed, whatever the database has left in its freed pages cannot be read.
 """
 
+import time
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -25,6 +26,7 @@ T = TypeVar("T")
 Mode = Literal["read", "write", "insert", "erase"]
 MESSAGE = b"m"  # the place that a message is sealed for
 _CIPHERS_MAX = 4096
+_CIPHERS_S = 20.0  # so that memory follows the sessions that are in use, and not all that have been
 _RUNS_CACHED = 16
 _REWRITE_RECORDS = 4096
 _ALL = 1 << 30
@@ -41,6 +43,7 @@ class SealedBackend(Backend):
         self.credential_variables = ("TURNLOG_KEY_FILE",) if master.secret else ()
         self.packer = Packer(lambda work, write: self.transact(work, "write" if write else "read"), self.cipher)
         self._ciphers: dict[int, Cipher] = {}
+        self._ciphers_until = 0.0
         # A reader's pages end inside packed runs, which it would otherwise decompress twice.
         self._packed_rows = lru_cache(_RUNS_CACHED)(_rows)
 
@@ -60,8 +63,9 @@ class SealedBackend(Backend):
         if not (cipher := self._ciphers.get(key)):
             if not (secret := self.master.unwrap(wrapped or tables.wrapped_key(key) or b"")):
                 raise _KeyMissing(session, 1, "its key is missing or damaged")
-            if len(self._ciphers) >= _CIPHERS_MAX:
+            if len(self._ciphers) >= _CIPHERS_MAX or time.monotonic() >= self._ciphers_until:
                 self._ciphers.clear()
+                self._ciphers_until = time.monotonic() + _CIPHERS_S
             cipher = self._ciphers[key] = Cipher(secret)
         return cipher
 
