@@ -1,12 +1,13 @@
 """Kept-alive HTTP/1.1 connections to one server, on httptools' parser.
 
 A general client wakes a task for each packet, and a live model sends each delta in a packet of its own. Here the
-body goes to its reader straight from the socket's callback. There are no proxies, redirects, cookies or compression.
+body goes to its reader straight from the socket's callback. There are no proxies, redirects or cookies.
 """
 
 import asyncio
 import socket
 import ssl
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,9 @@ import httptools
 
 CONNECT_TIMEOUT_S = 10.0
 IDLE_S = 5.0  # a connection that stays unused for between this and twice as long is closed
+HEAD_BYTES_MAX = 256 << 10
 _NEXT_ADDRESS_S = 0.25
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
 
 class Connection(asyncio.Protocol):
@@ -30,14 +33,15 @@ class Connection(asyncio.Protocol):
         self._reader: Callable[[bytes], None] | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._error: Exception | None = None
-        self._busy = self._ended = self._reusable = False
+        self._head_room = 0  # how many more bytes of status and headers are wanted
+        self._in_body = self._ended = self._reusable = False
         self.on_body = self._chunks.append
         self._parser = httptools.HttpResponseParser(self)  # last, since it looks up its callbacks now
 
     async def send(self, pieces: Sequence[bytes]) -> None:
         """Returns once the response's headers have come."""
         self.status, self.headers = 0, {}
-        self._busy, self._ended, self._reusable = True, False, False
+        self._head_room, self._ended, self._reusable = HEAD_BYTES_MAX, False, False
         try:
             self._transport.writelines(pieces)
             await self._wait()
@@ -48,6 +52,9 @@ class Connection(asyncio.Protocol):
     async def read(self, reader: Callable[[bytes], None]) -> None:
         """Gives the body to `reader` as it comes, and raises what that raises."""
         self._reader = reader
+        if self.headers.get("content-encoding", "").lower() not in ("", "identity"):  # though none was asked for
+            inflate = zlib.decompressobj(_GZIP_OR_ZLIB).decompress
+            self._reader = lambda packed: reader(inflate(packed))
         try:
             self._pass_on()
             if not self._ended:
@@ -57,7 +64,6 @@ class Connection(asyncio.Protocol):
 
     async def close(self) -> None:
         if self._reusable and not (self._transport.is_closing() or self._transport.get_write_buffer_size()):
-            self._busy = False
             self._chunks.clear()
             self._pool.put_back(self)
         else:
@@ -95,10 +101,11 @@ class Connection(asyncio.Protocol):
         self._transport = transport
 
     def data_received(self, data: bytes) -> None:
-        if self._ended or not self._busy:  # nothing was asked, so it must not pass for the next answer
-            self._reusable = False
-            self.drop()
-            return
+        if not self._in_body:
+            if self._head_room <= 0:  # if nothing was asked, this must not pass for the next answer
+                self._fail(ConnectionError("the server sent too many headers, or an answer to no request"))
+                return
+            self._head_room -= len(data)
         broken = None
         try:
             self._parser.feed_data(data)
@@ -128,12 +135,12 @@ class Connection(asyncio.Protocol):
 
     def on_headers_complete(self) -> None:
         if (status := self._parser.get_status_code()) >= 200:
-            self.status = status
+            self.status, self._head_room, self._in_body = status, 0, True
             self._wake()
 
     def on_message_complete(self) -> None:
         if self.status:
-            self._ended, self._reusable = True, self._parser.should_keep_alive()
+            self._in_body, self._ended, self._reusable = False, True, self._parser.should_keep_alive()
             self._wake()
 
 
@@ -142,6 +149,7 @@ class Pool:
         self._host, self._port, self._tls = host, port, tls
         self._idle: dict[Connection, bool] = {}  # the newest last, each with whether a sweep has seen it
         self._sweeper: asyncio.TimerHandle | None = None
+        self._lookup: asyncio.Task[Any] | None = None
 
     async def send(self, pieces: Sequence[bytes]) -> Connection:
         connection = self._idle.popitem()[0] if self._idle else await self._connect()
@@ -150,8 +158,11 @@ class Pool:
 
     async def _connect(self) -> Connection:
         loop = asyncio.get_running_loop()
+        if self._lookup is None or self._lookup.done():  # a burst shares one, since the loop makes only two at a time
+            self._lookup = loop.create_task(loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM))
+            self._lookup.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be waiting
         async with asyncio.timeout(CONNECT_TIMEOUT_S):
-            addresses = await loop.getaddrinfo(self._host, self._port, type=socket.SOCK_STREAM)
+            addresses = await asyncio.shield(self._lookup)
             connected = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_S)
             name = self._host if self._tls else None
             made = await loop.create_connection(

@@ -15,6 +15,7 @@ import msgspec
 from turnlog.actors.model.connections import Pool
 from turnlog.actors.threads import Threads
 
+ERROR_BYTES_MAX = 1 << 20
 _PER_REQUEST = (b"content-length", b"accept-encoding")
 
 
@@ -96,24 +97,33 @@ class Template:
 
         try:
             response = await self._pool.send((self._head, b"%d\r\n\r\n" % sum(map(len, body)), *body))
-            if response.status < 300:
-                return response
-            refusal = httpx2.Response(response.status, headers=_latin_1(response.headers), request=self._request)
-            try:
-                said = await read_all(response)
-            finally:
-                await response.close()
         except OSError as error:
             raise anthropic.APIConnectionError(request=self._request) from error
-        raise anthropic.APIStatusError(f"HTTP {refusal.status_code}", response=refusal, body=_body_of(said))
+        if response.status < 300:
+            return response
+        refusal = httpx2.Response(response.status, headers=_latin_1(response.headers), request=self._request)
+        raise anthropic.APIStatusError(f"HTTP {refusal.status_code}", response=refusal, body=await _error_in(response))
 
 
 def _latin_1(headers: Mapping[str, str]) -> dict[bytes, bytes]:
     return {name.encode("latin-1"): value.encode("latin-1") for name, value in headers.items()}
 
 
-def _body_of(data: bytes) -> object:
+async def _error_in(response: Response) -> object:
+    """Reads an error's body and closes the response. The status counts even if the body is cut, broken or endless."""
+    said = bytearray()
+
+    def take(chunk: bytes) -> None:
+        said.extend(chunk)
+        if len(said) > ERROR_BYTES_MAX:
+            raise OverflowError
+
     try:
-        return msgspec.json.decode(data)
-    except ValueError:
-        return data.decode(errors="replace").strip()
+        with suppress(Exception):
+            await response.read(take)
+    finally:
+        await response.close()
+    try:
+        return msgspec.json.decode(said)
+    except (ValueError, RecursionError):
+        return said.decode(errors="replace").strip()

@@ -1,5 +1,7 @@
 """The engine's own connections, against a server that sends exactly the bytes that a test gives it."""
 
+import asyncio
+import gzip
 import re
 import socketserver
 import ssl
@@ -22,6 +24,12 @@ BODY = frames(
 SIZED = b"HTTP/1.1 200 OK\r\nRequest-ID: req_7\r\nContent-Length: %d\r\n\r\n%b" % (len(BODY), BODY)
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n%x\r\n%b\r\n" % (len(BODY), BODY)
 CLOSE = None
+REQUEST = b"POST / HTTP/1.1\r\nContent-Length: 0\r\n\r\n"
+
+
+def gzipped(status, body):
+    packed = gzip.compress(body)
+    return b"HTTP/1.1 %b\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n%b" % (status, len(packed), packed)
 
 
 class Handler(socketserver.StreamRequestHandler):
@@ -69,10 +77,12 @@ def raw(monkeypatch):
         ([b"SSH-2.0-OpenSSH\r\n"], ["connection"], 2),
         ([SIZED[:200], CLOSE], ["cut"], 2),
         ([b"HTTP/1.1 503 Busy\r\nx-note: \xe9\r\ncontent-length: 4\r\n\r\nBusy"], ["server_error"], 1),
+        ([bytes([byte]) for byte in gzipped(b"200 OK", BODY)], [], 1),
     ],
     ids=[
         *("sized", "a byte at a time", "after a hint", "ended by closing", "asks to close", "answers twice"),
         *("closes after the message", "garbage after the message", "closes at once", "not HTTP", "cut", "an error"),
+        "compressed",
     ],
 )
 def test_a_connection_is_used_again_only_after_a_clean_answer(raw, make_engine, answer, failures, opened):
@@ -120,3 +130,37 @@ def test_a_private_certificate_authority_is_trusted_for_its_own_host_alone(raw, 
     assert [session.run(word * 200_000).text for word in "ab"] == ["Hello."] * 2 and raw.opened == 1
     monkeypatch.setenv("ANTHROPIC_BASE_URL", f"https://127.0.0.1:{raw.server_address[1]}")
     assert "certificate was refused" in make_engine().session().run("Hi").text and len(raw.seen) == 2
+
+
+@pytest.mark.parametrize(
+    ("answer", "failure", "status"),
+    [
+        ([b"HTTP/1.1 200 OK\r\nx-note: ", *[b"a" * 65536] * 8], "connection", 0),
+        ([b"HTTP/1.1 503 Busy\r\n\r\n", *[b"a" * 65536] * 32], "server_error", 503),
+        ([b"HTTP/1.1 429 Slow\r\ncontent-length: 30\r\n\r\nSlow", CLOSE], "rate_limit", 429),
+        ([gzipped(b"400 Bad", b'{"error": {"message": "prompt is too long"}}')], "too_long", 400),
+    ],
+    ids=["endless headers", "an endless error", "a cut error", "a compressed error"],
+)
+def test_an_answer_that_is_no_response_is_read_only_as_far_as_it_helps(raw, make_engine, answer, failure, status):
+    raw.answers.append(answer)
+    session = make_engine().session()
+    session.run("Hi")
+    assert [(failed.failure, failed.status) for failed in of_type(session, ev.ModelFailed)] == [(failure, status)]
+
+
+def test_a_burst_of_requests_looks_the_host_up_once(raw):
+    lookups = []
+
+    async def main():
+        loop, pool = asyncio.get_running_loop(), connections.Pool(*raw.server_address, None)
+        look_up = loop.getaddrinfo
+        loop.getaddrinfo = lambda *args, **options: lookups.append(args) or look_up(*args, **options)
+        impatient, *others = (asyncio.create_task(pool.send([REQUEST])) for _ in range(4))
+        await asyncio.sleep(0)
+        impatient.cancel()
+        for connection in await asyncio.gather(*others):
+            connection.drop()
+
+    asyncio.run(main())
+    assert (len(lookups), raw.opened) == (1, 3)
