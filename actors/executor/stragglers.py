@@ -20,7 +20,7 @@ _changing: set[CallContext] = set()
 
 class Stragglers:
     def __init__(self) -> None:
-        self._unreported: set[CallContext] = set()
+        self._unreported: set[CallContext] = set()  # this engine's own, async ones included
 
     def add(self, running: "asyncio.Future[Any]", context: CallContext) -> None:
         if context.changing:
@@ -49,17 +49,18 @@ class Stragglers:
 
     async def wait(self, context: CallContext) -> None:
         """Hold a changing call until those of its session have ended. Raises `ToolError` if they take too long."""
-        if not _changing:
+        if not (self._unreported or _changing):
             return
         _changing.difference_update([one for one in _changing.copy() if not self._is_running(one)])
         nonce = context.job.session.root_state.nonce
-        ours = [one for one in _changing.copy() if one.job.session.root_state.nonce == nonce]
+        ours = [one for one in self._unreported | _changing.copy() if one.job.session.root_state.nonce == nonce]
         with suppress(TimeoutError):
             async with asyncio.timeout(context.state.settings.late_call_wait_s):
                 while any(map(self._is_running, ours)):
                     await asyncio.sleep(_POLL_S)
         # The model is told once, or a thread that never ends would stop the session for good.
-        if stuck := [one for one in ours if one in _changing and self._is_running(one)]:
+        if stuck := [one for one in ours if one in self._unreported or (one in _changing and one.thread_is_busy)]:
+            self._unreported.difference_update(stuck)
             _changing.difference_update(stuck)
             raise ToolError(prompts.still_running(stuck[0].call.block.name))
 

@@ -1,5 +1,6 @@
 """An effect happens once, in its order, and as it was approved."""
 
+import asyncio
 import threading
 import time
 
@@ -145,6 +146,26 @@ def test_the_next_engine_waits_for_a_thread_that_the_last_one_left(api, make_eng
     first.close(0)
     make_engine(tools=[set_price], late_call_wait_s=0.01).session("s").resume()
     assert "is still running" in result_texts(api.requests[-1])[0] and landed == []
+    release.set()
+
+
+def test_another_engines_calls_do_not_end_the_wait_for_an_async_tool(api, make_engine, tmp_path):
+    release, landed = threading.Event(), []
+
+    @tool(timeout=0.05)
+    async def set_price(cents: int) -> None:
+        try:
+            await asyncio.sleep(60 * (cents == 1))
+        except asyncio.CancelledError:
+            await asyncio.to_thread(release.wait, 60)
+        landed.append(cents)
+
+    api.add(*(step for cents in (1, 7, 100) for step in (call("set_price", cents=cents), "Done.")))
+    session = make_engine(tools=[set_price], late_call_wait_s=0.01).session()
+    session.run("Set it.")
+    make_engine(tools=[set_price], store=tmp_path / "other").session().run("Set another.")
+    session.run("Correct it.")
+    assert "is still running" in result_texts(api.requests[-1])[0] and 100 not in landed
     release.set()
 
 
