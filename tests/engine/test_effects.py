@@ -94,6 +94,22 @@ def test_a_repeat_anywhere_in_the_tree_keeps_the_key_until_one_succeeds(api, mak
     assert audit.verify(engine.log, "s").ok and audit.replay(engine.log, "s").difference is None
 
 
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("how", ["fails", "is interrupted"])
+def test_a_subagent_that_gives_no_report_lists_what_it_changed(api, make_engine, how, nested):
+    look = tool(name="look", read_only=True)(lambda: "Seen.")
+    end = Reply("Hm.", stop_reason="unheard_of") if how == "fails" else Stall()
+    api.add(*[DELEGATE] * (1 + nested), call("look"), PAY, *["Paid."] * nested, end, "Done.", "Done.")
+    session = make_engine(tools=["Agent", Gateway().tool(), look]).session()
+    session.send("Pay.")
+    if how != "fails":
+        eventually(lambda: len(api.requests) == 4 + 2 * nested)
+        session.interrupt()
+    session.run("Is it paid?")
+    [account] = [finished.result.text for finished in of_type(session, ev.ToolFinished)]
+    assert 'pay {"cents": 5}: ok' in account and "look" not in account
+
+
 def slow_tool(release, landed):
     @tool(timeout=0.05)
     def set_price(cents: int, context: ToolContext) -> str:

@@ -5,7 +5,8 @@ and questions up to the parent's log, and an interrupt down.
 """
 
 import asyncio
-from collections.abc import Callable, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import groupby
 from typing import Annotated
@@ -27,9 +28,11 @@ from turnlog.events.settings import ToolSpec
 from turnlog.events.signals import SubagentEvent
 from turnlog.events.state import State
 from turnlog.events.usage import total
+from turnlog.store import Log
 
 DEFAULT_AGENT = "general-purpose"
 STOP_WAIT_S = 2.5
+CHANGES_LISTED = 50
 
 
 class AgentInput(msgspec.Struct, forbid_unknown_fields=True, kw_only=True):
@@ -73,6 +76,7 @@ class _Child:
         self._feed = Feed()
         self._state = State()
         self._reported: object = None
+        self._changes: list[str] = []
         call.partial_output = self._account
 
     async def run(self) -> str:
@@ -105,6 +109,7 @@ class _Child:
         await self._listen(0)
         ended = self._state.last
         if ended is None or ended.is_error:
+            await self._read_changes()
             cause = f"{ended.reason}: {ended.text.value}" if ended else "it never started"
             raise ToolError(f"The subagent failed ({cause})\n{self._account()}")
         report = ended.text.value if ended.text.value.strip() else self._last_words()
@@ -136,6 +141,7 @@ class _Child:
         items, heard = await self._feed.atake(timeout_s), list[SubagentEvent]()
         for item in items:
             if isinstance(item, Exception):
+                await self._read_changes()
                 raise ToolError(f"The subagent failed ({item})\n{self._account()}")
             if isinstance(item, ev.Event | SubagentEvent):
                 heard.append(
@@ -189,6 +195,12 @@ class _Child:
                 await self._submit(ev.InterruptRequested(by=self._call.session_id))
                 while self._state.status != "idle":
                     await self._listen()
+        await self._read_changes()
+
+    async def _read_changes(self) -> None:
+        """With no report, the parent would take the task for not begun, and have a payment made again."""
+        with suppress(TurnlogError):
+            self._changes = await self._call.in_thread(list, _changes_by(self._call.job.services.log, self.id))
 
     def _last_words(self) -> str:
         """Returns the last run of text that the model wrote, which citations may have split into several blocks."""
@@ -197,8 +209,24 @@ class _Child:
         return next(filter(str.strip, texts), "")
 
     def _account(self) -> str:
-        said = self._last_words()
-        return (f"Its last words:\n{said}\n" if said else "") + f"[subagent session: {self.id}]"
+        said, changes = self._last_words(), self._changes[-CHANGES_LISTED:]
+        lines = ["Its last words:", said] if said else []
+        if changes:
+            some = f" (the last {len(changes)} of {len(self._changes)})" if len(self._changes) > len(changes) else ""
+            lines += [f"It had made these changing calls{some}, so do not have them made twice:", *changes]
+        return "\n".join([*lines, f"[subagent session: {self.id}]"])
+
+
+def _changes_by(log: Log, session: str) -> Iterator[str]:
+    """Describes each changing call that the session or its subagents began."""
+    from turnlog.views import reading, records
+
+    made = [record for record in reading.read(log.events(session)) if isinstance(record, records.Call)]
+    for call in sorted(made, key=lambda call: call.seq):
+        if call.subagent:
+            yield from _changes_by(log, call.subagent)
+        elif call.ran and not call.read_only:
+            yield f"- {call.tool} {json.dumps(call.input, ensure_ascii=False):.300}: {call.outcome or 'unknown'}"
 
 
 def _waits_for_budget(state: State) -> bool:
