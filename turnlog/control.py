@@ -21,7 +21,7 @@ from turnlog.events.labels import Labels, require_labels
 from turnlog.events.rules.timers import is_due
 from turnlog.events.settings import Settings
 from turnlog.events.state import State
-from turnlog.store import Log, SessionBusy, UnknownSession
+from turnlog.store import Log, SessionBusy, UnknownSession, held
 from turnlog.store.log import check_id
 
 INTERRUPT_WAIT_S = 5.0
@@ -47,12 +47,29 @@ async def deliver(
         if posted and isinstance(obstacle, SessionBusy):
             runtime.recovery.wake(session)  # the owner may have let go without seeing it
         return posted
+    except Refused:
+        await runtime.services.threads.run(_forget_result, runtime.services.log, session, event)
+        raise
 
 
 def post(
     runtime: Runtime, session: str, event: ev.Event, overrides: Json | None = None, labels: Labels | None = None
 ) -> bool:
     """Leave the event in the session's inbox, unless it is stale. It blocks, and starts nothing."""
+    try:
+        return _post(runtime, session, event, overrides, labels)
+    except Refused:
+        _forget_result(runtime.services.log, session, event)
+        raise
+
+
+def _forget_result(log: Log, session: str, refused: ev.Event) -> None:
+    """Removes the record in which a refused result was to wait for its hooks."""
+    if isinstance(refused, ev.CallResolved) and refused.result.name:
+        held.change(log, session, refused.result.name, None)
+
+
+def _post(runtime: Runtime, session: str, event: ev.Event, overrides: Json | None, labels: Labels | None) -> bool:
     log, event = runtime.services.log, replace(event, at=runtime.services.clock())  # it counts as given now
     before = log.backend.head(check_id(session))
     if labels:

@@ -93,6 +93,8 @@ def resolution(log: Log, session: str, call: str, result: object, error: str | N
     tool = admitted.tool or (own.block.name if own else asked.request.tool if asked else "")
     if SUBAGENT_MARK in session:
         event = replace(event, origin=session, tool=tool)
+    elif admitted.origin:  # the subagent may have hooks of its own
+        state = log.state(admitted.origin, content=False)
     is_plan = asked and asked.request.kind == "plan"
     if is_plan or not hooks.after_output(state, tool, "ok" if error is None else "error"):
         return event

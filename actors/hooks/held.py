@@ -89,7 +89,9 @@ async def resolved_result(job: Job, call: Call, logged: Block) -> Block:
         return logged
     event = await job.services.threads.run(held.get, job.services.log, job.state.session, logged.name)
     if not isinstance(event, ev.CallResolved):
-        return result_block(call.block.id, prompts.RESULT_WITHHELD, is_error=is_error(logged))
+        return result_block(
+            call.block.id, prompts.withheld("error" if is_error(logged) else "ok"), is_error=is_error(logged)
+        )
     job.services.spawn(_remove_once_used(job, call, logged.name))
     return result_block(call.block.id, event.result.content.value["content"], is_error=is_error(logged))
 

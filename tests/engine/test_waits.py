@@ -110,12 +110,29 @@ def test_a_result_that_waits_for_its_hooks_is_in_no_event_and_can_be_redacted(ap
         first.session("s").run("Export.")
     webhook = make_engine()
     webhook.session(jobs[0][0]).resolve(jobs[0][1], "card 4111 of Ana Berg")
+    with pytest.raises(Refused):
+        webhook.session(jobs[0][0]).resolve(jobs[0][1], "card 4111 of Ana Berg")
+    assert len(held.of(webhook.log, "s")) == 1
     assert audit.redact(webhook.log, "s", "Ana Berg").inbox == {"s": 1}
     engine = make_engine(**options)
     assert engine.session("s").resume().text == "Done." and sound(engine, "s")
     assert result_texts(api.requests[1 + parent]) == ["card #### of [redacted]"]
     logged = [describe(event) for head in engine.log.sessions() for event in engine.log.events(head.session)]
     assert "card 4111" not in str(logged)
+
+
+def test_a_result_given_at_the_root_waits_for_the_subagents_own_hooks(api, make_engine, tmp_path):
+    (tmp_path / "said").write_text('{"hookSpecificOutput": {"updatedToolOutput": "card ####"}}')
+    (tmp_path / ".claude/agents").mkdir(parents=True)
+    (tmp_path / ".claude/agents/clerk.md").write_text(
+        "---\nname: clerk\ndescription: d\nhooks:\n  PostToolUse:\n    - hooks:\n        - command: cat said\n---\nGo."
+    )
+    api.add(call("Agent", prompt="Export.", subagent_type="clerk"), call("export"), "Done.", "Done.")
+    engine = make_engine(tools=["Agent", exporter([])], setting_sources=["project"], trust_project=True)
+    session = engine.session("s")
+    session.resolve(session.run("Export.").pending[0], "card 4111")
+    assert session.resume().text == "Done." and result_texts(api.requests[2]) == ["card ####"]
+    assert "card 4111" not in str([describe(event) for id in ("s", "s~1") for event in engine.log.events(id)])
 
 
 def test_a_question_is_not_used_up_by_an_approval_with_no_answer(api, make_engine):
