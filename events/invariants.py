@@ -125,6 +125,10 @@ class ResultsUsedOnce(Invariant):
             self._unused.discard(event.result.id)
         if self._unused and after.status == "idle":
             return f"the result for {min(self._unused)} never reached the model"
+        if isinstance(event, ev.TurnParked) and event.reason in ev.ANSWERABLE:
+            deferred = {call.block.id for call in after.open_turn.calls if call.phase == "deferred"}
+            if ignored := deferred & self._unused:
+                return f"the turn parked for the result of {min(ignored)}, which has come"
         return None
 
 

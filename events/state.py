@@ -326,7 +326,7 @@ class State(Value, frozen=True):
     @property
     def context_tokens(self) -> int:
         if self.measured:
-            return self.measured + self.estimate - self.estimated
+            return max(0, self.measured + self.estimate - self.estimated)  # a new prompt can be much shorter
         return self.estimate
 
     @property

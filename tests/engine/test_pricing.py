@@ -2,8 +2,11 @@ import time
 
 import genai_prices
 import pytest
+from support import eventually, of_type
 
+from turnlog import events as ev
 from turnlog.actors.model import pricing
+from turnlog.testing import Reply, Stall
 
 
 def charges(model, usage):
@@ -58,3 +61,14 @@ def test_the_price_is_that_of_the_requested_id_unless_another_model_answered(req
     part = {"type": "message", "model": answered, "input_tokens": 100_000}
     for usage in ({"input_tokens": 100_000}, {"iterations": [part]}):
         assert charges(model, usage)[0].cost_usd == pytest.approx(usd / 10)
+
+
+def test_a_lost_request_is_priced_after_a_long_prompt_has_given_way_to_a_short_one(api, make_engine):
+    api.add(Reply("Hello.", usage={"input_tokens": 10, "output_tokens": 1}), Stall(), "Done.")
+    with make_engine(system_prompt="Be thorough. " * 500) as first:
+        first.session("s").run("Hi")
+        first.session("s").send("Again.")
+        eventually(lambda: len(api.requests) == 2)
+        first.session("s").configure(system_prompt="Be brief.")
+    session = make_engine(system_prompt="Be brief.").session("s")
+    assert session.resume().text == "Done." and [lost.cause for lost in of_type(session, ev.WorkLost)] == ["shutdown"]

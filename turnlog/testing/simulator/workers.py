@@ -73,7 +73,8 @@ class Workers:
         if spec and spec.delegates and not state.open_turn.stopping:
             yield from self._delegate(state, call)
         elif spec and spec.name == "Bash":
-            yield ev.ProcessStarted(call=call.number, pid=call.number, identity="simulated")
+            watch = Content.of({}) if call.number % 2 else None
+            yield ev.ProcessStarted(call=call.number, pid=call.number, identity="simulated", watch=watch)
         elif spec and spec.name == "look" and call.number % 3 == 0:
             yield from self._search(state, call)
         if spec and not spec.repeatable:
@@ -149,7 +150,9 @@ class Workers:
             case ev.RunRequested():
                 return ev.RunStarted(name=event.name, session=event.session)
             case ev.ReapRequested():
-                return ev.OrphansReaped()
+                return ev.OrphansReaped(
+                    notices=tuple(notice("A file was renamed.") for one in state.orphans if one.watch)
+                )
             case ev.ApproverAsked():
                 return ev.ApprovalAnswered(
                     id=event.id, behavior=random.choice(("allow", "deny", "defer")), by="approver"
