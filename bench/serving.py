@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,16 +16,20 @@ TOKEN = "the-benchmarks-own-token"
 
 
 class Daemon:
-    def __init__(self, app: str) -> None:
-        self.app = app
+    def __init__(self, app: str, *flags: str, env: dict[str, str] | None = None) -> None:
+        self.flags, self.env = ["--app", app, *flags], env or {}
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
         self.peak_mb = 0.0
 
     def start(self) -> None:
-        command = [sys.executable, "-m", "turnlog", "serve", "--app", self.app, "--port", str(self.port)]
+        command = [sys.executable, "-m", "turnlog", "serve", *self.flags, "--port", str(self.port)]
         env = os.environ | {"TURNLOG_TOKEN": TOKEN, "TURNLOG_LOG": "warning", "PYTHONPATH": str(Path(__file__).parent)}
-        self.process = subprocess.Popen(command, env=env)
+        self.process = subprocess.Popen(command, env=env | self.env)
+
+    def cpu_s(self) -> float:
+        """Reads the clock that clock_getcpuclockid(3) would give, since /proc counts only whole ticks."""
+        return time.clock_gettime(~self.process.pid << 3 | 2)
 
     def megabytes(self, field: str) -> float:
         return int(re.search(rf"{field}:\s+(\d+)", Path(f"/proc/{self.process.pid}/status").read_text())[1]) / 1024
