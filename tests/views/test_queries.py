@@ -13,6 +13,7 @@ from support import TURNLOG
 from views.scenes import damage_subagent, edited_and_delegated
 
 from turnlog import audit, open_log, tool
+from turnlog.audit import querying
 from turnlog.audit.tables import TABLES
 from turnlog.store import Damaged
 from turnlog.testing import Reply, StreamError, call
@@ -199,3 +200,34 @@ def test_json_fields_compare_as_numbers_and_are_never_ordered_as_text(api, make_
     assert rows(log, "SUMMARIZE calls") and rows(log, "SELECT tool, input FROM calls ORDER BY ALL")
     with pytest.raises(audit.BadQuery):
         audit.query(log, "FROM calls WHERE tool = ?", {"pay": "other"})
+
+
+def test_a_where_reads_only_the_sessions_that_it_can_match(api, make_engine, log, monkeypatch):
+    api.script = "Done."
+    now = [datetime(2026, 1, 1, tzinfo=UTC).timestamp()]
+    engine = make_engine(clock=lambda: now[0])
+    for id in ("a", "b", "b", "c"):  # on January 1, 11, 21 and 31
+        engine.session(id, labels={"tenant": id}).run("Go.")
+        now[0] += 10 * 86_400
+    opened = []
+    monkeypatch.setattr(querying, "History", lambda log, head: opened.append(head.session) or audit.History(log, head))
+    cases = [
+        ("turns WHERE at >= '2026-01-21'", "bc", "bc"),
+        ("turns WHERE at::date = '2026-01-11'", "b", "b"),
+        ("turns WHERE at BETWEEN '2026-01-01' AND '2026-01-02'", "a", "a"),
+        ("(FROM turns WHERE at > '2026-01-22' ORDER BY at LIMIT 3)", "c", "c"),
+        ("turns WHERE at < '12026-01-01'", "abbc", "abc"),
+        ("turns WHERE at < '2026-01-02' OR at > '2026-01-30'", "ac", "abc"),
+        ("turns WHERE at NOT BETWEEN '2026-01-02' AND '2026-01-30'", "ac", "abc"),
+        ("turns WHERE session = 'a'", "a", "a"),
+        ("turns WHERE session COLLATE nocase = 'A'", "a", "abc"),
+        ("turns WHERE root = 'b' AND labels['tenant'] = 'b'", "bb", "b"),
+        ("turns WHERE labels['tenant'] = 'c'", "c", "c"),
+        ("turns WHERE session = 'c' AND (SELECT count(*) FROM requests) = 4", "c", "abc"),
+        ("turns WHERE session = 'a' UNION ALL SELECT session FROM turns WHERE at > '2026-01-30'", "ac", "ac"),
+        ("sessions WHERE at = '2026-01-11'", "b", "b"),
+    ]
+    for source, answer, read in cases:
+        opened.clear()
+        found = sorted(session for (session,) in rows(log, f"SELECT session FROM {source}"))
+        assert ("".join(found), "".join(opened)) == (answer, read), source

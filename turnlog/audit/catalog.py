@@ -64,6 +64,7 @@ def sessions(
         head
         for head in (log.backend.heads() if status == "deleted" and not labels else log.sessions(labels=labels))
         if status in ("", status_of(head)) and (subagents or SUBAGENT_MARK not in head.session)
+        and (mark != "waiting" or head.questions)
     ]
     heads.sort(key=lambda head: -head.updated_at)
     for head in counted(heads, progress, "reading sessions", len(heads)):

@@ -1,7 +1,7 @@
 """Runs SQL over the log, with DuckDB.
 
 Each query gets a database of its own in memory, which never spills to disk, so no copy outlives an erasure. The query
-is planned on empty tables first, and only the tables and columns in that plan are read from the store.
+is planned on empty tables first, and only the tables, columns and sessions that this plan can use are read.
 """
 
 import json
@@ -20,6 +20,7 @@ import msgspec
 
 from turnlog.audit.history import History, chosen
 from turnlog.audit.progress import Progress, silent
+from turnlog.audit.pruning import Scan, scans_of
 from turnlog.audit.tables import JSON, REAL, SHARED, TABLES, TEXT, TIME, Wanted, batches
 from turnlog.events.content import Json, clean, encode
 from turnlog.events.errors import ConfigError, Refused, needs_extra
@@ -43,7 +44,8 @@ _CONFIG: dict[str, Any] = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,  # or SQL could name this process's variables as tables
-    "disabled_optimizers": "statistics_propagation",  # it would plan the empty tables away
+    # The first would plan the empty tables away, and the second would add a scan that has none of the query's filters.
+    "disabled_optimizers": "statistics_propagation,late_materialization",
 }
 _BARE_AT = re.compile(rb"at\b(?!\s+time\s+zone\b)", re.I)
 _COLUMNS = {table: SHARED | columns for table, columns in TABLES.items()}
@@ -143,14 +145,14 @@ class Query:
         for table, columns in _COLUMNS.items():
             listed = ", ".join(f'"{name}" {column.type}' for name, column in columns.items())
             database.execute(f"CREATE TABLE {table} ({listed})")
-        self._wanted = self._planned()
+        self._wanted, self._scans = self._planned()
         if orders_json(database, self._sql):
             raise BadQuery(
                 "JSON would be ordered as text, with 900 above 10000: "
                 "write input.cents::double for a number, or (input->>'name') for text"
             )
 
-    def _planned(self) -> Wanted:
+    def _planned(self) -> tuple[Wanted, list[Scan]]:
         """Finds what the query and its plan mention. A word that is there by chance only costs time."""
         try:
             plan = self._database.execute(f"EXPLAIN (FORMAT json) {self._sql}", self._parameters).fetchall()
@@ -158,7 +160,8 @@ class Query:
             self._database.execute(self._sql, self._parameters)  # fails too, and quotes the query as it was written
             raise
         words = set(re.findall(r"\w+", f"{self._sql} {plan} session".lower()))  # a row needs one column to be counted
-        return {table: [name for name in _COLUMNS[table] if name in words] for table in TABLES if table in words}
+        wanted = {table: [name for name in _COLUMNS[table] if name in words] for table in TABLES if table in words}
+        return wanted, scans_of(plan[0][1])
 
     def load(
         self,
@@ -171,8 +174,10 @@ class Query:
         partial: bool = False,
         progress: Progress = silent,
     ) -> None:
-        """Fills the tables. A session with no event in the period is not opened."""
+        """Fills the tables. A session is not opened if it has no event in the period, or the query cannot match it."""
         start, stop = _seconds(since), _seconds(until)
+        # A session's own row totals the whole period, whatever the query's filters are.
+        earliest = start if "sessions" in self._wanted else max(start, min(scan.since for scan in self._scans))
         heads = chosen(log, session, labels)
         held: dict[str, dict[str, list[bytes]]] = defaultdict(lambda: defaultdict(list))
         size = 0
@@ -180,8 +185,10 @@ class Query:
             progress("reading sessions", done, 0)
             if head.updated_at < start or head.created_at >= stop:
                 continue
+            if not any(scan.may_match(log, head) for scan in self._scans):
+                continue
             try:
-                for table, columns in batches(History(log, head), self._wanted, start, stop):
+                for table, columns in batches(History(log, head), self._wanted, earliest, stop):
                     if self._expired.is_set():
                         raise TimeoutError
                     for name, values in columns.items():
