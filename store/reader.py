@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 
 from turnlog.events.chain import GENESIS, AnyEvent, Envelope, Record, decode_envelope, peek, sealed_digest
-from turnlog.events.content import Content, contents_of, map_contents
+from turnlog.events.content import Content, contents_of, map_content, map_contents
 from turnlog.events.types import EVENT_TYPES, Event
 from turnlog.store import packing
 from turnlog.store.backend import Backend, Head, Row
@@ -47,11 +47,17 @@ class Reader:
     def hash_at(self, seq: int) -> bytes | None:
         return next((sha256(envelope).digest() for envelope in self.envelopes(seq - 1, seq)), None)
 
-    def events(self, after: int = 0, upto: int | None = None, *, content: bool = True) -> Iterator[Event]:
-        """Each event is given out once the record after it, or the head, has vouched for it."""
+    def events(
+        self, after: int = 0, upto: int | None = None, *, content: bool = True,
+        restore: Callable[[Event], Event] = lambda event: event,
+    ) -> Iterator[Event]:  # fmt: skip
+        """Yields each event once the record after it, or the head, has vouched for it.
+
+        An event whose content may have been erased passes through `restore`.
+        """
         upto = self.head.seq if upto is None else min(upto, self.head.seq)
         if content:
-            return self._with_content(after, upto)
+            return self._with_content(after, upto, restore)
         return self._chained(after, upto, self.envelopes(after, upto + 1), decode_envelope)
 
     def _chained(
@@ -96,7 +102,7 @@ class Reader:
         problem = f"its type {tag!r} is unknown to this release of turnlog"
         return previous, found, UnknownEvent(self.head.session, seq, problem)
 
-    def _with_content(self, after: int, upto: int) -> Iterator[Event]:
+    def _with_content(self, after: int, upto: int, restore: Callable[[Event], Event]) -> Iterator[Event]:
         """Puts an event's own small parts in place as it decodes it. Any other event is loaded in a second pass."""
         now, own, incomplete = 0, list[packing.Part](), set[int]()
 
@@ -119,7 +125,7 @@ class Reader:
         for event in self._chained(after, upto, envelopes(), decoder.decode):
             if event.seq in incomplete:
                 incomplete.remove(event.seq)
-                event = self.load(event)
+                event = restore(self.load(event))
             yield event
 
     def load(self, value: T) -> T:
@@ -128,9 +134,13 @@ class Reader:
 
     def load_all(self, values: Sequence[T]) -> list[T]:
         """As `load`, in one trip to the database, and keeping nothing of earlier calls."""
+        loaded = iter(self.load_contents(contents_of(values)))
+        return [map_content(value, lambda _: next(loaded)) for value in values]
+
+    def load_contents(self, contents: list[Content]) -> list[Content]:
+        """As `load_all`, for bare contents."""
         self._parts.clear()
-        self._fetch({content.seq for content in contents_of(values)})
-        return [self.load(value) for value in values]
+        return self._loaded(contents)
 
     def records(self) -> Iterator[Record]:
         """Whole records, content checked but envelopes undecoded, so that any session can be exported."""

@@ -1,6 +1,6 @@
 """Listing sessions, and searching what was said in them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
@@ -14,8 +14,9 @@ from turnlog.events.blocks import text_of
 from turnlog.events.chain import Record, decode_envelope, peek
 from turnlog.events.content import encode
 from turnlog.events.labels import Labels
+from turnlog.events.reducer import fold
 from turnlog.events.state import State
-from turnlog.events.types import InputReceived, MessagesSeeded, TurnEnded
+from turnlog.events.types import Event, InputReceived, MessagesSeeded, TurnEnded
 from turnlog.store import Damaged, Head, Log, UnknownSession
 from turnlog.store.log import SUBAGENT_MARK
 from turnlog.store.reader import Reader
@@ -84,14 +85,16 @@ def listed(log: Log, head: Head, search: str = "", *, alone: bool = False) -> Li
             return None
         if head.deleted_by:
             return found
-        history = History(log, head)
-        found = replace(found, title=title_of(history), match=match)
-        state = _checked_state(history)
+        found, history = replace(found, match=match), History(log, head)
+        state, whole = _checked_state(history)
+        found = replace(found, title=_title(history, whole))
         below = log.sessions(head.session + SUBAGENT_MARK) if state.subagents else ()
-        states = [state, *(_checked_state(History(log, child)) for child in below)]
+        states = [state, *(_checked_state(History(log, child))[0] for child in below)]
     except Damaged as damage:
         if (now := log.backend.head(head.session)) and now != head:  # an erasure meanwhile only looks like damage
             return listed(log, now, search, alone=alone)
+        with suppress(Damaged):
+            found = replace(found, title=_title(History(log, head)))
         where = "" if damage.session == head.session else f"subagent {damage.session}, "
         return replace(found, problem=f"{where}event {damage.seq}: {damage.problem}")
     unknown = sum(not call.started.read_only for one in states for call in one.owed if call.started)
@@ -103,23 +106,25 @@ def failure_of(ended: TurnEnded | None) -> str:
     return ended.reason if ended and ended.reason not in _NOT_FAILURES else ""
 
 
-def _checked_state(history: History) -> State:
-    """Folds the events since the last snapshot, and checks the content of the newest."""
+def _checked_state(history: History) -> tuple[State, Sequence[Event]]:
+    """Folds the session, and checks the content of its newest events. If those are all that it has, it returns them."""
+    if history.head.seq <= _TAIL_EVENTS:
+        return fold(whole := list(history.events())), whole
     state = history.log.fold(history.reader, content=False)
-    for _ in history.events(max(0, history.head.seq - _TAIL_EVENTS)):
+    for _ in history.events(history.head.seq - _TAIL_EVENTS):
         pass
-    return state
+    return state, ()
 
 
 def status_of(head: Head) -> str:
     return "deleted" if head.deleted_by else head.status
 
 
-def title_of(history: History) -> str:
-    for event in history.reader.events(0, _TITLE_EVENTS, content=False):
+def _title(history: History, loaded: Sequence[Event] = ()) -> str:
+    for event in loaded[:_TITLE_EVENTS] or history.reader.events(0, _TITLE_EVENTS, content=False):
         if isinstance(event, InputReceived | MessagesSeeded) and event.blocks:
             first = next((block for block in event.blocks if block.kind == "text"), event.blocks[0])
-            return " ".join(text_of([history.load(first)])[:_TITLE_CHARS].split())
+            return " ".join(text_of([first if loaded else history.load(first)])[:_TITLE_CHARS].split())
     return ""
 
 

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
-from turnlog.events.content import Content, contents_of, map_content
+from turnlog.events.content import Content, contents_of, map_content, map_contents
 from turnlog.events.errors import Refused
 from turnlog.events.labels import Labels, checked_labels
 from turnlog.events.state import State
@@ -37,7 +37,7 @@ class History:
         return newer
 
     def events(self, after: int = 0, upto: int | None = None) -> Iterator[Event]:
-        return map(self.restored, self.reader.events(after, upto))
+        return self.reader.events(after, upto, restore=self.restored)
 
     def state(self, at: int | None = None) -> State:
         return self.load(self.log.fold(self.reader, self.check_seq(at), content=False))
@@ -48,7 +48,10 @@ class History:
 
     def load(self, value: T) -> T:
         """Fills in the content of an event or a state that was read without it."""
-        return self.restored(self.reader.load_all([value])[0])
+        return map_contents(value, self.load_contents)
+
+    def load_contents(self, contents: list[Content]) -> list[Content]:
+        return list(map(self._restore, self.reader.load_contents(contents)))
 
     def restored(self, value: T) -> T:
         """Puts replacements in the place of erased content, so that the fold goes as it did."""

@@ -26,6 +26,11 @@ class Column(NamedTuple):
     type: str
     get: Callable[[Any], Any]
     loads: tuple[str, ...] = ()  # the record's fields whose content it reads
+    empty: object = None  # the value that stands for NULL
+
+    def values(self, rows: Sequence[Any]) -> list[Any]:
+        found, empty = map(self.get, rows), self.empty
+        return list(found) if empty is None else [None if value == empty else value for value in found]
 
 
 class SessionRow(msgspec.Struct):
@@ -41,8 +46,8 @@ def _text(path: str) -> Column:
 def _field(type: str, path: str, empty: object = None) -> Column:
     owner, _, name = path.rpartition(".")
     if not owner:
-        return Column(type, lambda row: None if (value := getattr(row, name)) == empty else value)
-    return Column(type, lambda row: None if (value := getattr(getattr(row, owner), name, None)) == empty else value)
+        return Column(type, attrgetter(name), empty=empty)
+    return Column(type, lambda row: getattr(getattr(row, owner), name, None), empty=empty)
 
 
 def _json(get: Callable[[Any], Any], *loads: str) -> Column:
@@ -193,11 +198,7 @@ def _batch(history: History, table: str, names: Collection[str], rows: Sequence[
     own = {name: TABLES[table][name] for name in names if name not in SHARED}
     _load(history, rows, {field for column in own.values() for field in column.loads})
     shared = {name: [SHARED[name].get(history)] * len(rows) for name in names if name in SHARED}
-    return table, shared | {name: list(map(column.get, rows)) for name, column in own.items()}
-
-
-class _Contents(msgspec.Struct):
-    items: list[Content]
+    return table, shared | {name: column.values(rows) for name, column in own.items()}
 
 
 def _load(history: History, rows: Sequence[Any], fields: Iterable[str]) -> None:
@@ -205,7 +206,7 @@ def _load(history: History, rows: Sequence[Any], fields: Iterable[str]) -> None:
     places = [(row, field, value) for field in fields for row in rows if (value := getattr(row, field))]
     if not places:
         return
-    loaded = iter(history.load(_Contents(contents_of([value for _, _, value in places]))).items)
+    loaded = iter(history.load_contents(contents_of([value for _, _, value in places])))
     for row, field, value in places:
         if type(value) is Block:  # the common case, and much quicker this way
             setattr(row, field, replace(value, content=next(loaded)))
