@@ -7,6 +7,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from typing import cast
 
 import msgspec
 
@@ -40,10 +41,22 @@ def follow(
     backend: Backend, after: str, wait: bool, content: bool, on_damage: Callable[[Damaged], None] | None
 ) -> Iterator[Followed]:
     """Checks the cursor at once, and reads as the caller goes."""
+    found = _follow(backend, *_start(backend, after), wait, content, on_damage, lambda _: True)
+    return cast(Iterator[Followed], found)
+
+
+def scan(
+    backend: Backend, after: str, is_wanted: Callable[[str], bool], on_damage: Callable[[Damaged], None]
+) -> Iterator[Followed | str]:
+    """Follows some sessions to the feed's end. Any other's commit is not read, and gives only the cursor past it."""
+    return _follow(backend, *_start(backend, after), False, True, on_damage, is_wanted)
+
+
+def _start(backend: Backend, after: str) -> tuple[int, int]:
     position, seq = _parsed(after or "0-0")
     if (position, seq) > _parsed(newest(backend)):
         raise Refused(f"the cursor {after} is ahead of this store: it is another store's, or this one was restored")
-    return _follow(backend, position, seq, wait, content, on_damage)
+    return position, seq
 
 
 def _parsed(cursor: str) -> tuple[int, int]:
@@ -53,8 +66,9 @@ def _parsed(cursor: str) -> tuple[int, int]:
 
 
 def _follow(
-    backend: Backend, position: int, seq: int, wait: bool, content: bool, on_damage: Callable[[Damaged], None] | None
-) -> Iterator[Followed]:
+    backend: Backend, position: int, seq: int, wait: bool, content: bool, on_damage: Callable[[Damaged], None] | None,
+    is_wanted: Callable[[str], bool],
+) -> Iterator[Followed | str]:  # fmt: skip
     while True:
         page = backend.changes(position, _PAGE_CHANGES)
         if page and page[0].position == position:
@@ -62,7 +76,9 @@ def _follow(
         ranges = _ranges(page)
         events = {session: _events(backend, session, *span, content, on_damage) for session, span in ranges.items()}
         for change in page:
-            if change.first <= change.last:
+            if change.first <= change.last and not is_wanted(change.session):
+                yield f"{change.position}-{change.last}"
+            elif change.first <= change.last:
                 for event in islice(events[change.session], change.last - change.first + 1):
                     yield Followed(f"{change.position}-{event.seq}", change.session, event)
             position, seq = change.position, change.last

@@ -64,7 +64,8 @@ def sessions(
     heads = [
         head
         for head in (log.backend.heads() if status == "deleted" and not labels else log.sessions(labels=labels))
-        if status in ("", status_of(head)) and (subagents or SUBAGENT_MARK not in head.session)
+        if status in ("", status_of(head))
+        and (subagents or SUBAGENT_MARK not in head.session)
         and (mark != "waiting" or head.questions)
     ]
     heads.sort(key=lambda head: -head.updated_at)

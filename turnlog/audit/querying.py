@@ -8,8 +8,8 @@ import json
 import math
 import re
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import datetime
 from decimal import Decimal
@@ -21,7 +21,7 @@ import msgspec
 from turnlog.audit.history import History, chosen
 from turnlog.audit.progress import Progress, silent
 from turnlog.audit.pruning import Scan, scans_of
-from turnlog.audit.tables import JSON, REAL, SHARED, TABLES, TEXT, TIME, Wanted, batches
+from turnlog.audit.tables import JSON, REAL, SHARED, TABLES, TEXT, TIME, Batch, Wanted, batches
 from turnlog.events.content import Json, clean, encode
 from turnlog.events.errors import ConfigError, Refused, needs_extra
 from turnlog.events.labels import Labels
@@ -35,6 +35,7 @@ except ImportError:
 from turnlog.audit.json_fields import orders_json, with_real_numbers
 
 Parameters = Sequence[Any] | Mapping[str, Any]
+Chunk = dict[str, dict[str, list[bytes]]]  # by table and column: the items of a JSON array, in pieces
 MEMORY_MB = 1000
 SQL_CHARS_MAX = 100_000
 _INSERT_BYTES = 4_000_000
@@ -48,6 +49,7 @@ _CONFIG: dict[str, Any] = {
     "disabled_optimizers": "statistics_propagation,late_materialization",
 }
 _BARE_AT = re.compile(rb"at\b(?!\s+time\s+zone\b)", re.I)
+_NULLS = re.compile(rb"[nul,]*")  # any other value has a quote, a digit or another letter
 _COLUMNS = {table: SHARED | columns for table, columns in TABLES.items()}
 
 
@@ -179,34 +181,45 @@ class Query:
         # A session's own row totals the whole period, whatever the query's filters are.
         earliest = start if "sessions" in self._wanted else max(start, min(scan.since for scan in self._scans))
         heads = chosen(log, session, labels)
-        held: dict[str, dict[str, list[bytes]]] = defaultdict(lambda: defaultdict(list))
-        size = 0
-        for done, head in enumerate(heads if self._wanted else ()):
-            progress("reading sessions", done, 0)
-            if head.updated_at < start or head.created_at >= stop:
-                continue
-            if not any(scan.may_match(log, head) for scan in self._scans):
-                continue
-            try:
-                for table, columns in batches(History(log, head), self._wanted, earliest, stop):
-                    if self._expired.is_set():
-                        raise TimeoutError
-                    for name, values in columns.items():
-                        held[table][name].append(items := encode(values)[1:-1])
-                        size += len(items)
-                    if size > _INSERT_BYTES:
-                        self._insert(held)
-                        size = 0
-            except Damaged as damage:
-                if not partial:
-                    raise
-                self.problems.append(str(damage))
-        self._insert(held)
 
-    def _insert(self, held: dict[str, dict[str, list[bytes]]]) -> None:
+        def read() -> Iterator[Batch]:
+            for done, head in enumerate(heads if self._wanted else ()):
+                progress("reading sessions", done, 0)
+                in_period = start <= head.updated_at and head.created_at < stop
+                if not (in_period and any(scan.may_match(log, head) for scan in self._scans)):
+                    continue
+                try:
+                    yield from batches(History(log, head), self._wanted, earliest, stop)
+                except Damaged as damage:
+                    if not partial:
+                        raise
+                    self.problems.append(str(damage))
+
+        with ThreadPoolExecutor(1, "turnlog-insert") as inserter:  # DuckDB takes in one chunk while the next is read
+            inserting = inserter.submit(self._insert, {})
+            for chunk in self._chunks(read()):
+                inserting.result()
+                inserting = inserter.submit(self._insert, chunk)
+            inserting.result()
+
+    def _chunks(self, found: Iterator[Batch]) -> Iterator[Chunk]:
+        chunk: Chunk = {}
+        size = 0
+        for table, columns in found:
+            if self._expired.is_set():
+                raise TimeoutError
+            for name, values in columns.items():
+                chunk.setdefault(table, {}).setdefault(name, []).append(items := encode(values)[1:-1])
+                size += len(items)
+            if size > _INSERT_BYTES:
+                yield chunk
+                chunk, size = {}, 0
+        yield chunk
+
+    def _insert(self, chunk: Chunk) -> None:
         """Inserts each column as one JSON array, which DuckDB reads far faster than Python's values."""
-        while held:
-            table, columns = held.popitem()
+        for table, given in chunk.items():
+            columns = {name: parts for name, parts in given.items() if not all(map(_NULLS.fullmatch, parts))}
             names = ", ".join(f'"{name}"' for name in columns)
             values = ", ".join(_unnested(_COLUMNS[table][name].type) for name in columns)
             arrays = [f"[{b','.join(parts).decode()}]" for parts in columns.values()]

@@ -9,10 +9,10 @@ from msgspec import Meta
 
 from turnlog.events.content import Json, contents_of, describe
 from turnlog.events.labels import Labels
-from turnlog.store import Damaged, Log
+from turnlog.store import Log, feed
 
 PAGE_BYTES = 4 << 20  # of content; a page ends with the event that passes it
-SCAN_EVENTS_MAX = 10_000  # for one page, those of other sessions included
+SCAN_MAX = 10_000  # for one page: its events, and the commits of other sessions
 
 
 class FeedQuery(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -43,13 +43,11 @@ def page(log: Log, query: FeedQuery, labels: Labels) -> Events:
     def is_wanted(session: str) -> bool:
         return not labels or labels.items() <= log.backend.labels(session).items()
 
-    def note(damage: Damaged) -> None:
-        if is_wanted(damage.session):
-            damaged.append(str(damage))
-
-    for followed in islice(log.follow(after, wait=False, on_damage=note), SCAN_EVENTS_MAX):
-        after = followed.cursor
-        if is_wanted(followed.session):
+    for followed in islice(feed.scan(log.backend, after, is_wanted, lambda why: damaged.append(str(why))), SCAN_MAX):
+        if isinstance(followed, str):
+            after = followed
+        else:
+            after = followed.cursor
             events.append(FedEvent(after, followed.session, describe(followed.event)))
             size += sum(content.size for content in contents_of(followed.event))
             if size > PAGE_BYTES or len(events) == query.limit:
