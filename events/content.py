@@ -10,6 +10,7 @@ from turnlog.events.errors import ContentUnavailable
 
 T = TypeVar("T")
 Json = dict[str, Any]
+SCALARS = frozenset({str, int, float, bool, type(None)})  # most fields are, so walks of an event check this first
 
 
 class Content:
@@ -126,6 +127,8 @@ def contents_of(value: object) -> list[Content]:
 
 def describe(value: object) -> Any:
     """An event or a state as plain JSON data, with fields by name and content in place (None if unavailable)."""
+    if type(value) in SCALARS:
+        return value
     if isinstance(value, Content):
         return value.value if value.available else None
     if isinstance(value, msgspec.Struct):

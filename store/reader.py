@@ -132,6 +132,9 @@ class Reader:
         """An event or a state with its content. What has been erased stays unavailable."""
         return map_contents(value, self._loaded)
 
+    def load_content(self, content: Content) -> Content:
+        return self._loaded([content])[0]
+
     def load_all(self, values: Sequence[T]) -> list[T]:
         """As `load`, in one trip to the database, and keeping nothing of earlier calls."""
         loaded = iter(self.load_contents(contents_of(values)))

@@ -2,6 +2,7 @@
 
 import re
 
+from turnlog.audit.history import outstanding
 from turnlog.events import types as ev
 from turnlog.events.content import Json
 from turnlog.events.errors import BadAnswer
@@ -12,7 +13,7 @@ def check_input(log: Log, session: str, answer: ev.ApprovalAnswered) -> None:
     """Raises `BadAnswer` if the waiting call could not use the answer's input. It blocks."""
     if answer.behavior != "allow":
         return
-    state, given = log.with_inbox(session, content=bool(answer.input)), answer.input.value if answer.input else {}
+    state, given = outstanding(log, session), answer.input.value if answer.input else {}
     request = next((request for request in state.pending if request.id == answer.id), None)
     if request and request.kind == "question" and "answers" not in given:
         raise BadAnswer('a question is answered with the input {"answers": {QUESTION: ANSWER}}. It still waits')

@@ -8,7 +8,7 @@ from turnlog import answers, control, messages, waits
 from turnlog.actors.handle import Events, Receipt
 from turnlog.actors.hooks.approver import Allow, Deny, Pending
 from turnlog.actors.runtime import Runtime
-from turnlog.audit.history import History
+from turnlog.audit.history import History, outstanding
 from turnlog.audit.subscription import Subscription, Subscriptions
 from turnlog.config.keywords import SessionKeywords
 from turnlog.config.loading import overrides_for_copy
@@ -221,7 +221,7 @@ class Session:
         return waits.schedules_of(self._with_inbox())
 
     def _with_inbox(self) -> State:
-        return self.engine.log.with_inbox(self.id) if self.exists else State(session=self.id)
+        return outstanding(self.engine.log, self.id) if self.exists else State(session=self.id)
 
     def messages(self) -> "list[Message]":
         """The conversation as a person would see it: all that was said, with each call and what came of it."""

@@ -10,7 +10,7 @@ from turnlog.audit.anchors import Inclusion
 from turnlog.audit.history import History, check_root, tree
 from turnlog.audit.progress import Progress, counted, silent
 from turnlog.events.chain import Record, decode_envelope, peek, sealed_digest
-from turnlog.events.content import Content, Json
+from turnlog.events.content import SCALARS, Content, Json
 from turnlog.store import Damaged, Head, Log, StoreError
 from turnlog.store.backend import FORMAT
 
@@ -91,6 +91,8 @@ def readable(record: Record) -> Json:
         return {"type": tag, "seq": seq}
 
     def spelled(value: Any, stored: Any) -> Any:
+        if type(value) in SCALARS:
+            return stored
         if isinstance(value, Content):
             if any(type(number) is not int or number < 0 for number in stored) or not 0 < value.seq <= record.seq:
                 raise ValueError("it refers to content at a place that cannot be")

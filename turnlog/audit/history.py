@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
-from msgspec import Struct
+from msgspec.structs import replace
 
 from turnlog.events.content import Content, contents_of, map_content, map_contents
 from turnlog.events.errors import Refused
@@ -98,16 +98,16 @@ class History:
             return content
         if (holder := self.holder(content)) is None:
             return content
-        loaded = self._replacements.load(_Held(holder)).content
+        loaded = self._replacements.load_content(holder)
         if not loaded.available:
             raise Damaged(self.head.session, holder.seq, "its content is missing, and no erasure names it")
         return Content(loaded.data, *content.reference())
 
 
-class _Held(Struct):
-    """Content is loaded as part of something."""
-
-    content: Content
+def outstanding(log: Log, session: str) -> State:
+    """Returns the state once the inbox is taken in, to see what waits. Its conversation, which is large, is empty."""
+    state = log.with_inbox(session, content=False)
+    return History(log, session).load(replace(state, view=State().view, workspace=State().workspace))
 
 
 def tree(log: Log, session: str) -> list[Head]:

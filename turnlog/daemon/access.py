@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from starlette.requests import Request
 
 from turnlog import messages
-from turnlog.audit.history import History
+from turnlog.audit.history import History, outstanding
 from turnlog.daemon.endpoints import Endpoint
 from turnlog.daemon.principals import Principal
 from turnlog.daemon.problems import Problem, forbidden
@@ -129,7 +129,7 @@ class Access:
     def check_schedule(self, log: Log, id: str, name: str) -> None:
         """Raises if another principal set this schedule, unless the caller is an admin. It blocks."""
         if "admin" not in self.roles and log.backend.head(id):
-            old = log.with_inbox(id).schedule(name)
+            old = outstanding(log, id).schedule(name)
             if old and old.terms.by != self.by:
                 raise forbidden(f"someone else set the schedule {name}, so only an admin can change it")
 

@@ -4,6 +4,7 @@ from msgspec import UNSET
 from starlette.requests import Request
 
 from turnlog import waits
+from turnlog.audit.history import outstanding
 from turnlog.daemon import shapes
 from turnlog.daemon.access import access_of
 from turnlog.daemon.endpoints import endpoint
@@ -32,7 +33,7 @@ async def resolve_call(
 @endpoint("GET", _SCHEDULES, shapes.Schedules, roles=("user", "auditor"))
 async def list_schedules(routes: Routes, request: Request, id: str) -> shapes.Schedules:
     """The session's schedules and timed messages, the soonest first."""
-    return shapes.Schedules(list(waits.schedules_of(await routes.read(routes.engine.log.with_inbox, id))))
+    return shapes.Schedules(list(waits.schedules_of(await routes.read(outstanding, routes.engine.log, id))))
 
 
 @endpoint("PUT", f"{_SCHEDULES}/{{name}}", shapes.Done, body=shapes.NewSchedule, fails=(422, 429), roles=("user",),

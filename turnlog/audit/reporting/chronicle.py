@@ -15,7 +15,7 @@ from turnlog.audit.reporting import diffs, markdown
 from turnlog.audit.reporting.tally import Tally
 from turnlog.events import types as ev
 from turnlog.events.blocks import Block
-from turnlog.events.content import Content, Json, encode
+from turnlog.events.content import SCALARS, Content, Json, encode
 from turnlog.events.reducer import reduce
 from turnlog.events.render import sendable
 from turnlog.events.state import State
@@ -145,6 +145,8 @@ class Chronicle:
         return [self._block(block) for block in blocks if not block.content.available or sendable(block)]
 
     def _shown(self, value: Any) -> Any:
+        if type(value) in SCALARS:
+            return value
         if isinstance(value, Content):
             return {"c": self._content(value)}
         if isinstance(value, Block):
