@@ -1,5 +1,6 @@
 import pytest
 
+from turnlog.daemon import feed
 from turnlog.store.local.keyfile import KeyFile
 
 
@@ -33,3 +34,18 @@ def test_a_repeated_delete_destroys_the_key_that_the_first_could_not(api, start)
     assert any(backend.files.db.keys.wrapped(key))
     assert daemon.request("DELETE", "/v1/sessions/s").status_code == 404
     assert not any(backend.files.db.keys.wrapped(key))
+
+
+def test_a_tenants_pages_pass_over_other_sessions_without_reading_them(api, make_engine, monkeypatch):
+    api.script = "Hello."
+    engine = make_engine()
+    for id in "abbbbab":
+        engine.session(id, labels={"tenant": id}).run("Hi.")
+    log, read, rows = engine.log, set(), engine.log.backend.rows
+    monkeypatch.setattr(log.backend, "rows", lambda session, seqs: read.add(session) or rows(session, seqs))
+    monkeypatch.setattr(feed, "SCAN_MAX", 3)
+    seen, after = [], ""
+    while (page := feed.page(log, feed.FeedQuery(after=after), {"tenant": "a"})).next != after:
+        seen, after = seen + [(one.session, one.event["seq"]) for one in page.events], page.next
+    assert seen == [("a", seq + 1) for seq in range(log.head("a").seq)]
+    assert (read, after) == ({"a"}, log.cursor())
