@@ -77,11 +77,14 @@ def open_session(
     on_ask: str | None = None,
     options: Mapping[str, Any] | None = None,
     takes_over: bool = False,
+    only_posts: bool = False,
     **live: Any,
 ) -> Iterator[Launch]:
     """`args` has the engine flags and the session flags. `on_ask` is the default for that flag, `options`
     are added to the flags' own, and `live` goes to the `Engine`: its approver and hooks. With
-    `takes_over`, work that an earlier run left running gets this run's options and not that one's."""
+    `takes_over`, work that an earlier run left running gets this run's options and not that one's. With `only_posts`,
+    no turn will run here, so the conversation is not read."""
+    from turnlog.audit.history import outstanding
     from turnlog.config.options import merged
     from turnlog.engine import Engine
     from turnlog.events.state import State
@@ -99,7 +102,8 @@ def open_session(
         )
         labels = getattr(args, "labels", {})
         id = args.resume or (_newest(log, lasting.get("cwd", "."), labels) if args.latest else args.session_id)
-        state = log.state(id) if args.resume or (id and log.backend.head(id)) else State()
+        exists = args.resume or (id and log.backend.head(id))
+        state = State() if not exists else outstanding(log, id) if only_posts else log.state(id)
         # A program's session gains none of the command line's tools and settings by being opened here.
         defaults = {} if state.logged_config and state.config.options else DEFAULT_OPTIONS
         engine = stack.enter_context(Engine(log, inherit=True, **defaults, **live))

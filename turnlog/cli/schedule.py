@@ -27,7 +27,7 @@ def schedule_command(args: argparse.Namespace) -> int:
 
     if bool(args.name) != bool(args.cron or args.cancel):
         args.usage_error("NAME goes with --cron or --cancel")
-    with open_session(args) as launch:
+    with open_session(args, only_posts=True) as launch:
         session = launch.session
         if args.cron:
             input = messages.received(read_prompt(args), by=author(args))

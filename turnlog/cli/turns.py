@@ -78,7 +78,7 @@ def resolve_command(args: argparse.Namespace) -> int:
     text = text_of(messages.received(read_prompt(args)).blocks)
     result, error = (None, text) if args.error else (text, None)
     session, args.resume = args.resume, root_of(args.resume)
-    with open_session(args) as launch:
+    with open_session(args, only_posts=args.no_run) as launch:
         launch.session.post(
             waits.resolution(launch.session.engine.log, session, args.call, result, error, author(args))
         )
@@ -101,7 +101,7 @@ def send_command(args: argparse.Namespace) -> int:
     from turnlog.cli.prompt import read_prompt
 
     event = messages.received(read_prompt(args), "now" if args.now else "next", args.key, author(args))
-    with open_session(args) as launch:
+    with open_session(args, only_posts=True) as launch:
         if not launch.session.post(waits.timed(event, args.at) if args.at else event):
             print("That key has been seen, so nothing was sent.")
         elif args.at:
@@ -170,7 +170,7 @@ def _answer(args: argparse.Namespace, verdict: "Allow | Deny") -> int:
     from turnlog.answers import check_input
     from turnlog.cli.notes import describe
 
-    with open_session(args) as launch:
+    with open_session(args, only_posts=args.no_run) as launch:
         waiting = launch.session.pending
         if not any(call.id == args.call for call in waiting):
             listed = "; ".join(f"{call.id} is {describe(call)}" for call in waiting) or "none does"
