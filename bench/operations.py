@@ -2,7 +2,8 @@
 
 A usual store has one session of 2,000 events, and 400 of one turn each, of which 40 are one tenant's at either size.
 Each interface works on its own copy. A figure is the CPU time of the process that does the work, so a command's
-includes its start-up, and the library's includes the test server where a model is called. It needs Linux.
+includes its start-up, and the library's includes the test server where a model is called. A process caches a
+log of the usual size whole, which lifts the ratios of reading one above ten. It needs Linux.
 """
 
 import argparse
@@ -85,9 +86,9 @@ REAL = "/v1/sessions/real"
 # They run in this order, and some change the store.
 # fmt: off
 OPERATIONS = [
-    Operation("Its state", lambda e: e.session("real").state, "state real", f"GET {REAL}"),
+    Operation("Its state †", lambda e: e.session("real").state, "state real", f"GET {REAL}"),
     Operation("Its timers", lambda e: e.session("real").schedules, "schedule real", f"GET {REAL}/schedules"),
-    Operation("Setting a schedule", lambda e: e.session("real").schedule("yearly", "Hi.", cron="@yearly"),
+    Operation("Setting a schedule †", lambda e: e.session("real").schedule("yearly", "Hi.", cron="@yearly"),
               "schedule real yearly Hi. --cron @yearly", f"PUT {REAL}/schedules/yearly",
               {"content": "Hi.", "cron": "@yearly"}),
     Operation("Sending for later", lambda e: e.session("real").send("Hi.", at=LATER),
@@ -96,7 +97,7 @@ OPERATIONS = [
     Operation("What waits", lambda e: e.session("real").pending, "sessions --mark waiting", "GET /v1/approvals"),
     Operation("Resolving a call", lambda e: e.session("real").resolve("toolu_ship", "Shipped."),
               "resolve real toolu_ship Shipped. --no-run", f"POST {REAL}/results/toolu_ship", {"result": "Shipped."}),
-    Operation("Forking", lambda e: e.session("real").fork(id="branch"), "fork real --id branch", f"POST {REAL}/fork",
+    Operation("Forking †", lambda e: e.session("real").fork(id="branch"), "fork real --id branch", f"POST {REAL}/fork",
               {"id": "branch"}),
     Operation("Deleting that fork", lambda e: audit.delete(e.log, "branch"), "delete branch",
               "DELETE /v1/sessions/branch"),
@@ -173,7 +174,7 @@ def in_library(scale: int) -> dict[str, float]:
                 engine.session("real").resume()
     script = [*(call("pay") for _ in range(CALLS * scale)), "Done."]
     crashes = partial(crash_test, shop, "Go.", script, check=lambda _: True, reset=lambda: None)
-    return figures | {f"Crash-testing {CALLS} call **": cpu_ms(crashes)}
+    return figures | {f"Crash-testing {CALLS} call *": cpu_ms(crashes)}
 
 
 def as_commands() -> dict[str, float]:
@@ -243,6 +244,7 @@ def webhooks(count: int) -> tuple[float, float]:
             self.wfile.write(b"HTTP/1.1 204 No Content\r\n\r\n")
             times.append((time.perf_counter(), daemon.cpu_s()))
             if len(times) > count:
+                self.close_connection = True
                 done.set()
 
     with HTTPServer(("127.0.0.1", 0), Receiver) as receiver:
@@ -276,7 +278,7 @@ def main() -> None:
     names = dict.fromkeys([*(one.name for one in OPERATIONS), *(name for figures in usual for name in figures)])
     rows = [[name, *map(partial(cell, name), usual, large)] for name in names]
     table(["CPU ms, usual → ten times that", "Library", "Command", "Daemon"], rows)
-    print("\n\\* Its job grows tenfold. \\*\\* There are more cuts, and each is of a longer run.")
+    print("\n\\* Its job grows tenfold. † It reads the model's context, which grows until it is compacted.")
     print(f"One receiver got {rate:,.0f} webhooks a second.")
 
 
