@@ -154,7 +154,9 @@ class Host:
         overdue = [ev.TimePassed()] if (deadline := state.deadline) and deadline <= machine.clock() else []
         self._sessions[id] = LoadedSession(machine, head, self._effects.append, self._job_ids)
         self._effects.append(fx.Opened(state))
-        self._submit(request, [opening, ev.Configured(config=loaded.resources.config), *overdue], loaded)
+        self._submit(
+            request, [opening, ev.Configured(config=loaded.resources.config), *loaded.doubts, *overdue], loaded
+        )
 
     def _started(self, request: msg.Submit) -> ev.SessionStarted:
         return ev.SessionStarted(session=request.session, nonce=self._nonce(), labels=as_content(request.labels))

@@ -1,6 +1,7 @@
 """The reads that the host asks for: a session's lock, its log, its inbox and its config."""
 
 import asyncio
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -15,10 +16,11 @@ from turnlog.actors.services import Services
 from turnlog.events import types as ev
 from turnlog.events.errors import ConfigError, EngineClosed
 from turnlog.events.labels import as_content, require_labels
-from turnlog.events.rules import commands
+from turnlog.events.rules import commands, doubts
 from turnlog.events.rules.timers import is_due
 from turnlog.events.state import State
-from turnlog.store import Head
+from turnlog.store import Damaged, Head, UnknownSession
+from turnlog.store.log import SUBAGENT_MARK
 from turnlog.store.reader import Reader
 
 
@@ -31,16 +33,18 @@ class Loader:
     async def load(self, load: Load) -> Loaded | ReadFailed:
         request, locked = load.request, not load.acquire
 
-        def read() -> tuple[Head | None, State, Inbox]:
+        def read() -> tuple[Head | None, State, Inbox, list[ev.Event]]:
             nonlocal locked
             if not locked:
                 self._log.acquire(request.session)
                 locked = True
-            return *self._fold(load), self._log.inbox(request.session)
+            head, state = self._fold(load)
+            shared = [event for child in self._subagents(state) for event in doubts.news_for(state, child)]
+            return head, state, self._log.inbox(request.session), shared
 
         resources, reading = None, None
         try:
-            head, state, inbox = await asyncio.shield(reading := self._in_thread(read))
+            head, state, inbox, shared = await asyncio.shield(reading := self._in_thread(read))
             require_labels(request.session, state.labels, request.labels)
             resources = await self._resources(load, state)
             if _will_call_model(state, [*(event for _, event in inbox), *request.events], self._clock()):
@@ -54,7 +58,17 @@ class Loader:
                 resources.release()
             return _failed(request.session, error, locked)
         takeover = head is not None and self._log.backend.last_writer_may_live(head)
-        return Loaded(request.session, head, state, inbox, resources, takeover)
+        return Loaded(request.session, head, state, inbox, resources, takeover, shared)
+
+    def _subagents(self, state: State) -> Iterator[State]:
+        """Gives the unfinished subagents at any depth. A changed config may keep them from ever reporting."""
+        calls = [call for call in (state.turn.calls if state.turn else ()) if call.started and not call.finished]
+        for call in (*calls, *(task.call for task in state.tasks)):
+            id = f"{state.session}{SUBAGENT_MARK}{call.number}"
+            if doubts.delegates(state, call):
+                with suppress(UnknownSession, Damaged):  # it never began, or its own load will report the damage
+                    yield doubts.with_open_calls(child := self._log.state(id))
+                    yield from self._subagents(child)
 
     async def _resources(self, read: Load | Refresh, state: State) -> SessionResources:
         overrides = read.request.overrides or {}

@@ -41,6 +41,7 @@ class Loaded(msgspec.Struct, frozen=True):
     inbox: Inbox
     resources: SessionResources
     takeover: bool = False  # its last owner may be alive still
+    doubts: Sequence[ev.Event] = ()  # what its unfinished subagents may have done
 
 
 class Refreshed(msgspec.Struct, frozen=True):

@@ -15,7 +15,7 @@ from turnlog.events import types as ev
 from turnlog.events.blocks import notice
 from turnlog.events.content import copied
 from turnlog.events.rules import results
-from turnlog.events.state import Call, State
+from turnlog.events.state import ELSEWHERE, Call, Doubt, State
 from turnlog.events.transitions.doubts import DOUBT_S
 
 
@@ -58,8 +58,24 @@ def news_for(state: State, other: State) -> list[ev.Event]:
         for doubt in other.doubts
         if doubt.key not in over and doubt.since > max(known.get(doubt.key, 0.0), state.at - DOUBT_S)
     )
-    ended = tuple(key for key in other.ended_doubts if key in known)
+    live = {doubt.key for doubt in with_open_calls(other).doubts}
+    borrowed = (doubt.key for doubt in state.doubts if doubt.call.number == ELSEWHERE)
+    finished = [key for key in borrowed if key.startswith(f"{other.nonce}-") and key not in live]
+    ended = tuple(key for key in dict.fromkeys((*other.ended_doubts, *finished)) if key in known)
     return [copied(ev.DoubtsShared(doubts=new, ended=ended))] if new or ended else []
+
+
+def with_open_calls(state: State) -> State:
+    """Adds a doubt for each changing call that has started and has no result, in case it never gets one."""
+    calls = (call for call in (state.turn.calls if state.turn else ()) if not call.finished)
+    begun = ((call, call.started) for call in calls if call.started and not call.started.read_only)
+    doubts = [Doubt(call, start.key, start.at) for call, start in begun if not delegates(state, call)]
+    return replace(state, doubts=(*state.doubts, *doubts)) if doubts else state
+
+
+def delegates(state: State, call: Call) -> bool:
+    spec = (call.made_under or state.config).tool(call.block.name)
+    return bool(spec and spec.delegates)
 
 
 def as_early_result(state: State, late: ev.LateResult) -> ev.CallResolved | None:

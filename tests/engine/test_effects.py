@@ -110,6 +110,29 @@ def test_a_subagent_that_gives_no_report_lists_what_it_changed(api, make_engine,
     assert 'pay {"cents": 5}: ok' in account and "look" not in account
 
 
+@pytest.mark.parametrize("depth", [1, 2])
+@pytest.mark.parametrize("then", ["denied", "removed", "resumed"])
+def test_a_payment_that_a_crash_cut_off_in_a_subagent_is_in_doubt_until_it_is_settled(api, make_engine, then, depth):
+    keys, stuck = [], threading.Event()
+
+    @tool(reconcile=lambda cents: "Paid.")
+    def pay(cents: int, context: ToolContext) -> str:
+        keys.append(context.idempotency_key)
+        stuck.wait(60)
+        return "Paid."
+
+    api.add(*[DELEGATE] * depth, PAY, *["Paid."] * depth * (then == "resumed"), PAY, "Done.")
+    first = make_engine(tools=["Agent", pay])
+    first.session("s").send("Pay.")
+    eventually(lambda: keys)
+    first.close(0)
+    stuck.set()
+    engine = make_engine(tools=[pay, *["Agent"] * (then != "removed")], deny=["Agent"] * (then == "denied"))
+    assert engine.session("s").resume().text == "Done."
+    assert len(keys) == 2 and len(set(keys)) == (2 if then == "resumed" else 1)
+    assert audit.replay(engine.log, "s").difference is None
+
+
 def slow_tool(release, landed):
     @tool(timeout=0.05)
     def set_price(cents: int, context: ToolContext) -> str:
