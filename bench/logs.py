@@ -1,4 +1,4 @@
-"""Long logs: folding one, opening one, and verifying a million events.
+"""Long logs: folding one, opening one, and verifying a million events, in CPU time.
 
 The first log is a real session with the built-in tools. The second is written by the pure core alone, to save time.
 """
@@ -34,9 +34,9 @@ def watch():
         peak[0] = max(peak[0], private_mb())
         time.sleep(0.2)
 threading.Thread(target=watch, daemon=True).start()
-began = time.perf_counter()
+began = time.process_time()
 assert audit.verify(open_log(sys.argv[1]), sys.argv[2]).ok
-print(time.perf_counter() - began, max(peak[0], private_mb()))
+print(time.process_time() - began, max(peak[0], private_mb()))
 """
 
 
@@ -98,9 +98,9 @@ def made_up_session(log, events: int, id: str = "long") -> None:
 
 def best_s(work, times=5) -> float:
     def once():
-        began = time.perf_counter()
+        began = time.process_time()
         work()
-        return time.perf_counter() - began
+        return time.process_time() - began
 
     return min(once() for _ in range(times))
 
