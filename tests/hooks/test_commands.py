@@ -205,7 +205,7 @@ def test_a_result_that_its_hook_never_vetted_is_withheld(api, hooked, tmp_path, 
         session.interrupt()
     if cut_short_by == "shutdown":
         session.engine.close(0)
-        session = hooked({})
+        session = hooked(hooks)
     session.resume()
     session.run("and?")
     assert "withheld" in api.requests[1].body.decode()

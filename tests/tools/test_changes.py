@@ -224,6 +224,8 @@ def test_a_full_disk_leaves_the_old_content(agent, tmp_path, monkeypatch, linked
     names, pwrite = sorted(os.listdir(tmp_path)), os.pwrite
 
     def filling(descriptor, data, offset):
+        if bytes(data) not in (b"much longer", b"old"):  # the store is on another disk
+            return pwrite(descriptor, data, offset)
         pwrite(descriptor, data[:2], offset)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
