@@ -224,12 +224,10 @@ def test_a_full_disk_leaves_the_old_content(agent, tmp_path, monkeypatch, linked
     names, pwrite = sorted(os.listdir(tmp_path)), os.pwrite
 
     def filling(descriptor, data, offset):
-        if bytes(data) not in (b"much longer", b"old"):  # the store is on another disk
-            return pwrite(descriptor, data, offset)
         pwrite(descriptor, data[:2], offset)
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(os, "pwrite", filling)
+    monkeypatch.setattr(files, "write_at", filling)
     assert "No space left" in agent.fails("Write", file_path="f", content="much longer")
     assert (tmp_path / "f").read_text() == "old" and sorted(os.listdir(tmp_path)) == names
 
