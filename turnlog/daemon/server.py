@@ -27,7 +27,7 @@ ENDING_S = 10.0  # besides the grace for running calls: for those requests, for 
 DESCRIPTORS_WANTED = 65_536
 BURST_SESSIONS = 32
 QUIET_S = 20  # longer than unused connections and unloaded sessions are kept
-YOUNG_OBJECTS_MAX = 10_000
+YOUNG_OBJECTS_MAX = 100_000
 _BACKLOG = 4096
 _UNREAD_MS = 60_000
 
