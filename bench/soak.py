@@ -11,6 +11,7 @@ if a check fails.
 import argparse
 import asyncio
 import json
+import math
 import multiprocessing
 import os
 import random
@@ -183,6 +184,16 @@ async def load(daemon: Daemon, clients: Clients, ids: list[str], kills: int) -> 
     return recoveries_s
 
 
+async def held_at_rest(daemon: Daemon) -> tuple[int, int, int]:
+    """Waits for idle threads and connections to go. Two sweeps that coincide add a thread for some seconds."""
+    fewest = math.inf
+    for _ in range(SETTLE_S):
+        await asyncio.sleep(1)
+        threads, descriptors, megabytes = daemon.held()
+        fewest = min(fewest, threads)
+    return fewest, descriptors, megabytes
+
+
 async def soak(daemon: Daemon, sessions: int, kills: int, cycles: int) -> tuple[Clients, dict, list[str]]:
     async with connect(daemon) as http:
         clients = Clients(http)
@@ -193,8 +204,7 @@ async def soak(daemon: Daemon, sessions: int, kills: int, cycles: int) -> tuple[
         for cycle in range(cycles):
             ids = [f"live-{cycle}-{number}" for number in range(sessions)]
             recoveries_s += (await load(daemon, clients, ids, 0 if cycle else kills))[1:]
-            await asyncio.sleep(SETTLE_S)  # for idle threads and connections to go
-            rests.append((*daemon.held(), await clients.blocks_in_use()))
+            rests.append((*await held_at_rest(daemon), await clients.blocks_in_use()))
     held = dict(zip(("threads", "descriptors", "MB", "Python's blocks"), zip(*rests, strict=True), strict=True))
     figures = {
         "sessions streaming at once, at most": clients.most_streaming,

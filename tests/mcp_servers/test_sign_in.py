@@ -122,8 +122,8 @@ def test_a_sign_in_is_kept_privately_refreshed_masked_widened_and_ended(bank, ma
 
 
 def test_a_master_key_seals_sign_ins_takes_over_plain_ones_and_can_be_rotated(bank, use, monkeypatch, api, tmp_path):
-    def look():
-        with Engine(tmp_path / "sealed", mcp_servers={"bank": entry}, allow=["mcp__bank"]) as engine:
+    def look(store="sealed", key=None):
+        with Engine(tmp_path / store, key=key, mcp_servers={"bank": entry}, allow=["mcp__bank"]) as engine:
             return warnings(session := engine.session()) or use(session, "mcp__bank__look")
 
     def in_clear():
@@ -133,6 +133,7 @@ def test_a_master_key_seals_sign_ins_takes_over_plain_ones_and_can_be_rotated(ba
         monkeypatch.setenv(name, value)
     entry = {"url": f"{bank.url}/mcp"}
     assert (command("login", entry), in_clear()) == (0, True)
+    assert (look("temporary", key=b"k" * 32), in_clear()) == ("Hello, [masked].", True)
     assert [main(["keygen", str(tmp_path / name)]) for name in ("old", "new")] == [0, 0]
     monkeypatch.setenv("TURNLOG_KEY_FILE", str(tmp_path / "old"))
     assert (look(), in_clear()) == ("Hello, [masked].", False)

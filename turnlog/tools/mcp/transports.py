@@ -15,7 +15,7 @@ from mcp_types import CONNECTION_CLOSED, JSONRPCRequest
 from turnlog.actors.executor.output import explain
 from turnlog.actors.services import Services
 from turnlog.events.errors import ConfigError
-from turnlog.store.keys import MasterKey
+from turnlog.store import master_key
 from turnlog.store.sealed import SealedBackend
 from turnlog.tools.mcp import hosted, oauth
 from turnlog.tools.mcp.config import MESSAGE_BYTES_MAX, Launch
@@ -56,7 +56,9 @@ async def transport(launch: Launch, services: Services, ended: Ended) -> AsyncIt
 
 async def _http_client(launch: Launch, services: Services) -> httpx2.AsyncClient:
     """Reads have no limit, since a person may take days over a question."""
-    master = backend.master if isinstance(backend := services.log.backend, SealedBackend) else MasterKey()
+    backend = services.log.backend
+    # A key that has no file may end with this process, and would take the sign-in with it.
+    master = backend.master if isinstance(backend, SealedBackend) and backend.key_file else master_key()
     make = partial(
         httpx2.AsyncClient,
         headers=launch.headers,
