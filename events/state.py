@@ -392,10 +392,14 @@ class State(Value, frozen=True):
                 return call
         return None
 
+    @property
+    def started_calls(self) -> list[Call]:
+        """The calls of the current step that have started and have had no result."""
+        return [call for call in (self.turn.calls if self.turn else ()) if call.started and not call.finished]
+
     def resolvable(self, id: str) -> Call | None:
         """The call with this tool_use id, if it has started and has had no result."""
-        calls = (call for call in (self.turn.calls if self.turn else ()) if call.started and not call.finished)
-        return next((call for call in (*calls, *reversed(self.owed)) if call.block.id == id), None)
+        return next((call for call in (*self.started_calls, *reversed(self.owed)) if call.block.id == id), None)
 
     def result_for(self, id: str) -> ev.CallResolved | None:
         return next((waiting.resolved for waiting in self.results if waiting.resolved.id == id), None)

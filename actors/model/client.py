@@ -105,9 +105,8 @@ class ModelClient:
             import anthropic
             import httpx2
         finally:
-            if (
-                not gc.get_freeze_count()
-            ):  # what it made counts as old, or the next three collections would go through it
+            # What the import made counts as old, or the next three collections would go through it.
+            if not gc.get_freeze_count():
                 gc.freeze()
                 gc.unfreeze()
             if collecting:

@@ -62,8 +62,7 @@ class Loader:
 
     def _subagents(self, state: State) -> Iterator[State]:
         """Gives the unfinished subagents at any depth. A changed config may keep them from ever reporting."""
-        calls = [call for call in (state.turn.calls if state.turn else ()) if call.started and not call.finished]
-        for call in (*calls, *(task.call for task in state.tasks)):
+        for call in (*state.started_calls, *(task.call for task in state.tasks)):
             id = f"{state.session}{SUBAGENT_MARK}{call.number}"
             if doubts.delegates(state, call):
                 with suppress(UnknownSession, Damaged):  # it never began, or its own load will report the damage

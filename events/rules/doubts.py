@@ -67,8 +67,7 @@ def news_for(state: State, other: State) -> list[ev.Event]:
 
 def with_open_calls(state: State) -> State:
     """Adds a doubt for each changing call that has started and has no result, in case it never gets one."""
-    calls = (call for call in (state.turn.calls if state.turn else ()) if not call.finished)
-    begun = ((call, call.started) for call in calls if call.started and not call.started.read_only)
+    begun = ((call, call.started) for call in state.started_calls if call.started and not call.started.read_only)
     doubts = [Doubt(call, start.key, start.at) for call, start in begun if not delegates(state, call)]
     return replace(state, doubts=(*state.doubts, *doubts)) if doubts else state
 
